@@ -1,0 +1,39 @@
+"""How numba kernels are compiled and spread over cores."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeAlias
+
+import numba
+import numpy as np
+from numba.extending import register_jitable
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+
+# Fused multiply-adds only: the kernels rely on infinities and on the order of their additions.
+_OPTIONS = {"error_model": "numpy", "fastmath": {"contract", "nsz"}}
+
+kernel: Callable[..., Any] = numba.njit(cache=True, nogil=True, **_OPTIONS)
+"""An entry point called from Python, cached on disk."""
+
+routine: Callable[..., Any] = register_jitable(**_OPTIONS)
+"""A function that kernels call, close over or pass on. Unlike ``njit``, it keeps them cacheable."""
+
+inline: Callable[..., Any] = register_jitable(forceinline=True, **_OPTIONS)
+"""A routine inlined into its caller, so that the loop around it can be vectorised."""
+
+
+def on_all_cores(work: Callable[[int, int], object], size: int, grain: int) -> None:
+    """Call ``work(start, stop)`` on slices of ``range(size)``, each of ``grain`` or more.
+
+    Plain threads over kernels that release the GIL survive a fork and may be nested, which numba's
+    own threading layers do not. ``NUMBA_NUM_THREADS`` and ``numba.set_num_threads`` limit them.
+    """
+    threads = 1 if size < 2 * grain else min(numba.get_num_threads(), size // grain)
+    if threads == 1:
+        work(0, size)
+        return
+    edges = np.linspace(0, size, threads + 1).astype(int).tolist()
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(work, edges[:-1], edges[1:]))

@@ -1,0 +1,27 @@
+"""The error that users can act on."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """The data, model or an argument cannot be used. The message says why and what to do."""
+
+
+def listing(items: Iterable[object], limit: int = 12) -> str:
+    """Items as a comma-separated list, cut short after ``limit``.
+
+    >>> listing(range(5), limit=3)
+    '0, 1, 2 and 2 more'
+    """
+    texts = [str(item) for item in items]
+    rest = f" and {len(texts) - limit} more" if len(texts) > limit else ""
+    return ", ".join(texts[:limit]) + rest
+
+
+def unknown(kind: str, name: object, choices: Iterable[object]) -> InputError:
+    """The error for a name that is not among ``choices``, suggesting the nearest."""
+    names = [str(choice) for choice in choices]
+    close = get_close_matches(str(name), names, n=1)
+    hint = f" Did you mean {close[0]!r}?" if close else ""
+    return InputError(f"There is no {kind} {name!r}.{hint} Choose from: {listing(names, 30)}.")

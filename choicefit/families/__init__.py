@@ -1,0 +1,17 @@
+"""One short declaration for each family."""
+
+from choicefit.errors import unknown
+from choicefit.families import ddm
+from choicefit.families.family import Family
+
+FAMILIES = {family.name: family for family in (ddm.FAMILY,)}
+
+
+def get_family(family: str | Family) -> Family:
+    """The family with this name, or the family itself."""
+    if isinstance(family, Family):
+        return family
+    name = str(family).strip().lower()
+    if name not in FAMILIES:
+        raise unknown("family", family, FAMILIES)
+    return FAMILIES[name]

@@ -1,0 +1,102 @@
+"""The public distributions: one condition with known parameters."""
+
+from dataclasses import dataclass
+from numbers import Integral, Real
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from choicefit.compiled import Array
+from choicefit.errors import InputError
+from choicefit.families import ddm
+from choicefit.families.family import Family
+from choicefit.simulators.streams import key_from
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Simulated trials: 0-based responses, and RTs in seconds."""
+
+    response: Array
+    rt: Array
+
+
+class Distribution:
+    """The joint distribution of response and RT in one cell of a family."""
+
+    def __init__(self, family: Family, **parameters: float) -> None:
+        for name, value in parameters.items():
+            if not isinstance(value, Real):
+                raise InputError(f"{name} must be one number, not {value!r}.")
+        self.family, self.parameters = family, parameters
+        values = np.array([parameters[p.name] for p in family.slots], dtype=float)
+        family.check(values)
+        self._values = family.clip(values)
+
+    def __repr__(self) -> str:
+        values = ", ".join(f"{name}={value:g}" for name, value in self.parameters.items())
+        return f"{type(self).__name__}({values})"
+
+    def sample(self, n: int, seed: int | np.random.Generator | None = None) -> Sample:
+        """Draw ``n`` trials, on all cores. A seed gives one result at any thread count."""
+        if not isinstance(n, Integral) or n < 0:
+            raise InputError(f"n must be a whole number of trials, not {n!r}.")
+        family, rows = self.family, np.broadcast_to(np.int64(0), n)
+        return Sample(
+            *family.simulator.trials(self._values[None], rows, family.responses, key_from(seed))
+        )
+
+    def logpdf(self, response: ArrayLike, rt: ArrayLike) -> Array:
+        """The log of the joint density of ``response`` and ``rt``, which are broadcast."""
+        return self._evaluate("logpdf", response, rt)
+
+    def cdf(self, response: ArrayLike, rt: ArrayLike) -> Array:
+        """The probability of giving ``response`` by ``rt``. At infinity, that of the response."""
+        return self._evaluate("cdf", response, rt)
+
+    def _evaluate(self, kind: str, response: ArrayLike, rt: ArrayLike) -> Array:
+        family = self.family
+        try:
+            response, rt = np.broadcast_arrays(response, np.asarray(rt, dtype=float))
+        except ValueError as error:
+            raise InputError(
+                f"response and rt must be numbers of matching shapes: {error}"
+            ) from None
+        if np.isnan(rt).any():
+            raise InputError("rt contains NaN.")
+        chosen = [response == r for r in range(family.responses)]
+        if sum(np.count_nonzero(rows) for rows in chosen) != rt.size:
+            raise InputError(f"A response must be a whole number from 0 to {family.responses - 1}.")
+        out = np.empty(rt.shape)
+        for r, rows in enumerate(chosen):
+            out[rows] = family.likelihood.of_trials(
+                kind, self._values, r, family.responses, rt[rows]
+            )
+        if kind == "logpdf":
+            out[np.isinf(rt)] = -np.inf
+        return out[()]
+
+
+class DDM(Distribution):
+    """The diffusion decision model with noise 1.
+
+    ``a`` is the full separation, and response 1 the upper boundary. ``z`` and its full range
+    ``sz`` are fractions of ``a``. ``t0`` is the mean non-decision time and ``st`` its full range.
+
+    >>> ddm = DDM(v=1, a=2, z=0.5, t0=0.3)
+    >>> print(ddm.cdf(1, np.inf).round(4))  # 1 / (1 + exp(-v a))
+    0.8808
+    """
+
+    def __init__(
+        self,
+        v: float,
+        a: float,
+        z: float = 0.5,
+        t0: float = 0.0,
+        sv: float = 0.0,
+        sz: float = 0.0,
+        st: float = 0.0,
+        lapse: float = 0.0,
+    ) -> None:
+        super().__init__(ddm.FAMILY, v=v, a=a, z=z, t0=t0, sv=sv, sz=sz, st=st, lapse=lapse)

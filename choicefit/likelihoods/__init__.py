@@ -1,0 +1,1 @@
+"""Numba kernels for densities. They know numbers, and nothing of data frames."""

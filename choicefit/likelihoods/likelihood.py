@@ -1,0 +1,124 @@
+"""A family's likelihood: of single trials, and of whole cells with truncation and censoring."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from choicefit.compiled import Array, kernel, on_all_cores
+from choicefit.likelihoods.panels import BLOCK, LogDensity, Span, workspace
+from choicefit.likelihoods.timing import log_densities, probability_between, tail
+
+# Bounds on one trial's relative error. Typical errors are a hundred times smaller, of either sign.
+_SAMPLING, _PUBLIC = 1e-3, 1e-6
+_GRAIN = 16 * BLOCK
+
+
+class Window(NamedTuple):
+    """Trials outside (low, high) were dropped; those past the deadline have no response."""
+
+    low: float = 0.0
+    high: float = math.inf
+    deadline: float = math.inf
+
+
+class Cells(NamedTuple):
+    """One person's trials, grouped by cell and response.
+
+    Cell c's RTs for response r are ``rt[edges[c, r] : edges[c, r + 1]]``.
+    """
+
+    rt: Array
+    edges: Array
+    censored: Array
+    window: Window
+
+    @classmethod
+    def from_trials(
+        cls, cell: Array, response: Array, rt: Array, responses: int, window: Window
+    ) -> "Cells":
+        """Group trials by their cell number. A negative response marks a censored trial."""
+        count, given = int(cell.max()) + 1, response >= 0
+        group, rt = (cell * responses + response)[given], rt[given]
+        order = np.lexsort((rt, group))
+        bounds = np.arange(count)[:, None] * responses + np.arange(responses + 1)
+        edges = np.searchsorted(group[order], bounds)
+        return cls(rt[order], edges, np.bincount(cell[~given], minlength=count), window)
+
+    @property
+    def answered(self) -> Array:
+        """How many trials with a response each cell has."""
+        return self.edges[:, -1] - self.edges[:, 0]
+
+    def select(self, cells: Array) -> "Cells":
+        return self._replace(edges=self.edges[cells], censored=self.censored[cells])
+
+
+class Likelihood:
+    """The kernels of a family, built from its two routines (see ``likelihoods.panels``)."""
+
+    def __init__(self, log_density: LogDensity, span: Span) -> None:
+        @kernel
+        def fill_logpdf(p: Array, response: int, responses: int, rt: Array, out: Array) -> None:
+            work = workspace()
+            for i in range(0, rt.size, BLOCK):
+                times, part = rt[i : i + BLOCK], out[i : i + BLOCK]
+                log_densities(log_density, span, p, response, responses, times, _PUBLIC, part, work)
+
+        @kernel
+        def fill_cdf(p: Array, response: int, responses: int, rt: Array, out: Array) -> None:
+            work = workspace()
+            for i in range(rt.size):
+                out[i] = tail(log_density, span, p, response, responses, rt[i], False, 0.0, work)
+
+        @kernel
+        def of_cells(
+            values: Array, rt: Array, edges: Array, censored: Array, window: Array
+        ) -> Array:
+            slots, cells, draws = values.shape
+            responses, (low, high, deadline) = edges.shape[1] - 1, window
+            result, p, out = np.empty((cells, draws)), np.empty(slots), np.empty(BLOCK)
+            work = workspace()
+            for cell, draw in np.ndindex(cells, draws):
+                for slot in range(slots):
+                    p[slot] = values[slot, cell, draw]
+                total = 0.0
+                for r in range(responses):
+                    for i in range(edges[cell, r], edges[cell, r + 1], BLOCK):
+                        times = rt[i : min(i + BLOCK, edges[cell, r + 1])]
+                        log_densities(
+                            log_density, span, p, r, responses, times, _SAMPLING, out, work
+                        )
+                        for j in range(times.size):
+                            total += out[j]
+                if censored[cell]:
+                    late = probability_between(
+                        log_density, span, p, responses, deadline, high, work
+                    )
+                    total += censored[cell] * np.log(late)
+                kept = probability_between(log_density, span, p, responses, low, high, work)
+                total -= (edges[cell, -1] - edges[cell, 0] + censored[cell]) * np.log(kept)
+                result[cell, draw] = total if total < math.inf else -math.inf
+            return result
+
+        self._kernels = {"logpdf": fill_logpdf, "cdf": fill_cdf}
+        self._of_cells = of_cells
+
+    def of_trials(self, kind: str, p: Array, response: int, responses: int, rt: Array) -> Array:
+        """The ``"logpdf"`` or ``"cdf"`` of one response at finite RTs."""
+        out = np.empty(rt.size)
+
+        def work(start: int, stop: int) -> None:
+            part = slice(
+                start * BLOCK, stop * BLOCK
+            )  # whole blocks, so that threads change nothing
+            self._kernels[kind](p, response, responses, rt[part], out[part])
+
+        on_all_cores(work, -(-rt.size // BLOCK), _GRAIN // BLOCK)
+        return out
+
+    def of_cells(self, values: Array, cells: Cells) -> Array:
+        """Log-likelihoods (cells, draws) for valid parameters (slots, cells, draws)."""
+        window = np.array(cells.window)
+        values = np.ascontiguousarray(values)
+        return self._of_cells(values, cells.rt, cells.edges, cells.censored, window)

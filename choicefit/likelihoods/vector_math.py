@@ -1,0 +1,71 @@
+"""exp, log and sin without branches or library calls, so that LLVM vectorises loops over them.
+
+Each is accurate to about 1e-14. In a loop they are several times faster than ``math``'s, which
+numba leaves scalar.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.extending import intrinsic
+
+from choicefit.compiled import inline
+
+_LN2 = math.log(2)
+# Adding this leaves a number's nearest integer in the low bits of its mantissa.
+_ROUND = 1.5 * 2.0**52
+_EXP_SERIES = tuple(1 / math.factorial(k) for k in range(11, -1, -1))
+_ATANH_SERIES = tuple(2 / (2 * k + 1) for k in range(8, -1, -1))
+_SIN_SERIES = tuple(
+    (-1) ** k * math.pi ** (2 * k + 1) / math.factorial(2 * k + 1) for k in range(8, -1, -1)
+)
+_ROOT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
+_ROUND_BITS = int(np.float64(_ROUND).view(np.int64))
+
+
+@intrinsic
+def _reinterpret(context: Any, x: Any) -> Any:
+    """A float's bits as an integer, or an integer's as a float."""
+    target = types.int64 if x == types.float64 else types.float64
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.bitcast(arguments[0], context.get_value_type(target))
+
+    return target(x), generate
+
+
+@inline
+def _polynomial(x: float, coefficients: tuple[float, ...]) -> float:
+    total = coefficients[0]
+    for coefficient in coefficients[1:]:
+        total = total * x + coefficient
+    return total
+
+
+@inline
+def exp(x: float) -> float:
+    """e^x for x up to 700; zero below -700."""
+    shifted = min(max(x, -700.0), 700.0) * (1 / _LN2) + _ROUND
+    power = _reinterpret((_reinterpret(shifted) + 1023) << 52)
+    value = _polynomial(min(x, 700.0) - (shifted - _ROUND) * _LN2, _EXP_SERIES) * power
+    return 0.0 if x < -700.0 else value
+
+
+@inline
+def log(x: float) -> float:
+    """The logarithm of a finite x; minus infinity where x is not positive."""
+    bits = _reinterpret(x)
+    exponent = (bits - _ROOT_HALF_BITS) >> 52
+    mantissa = _reinterpret(bits - (exponent << 52))
+    s = (mantissa - 1) / (mantissa + 1)
+    whole = _reinterpret(exponent + _ROUND_BITS) - _ROUND
+    value = whole * _LN2 + s * _polynomial(s * s, _ATANH_SERIES)
+    return value if x > 0 else -math.inf
+
+
+@inline
+def sin_pi(x: float) -> float:
+    """sin(πx) for |x| <= 1/2."""
+    return x * _polynomial(x * x, _SIN_SERIES)

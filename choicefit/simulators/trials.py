@@ -1,0 +1,91 @@
+"""Whole trials from a family's decisions: non-decision time, lapses and the RT window.
+
+A row of parameters ends with (t0, st, lapse); what comes before belongs to the family.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from choicefit.compiled import Array, inline, kernel, on_all_cores
+from choicefit.simulators.streams import State, normals, stream, uniform
+
+Decide = Callable[[State, Array], tuple[State, int, float]]
+
+NO_RESPONSE = -1
+"""The response code of a trial that passed its deadline."""
+
+# A cell is given up when its window keeps under about a fifth of its trials.
+_TRIES_PER_TRIAL = 5
+# Starting a thread costs about as much as this many trials.
+_GRAIN = 20_000
+
+
+@inline
+def _trial(decide: Decide, state: State, p: Array, responses: int) -> tuple[State, int, float]:
+    t0, st, lapse = p[-3], p[-2], p[-1]
+    state, guess = uniform(state)
+    state, u = uniform(state)
+    if guess < lapse:
+        state, top, x = normals(state)
+        state, y, z = normals(state)
+        return state, int(u * responses), abs(top) * math.sqrt(3 / (x * x + y * y + z * z))
+    state, response, time = decide(state, p)
+    return state, response, time + t0 + st * (u - 0.5)
+
+
+class Simulator:
+    """The trial simulator of a family, built from its ``decide(state, parameters)`` routine."""
+
+    def __init__(self, decide: Decide) -> None:
+        @kernel
+        def fill_trials(
+            p: Array, row: Array, responses: int, key: State, first: int, response: Array, rt: Array
+        ) -> None:
+            for i in range(rt.size):
+                _, response[i], rt[i] = _trial(decide, stream(key, first + i), p[row[i]], responses)
+
+        @kernel
+        def fill_cells(
+            p: Array, windows: Array, responses: int, key: State, response: Array, rt: Array
+        ) -> None:
+            size = rt.shape[1]
+            for cell in range(len(p)):
+                state, kept, row = stream(key, cell), 0, p[cell]
+                low, high, deadline = windows[cell]
+                for _ in range(_TRIES_PER_TRIAL * size):
+                    state, choice, time = _trial(decide, state, row, responses)
+                    if low < time < high:
+                        late = time > deadline
+                        response[cell, kept] = NO_RESPONSE if late else choice
+                        rt[cell, kept] = math.inf if late else time
+                        kept += 1
+                        if kept == size:
+                            break
+                rt[cell, kept:] = math.nan
+
+        self._fill_trials, self._fill_cells = fill_trials, fill_cells
+
+    def trials(self, p: Array, row: Array, responses: int, key: State) -> tuple[Array, Array]:
+        """Response and RT of one trial for each entry of ``row``, an index into ``p``."""
+        response, rt = np.empty(row.size, np.int64), np.empty(row.size)
+
+        def work(start: int, stop: int) -> None:
+            part = slice(start, stop)
+            self._fill_trials(p, row[part], responses, key, start, response[part], rt[part])
+
+        on_all_cores(work, row.size, _GRAIN)
+        return response, rt
+
+    def cells(
+        self, p: Array, windows: Array, size: int, responses: int, key: State
+    ) -> tuple[Array, Array]:
+        """``size`` trials for each row of ``p``, inside its window (low, high, deadline).
+
+        Returns two arrays of shape (rows, size). A trial past the deadline has an infinite RT. A
+        row whose window keeps too few trials ends in NaN.
+        """
+        response, rt = np.zeros((len(p), size), np.int64), np.empty((len(p), size))
+        self._fill_cells(p, windows, responses, key, response, rt)
+        return response, rt
