@@ -1,0 +1,1 @@
+"""The cell network: what it sees, what it computes and how it is stored."""

@@ -1,0 +1,1 @@
+"""Training cell networks on simulations."""
