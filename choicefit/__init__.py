@@ -1,0 +1,37 @@
+"""Fast, checked Bayesian fits of models of choice and response time."""
+
+from importlib import import_module, metadata
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from choicefit.errors import InputError
+    from choicefit.families.distributions import DDM
+    from choicefit.inference.fitting import fit
+    from choicefit.inference.result import Fit
+    from choicefit.model.model import Model
+    from choicefit.training.train import train
+
+__all__ = ["DDM", "Fit", "InputError", "Model", "fit", "train"]
+
+# Each name is imported when it is first used, so that ``choicefit --help`` answers at once.
+_HOMES = {
+    "DDM": "families.distributions",
+    "Fit": "inference.result",
+    "InputError": "errors",
+    "Model": "model.model",
+    "fit": "inference.fitting",
+    "train": "training.train",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return metadata.version(__name__)
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from numbers import Integral
+from typing import Any
 
 
 class InputError(ValueError):
@@ -25,3 +27,11 @@ def unknown(kind: str, name: object, choices: Iterable[object]) -> InputError:
     close = get_close_matches(str(name), names, n=1)
     hint = f" Did you mean {close[0]!r}?" if close else ""
     return InputError(f"There is no {kind} {name!r}.{hint} Choose from: {listing(names, 30)}.")
+
+
+def whole_number(name: str, value: Any, low: int, high: float = float("inf")) -> int:
+    """An argument as an int within its limits."""
+    if not isinstance(value, Integral) or not low <= int(value) <= high:
+        limits = f"from {low} to {high}" if high < float("inf") else f"of {low} or more"
+        raise InputError(f"{name} must be a whole number {limits}, not {value!r}.")
+    return int(value)

@@ -33,7 +33,7 @@ FAMILY = Family(
             "1/s",
             REAL,
             stats.norm(0, 3),
-            Coordinate(0.0, 3.0, time_power=-0.5, mirrored=True),
+            Coordinate("v", 0.0, 3.0, time_power=-0.5, mirrored=True),
             by_stimulus=True,
         ),
         Parameter(
@@ -42,7 +42,9 @@ FAMILY = Family(
             "",
             POSITIVE,
             stats.lognorm(0.6, scale=1.5),
-            Coordinate(math.log(1.4), 0.55, np.log, np.exp, time_power=0.5, logarithmic=True),
+            Coordinate(
+                "log(a)", math.log(1.4), 0.55, np.log, np.exp, time_power=0.5, logarithmic=True
+            ),
             closed=False,
         ),
         Parameter(
@@ -51,7 +53,7 @@ FAMILY = Family(
             "",
             FRACTION,
             stats.beta(5, 5),
-            Coordinate(0.0, 0.55, special.logit, special.expit, mirrored=True),
+            Coordinate("logit(z)", 0.0, 0.55, special.logit, special.expit, mirrored=True),
             closed=False,
             unbiased=0.5,
         ),
@@ -61,7 +63,7 @@ FAMILY = Family(
             "1/s",
             POSITIVE,
             stats.halfnorm(scale=1.5),
-            Coordinate(0.9, 1.1, time_power=-0.5),
+            Coordinate("sv", 0.9, 1.1, time_power=-0.5),
         ),
         Parameter(
             "sz",
@@ -69,7 +71,7 @@ FAMILY = Family(
             "",
             FRACTION,
             stats.beta(1, 2),
-            Coordinate(0.1, 0.25),
+            Coordinate("sz", 0.1, 0.25),
             fixed=0.0,
         ),
         *TIMING,

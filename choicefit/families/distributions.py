@@ -1,13 +1,13 @@
 """The public distributions: one condition with known parameters."""
 
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Real
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from choicefit.compiled import Array
-from choicefit.errors import InputError
+from choicefit.errors import InputError, whole_number
 from choicefit.families import ddm
 from choicefit.families.family import Family
 from choicefit.simulators.streams import key_from
@@ -39,9 +39,7 @@ class Distribution:
 
     def sample(self, n: int, seed: int | np.random.Generator | None = None) -> Sample:
         """Draw ``n`` trials, on all cores. A seed gives one result at any thread count."""
-        if not isinstance(n, Integral) or n < 0:
-            raise InputError(f"n must be a whole number of trials, not {n!r}.")
-        family, rows = self.family, np.broadcast_to(np.int64(0), n)
+        family, rows = self.family, np.broadcast_to(np.int64(0), whole_number("n", n, 0))
         return Sample(
             *family.simulator.trials(self._values[None], rows, family.responses, key_from(seed))
         )

@@ -26,6 +26,7 @@ class Coordinate:
     units of the cell's own RT spread, and relative to the cell's own RTs if it is ``a_latency``.
     """
 
+    name: str
     mean: float
     sd: float
     forward: Callable[[Array], Array] = np.asarray
@@ -89,7 +90,7 @@ class Ceiling:
     limit: Callable[[dict[str, Array]], Array]
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class Family:
     """A model of one cell. Arrays of its parameters have them on the first axis, in order."""
 
@@ -165,7 +166,7 @@ TIMING = (
         "s",
         POSITIVE,
         stats.lognorm(0.6, scale=0.3),
-        Coordinate(0.45, 0.25, time_power=1, a_latency=True),
+        Coordinate("t0", 0.45, 0.25, time_power=1, a_latency=True),
     ),
     Parameter(
         "st",
@@ -173,7 +174,7 @@ TIMING = (
         "s",
         POSITIVE,
         stats.halfnorm(scale=0.25),
-        Coordinate(0.15, 0.16, time_power=1),
+        Coordinate("st", 0.15, 0.16, time_power=1),
     ),
     Parameter(
         "lapse",
@@ -182,7 +183,7 @@ TIMING = (
         FRACTION,
         stats.johnsonsb(4.2, 1),  # normal on the logit scale, with median 1.5%
         # The root evens out the error of a small share.
-        Coordinate(0.1, 0.1, np.sqrt, lambda u: np.maximum(u, 0) ** 2),
+        Coordinate("sqrt(lapse)", 0.1, 0.1, np.sqrt, lambda u: np.maximum(u, 0) ** 2),
     ),
 )
 """The last three parameters of every family with response times."""

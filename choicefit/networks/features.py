@@ -5,7 +5,7 @@ units, so one network covers fast and slow people. The more frequent response is
 """
 
 import math
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,8 +28,7 @@ FEWEST_RESPONSES = 8
 """A cell with fewer responses than this has no usable centre and spread."""
 
 
-@dataclass(frozen=True)
-class Description:
+class Description(NamedTuple):
     """Features of some cells, and each cell's units: target = gain * coordinate + offset."""
 
     features: Array

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from choicefit.compiled import Array
+
 
 @dataclass(frozen=True)
 class Shape:
@@ -93,3 +95,8 @@ class CellNetwork(nn.Module):
         factors[..., self.pairs[0], self.pairs[1]] = shear
         factors = factors * (log_scale.exp() / self.target_sd)[..., None, :]
         return log_weights.T, self.target_mean + self.target_sd * means, factors
+
+    def mixture_of(self, features: Array) -> list[Array]:
+        """``mixture`` from and to numpy."""
+        with torch.no_grad():
+            return [part.double().numpy() for part in self.mixture(torch.from_numpy(features))]

@@ -1,0 +1,68 @@
+"""Running Markov chains until R-hat and the effective size say that they are done."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from arviz_stats.base import array_stats
+
+from choicefit.compiled import Array
+from choicefit.inference.importance import Draws
+
+# Converged chains have an R-hat near 1 + chains / effective size, so the usual 1.01 asks 400
+# effective draws of four chains. With dozens of chains, these two limits together ask for more.
+RHAT_LIMIT, LEAST_ESS = 1.05, 2000
+# The history is thinned as it grows, to stay between half this length and all of it.
+_KEPT = 1000
+
+
+@dataclass(frozen=True)
+class Chains:
+    """The kept part of a run, (steps, chains, dimension), with its worst diagnostics."""
+
+    history: Array
+    rhat: float
+    ess: float
+    steps: int
+    converged: bool
+
+    def draws(self, count: int, rng: np.random.Generator) -> Draws:
+        """``count`` points spread evenly over the steps and chains."""
+        steps, chains, _ = self.history.shape
+        rows = np.linspace(0, steps - 1, -(-count // chains)).round().astype(int)
+        points = rng.permutation(self.history[rows].reshape(rows.size * chains, -1))[:count]
+        trouble = (
+            f"the chains had not converged after {self.steps} steps "
+            f"(R-hat {self.rhat:.3f}, effective size {self.ess:.0f})"
+        )
+        # Thinning to spacing d leaves an autocorrelation of about exp(-2 d / τ).
+        ess = count * float(np.tanh(self.ess / count))
+        return Draws(points, ess, "" if self.converged else trouble)
+
+
+def run_chains(step: Callable[[], Array], count: int, first: int, most: int) -> Chains:
+    """Call ``step`` until there are ``count`` effective draws and R-hat is low, or ``most`` times.
+
+    ``step`` advances every chain and returns their points. The first check comes after ``first``
+    steps. A check leaves out the first tenth of the run, and uses the rank-normalised split R-hat
+    and bulk effective size of Vehtari et al. (2021).
+    """
+    history: list[Array] = []
+    steps, thin, goal, wanted = 0, 1, min(first, most), max(count, LEAST_ESS)
+    while True:
+        while steps < goal:
+            points, steps = step(), steps + 1
+            if steps % thin == 0:
+                history.append(points.copy())
+            if len(history) >= 2 * max(_KEPT // 2, 2 * count // len(points)):
+                history, thin = history[1::2], 2 * thin
+        kept = np.array(history[len(history) // 10 :])
+        by_value = np.ascontiguousarray(kept.T)
+        with np.errstate(all="ignore"):
+            ess = float(np.nan_to_num(np.min(array_stats.ess(by_value)), nan=1.0))
+            if ess >= wanted or steps >= most:
+                rhat = float(np.max(array_stats.rhat(by_value)))
+                converged = ess >= wanted and rhat < RHAT_LIMIT
+                if converged or steps >= most:
+                    return Chains(kept, rhat, ess, steps, converged)
+        goal = min(int(steps * np.clip(1.1 * wanted / ess, 1.25, 2.5)), most)

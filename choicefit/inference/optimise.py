@@ -1,0 +1,89 @@
+"""Maximising a log density that is cheap in batches, and may be minus infinity in places.
+
+scipy's optimisers ask for one point at a time and stop at an infinity. Here a whole gradient, or a
+whole line search, is one call.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from choicefit.compiled import Array
+from choicefit.inference.posterior import LogDensity
+
+_LENGTHS = np.array([4, 2, 1, 0.5, 0.2, 0.05, 1e-2, 1e-3, 1e-4])
+_LONGEST_STEP = 1.0
+
+
+@dataclass(frozen=True)
+class Peak:
+    point: Array
+    height: float
+    converged: bool
+
+
+def _slopes(f: LogDensity, x: Array, height: float, h: Array) -> tuple[Array, Array]:
+    """The gradient and the negative curvature on each axis, one-sided beside an infinity."""
+    up, down = f(x + np.concatenate([np.diag(h), -np.diag(h)])).reshape(2, -1) - height
+    both = np.isfinite(up) & np.isfinite(down)
+    up, down = (np.where(np.isfinite(side), side, 0.0) for side in (up, down))
+    return (up - down) / np.where(both, 2 * h, h), np.where(both, -(up + down) / h**2, 1 / h)
+
+
+def maximise(f: LogDensity, start: Array, tolerance: float, iterations: int = 300) -> Peak:
+    """BFGS from ``start`` until even a fresh Hessian estimate gains under ``tolerance``."""
+    x, height = start, float(f(start[None])[0])
+    gradient, curvature = _slopes(f, x, height, np.full(x.size, 1e-3))
+    inverse, gained_since_reset = None, 0.0
+    for _ in range(iterations):
+        stiffness = np.maximum(np.abs(curvature), 1.0)
+        if inverse is None:
+            inverse, gained_since_reset = np.diag(1 / stiffness), 0.0
+        direction = inverse @ gradient
+        direction /= max(np.abs(direction).max() / _LONGEST_STEP, 1.0)
+        heights = f(x + _LENGTHS[:, None] * direction)
+        gain = max(heights.max() - height, 0.0)
+        if gain > 0:
+            step = _LENGTHS[heights.argmax()] * direction
+            x, height, before = x + step, float(heights.max()), gradient
+            gradient, curvature = _slopes(f, x, height, 0.01 / np.sqrt(stiffness))
+            if (bend := step @ (before - gradient)) > 1e-12:
+                update = np.eye(x.size) - np.outer(step, before - gradient) / bend
+                inverse = update @ inverse @ update.T + np.outer(step, step) / bend
+        gained_since_reset += gain
+        if gain < 0.1 * tolerance:
+            if gained_since_reset < tolerance:
+                return Peak(x, height, True)
+            inverse = None
+    return Peak(x, height, False)
+
+
+def laplace(f: LogDensity, peak: Peak) -> Array:
+    """The covariance that the curvature at ``peak`` implies, at most the identity."""
+    x, size = peak.point, peak.point.size
+    curvature = _slopes(f, x, peak.height, np.full(size, 1e-3))[1]
+    h = 0.2 / np.sqrt(np.maximum(np.abs(curvature), 1.0))
+    rows, columns = np.triu_indices(size)
+    steps = np.diag(h)[rows] + np.diag(h)[columns] * (rows != columns)[:, None]
+    drops = np.zeros((size, size))
+    drops[rows, columns] = drops[columns, rows] = 2 * peak.height - f(x + steps) - f(x - steps)
+    alone = np.diag(drops)
+    with np.errstate(invalid="ignore"):
+        hessian = 0.5 * (drops - alone - alone[:, None]) + np.diag(1.5 * alone)
+    hessian = np.where(np.isfinite(hessian), hessian, 0.04 * np.eye(size)) / np.outer(h, h)
+    strengths, axes = np.linalg.eigh(hessian)
+    return (axes / np.maximum(np.abs(strengths), 1.0)) @ axes.T
+
+
+def best_starts(f: LogDensity, dimension: int, count: int, rng: np.random.Generator) -> Array:
+    """Up to ``count`` of the best among random points around zero, spread wider until enough are."""
+    found = np.empty((0, dimension))
+    for spread in (0.7, 1.5, 3.0, 6.0):
+        size = max(100, 4 * count) * (1 if spread < 1 else 10)
+        points = rng.normal(size=(size, dimension)) * rng.uniform(0.3, 1, (size, 1)) * spread
+        heights = f(points)
+        order = np.argsort(-heights)[: np.isfinite(heights).sum()]
+        found = np.concatenate([found, points[order]])[:count]
+        if len(found) == count:
+            break
+    return found

@@ -1,0 +1,95 @@
+"""Fitting one person, in such a way that a failure stays that person's."""
+
+import math
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from choicefit.compiled import Array
+from choicefit.errors import InputError, listing
+from choicefit.inference.compose import neural_likelihood
+from choicefit.inference.methods import METHODS
+from choicefit.inference.posterior import Posterior
+from choicefit.likelihoods.likelihood import Cells
+from choicefit.model.design import Design, Label
+from choicefit.model.model import Model
+from choicefit.model.trials import Person, Trials
+
+if TYPE_CHECKING:
+    from choicefit.networks.storage import Trained
+
+# In units of the prior's SD: a posterior this wide has learnt little, and one this far out clashes.
+_UNINFORMED, _FAR_OUT = 0.85, 4.0
+_LOGLIK_DRAWS = 100
+
+
+@dataclass(frozen=True)
+class PersonFit:
+    """One person's draws on the natural scale, (draws, labels), and their checks."""
+
+    participant: Any
+    trials: int
+    method: str
+    ok: bool
+    note: str
+    efficiency: float = math.nan
+    loglik: float = math.nan
+    ess: float = math.nan
+    labels: list[Label] = field(default_factory=list)
+    values: Array = field(default_factory=lambda: np.empty((0, 0)))
+    error: Exception | None = None
+
+
+def posterior_of(model: Model, trials: Trials, person: Person) -> Posterior:
+    """A person's posterior, ready for any method."""
+    if not person.rt.size:
+        raise InputError("No trials are left to fit.")
+    design = Design(model, trials.rules, person.factors, trials.responses)
+    responses = model.family.responses
+    cells = Cells.from_trials(design.cell, person.response, person.rt, responses, trials.window)
+    return Posterior(design, cells)
+
+
+def _about_priors(design: Design, scores: Array) -> list[str]:
+    findings = {
+        "the prior decides": scores.std(axis=0) > _UNINFORMED,
+        "far outside the prior, so check the data or widen it": np.abs(scores.mean(0)) > _FAR_OUT,
+    }
+    return [
+        f"{finding}: {listing(dict.fromkeys(design.free[i] for i in np.flatnonzero(which)), 6)}"
+        for finding, which in findings.items()
+        if which.any()
+    ]
+
+
+def fit_person(
+    model: Model, trials: Trials, method: str, trained: "Trained | None", count: int, seed: int
+) -> PersonFit:
+    """Fit the one person in ``trials``. Their result does not depend on who else is fitted."""
+    (person,) = trials.people
+    rng = np.random.default_rng([seed, *str(person.identifier).encode()])
+    try:
+        posterior = posterior_of(model, trials, person)
+        network = trained and neural_likelihood(trained, model.family, posterior.cells, rng)
+        outcome = METHODS[method](posterior, network, count, rng)
+        scores, trouble = outcome.draws.points, outcome.draws.trouble
+        if not len(scores):
+            raise InputError(f"Sampling failed: {trouble}.")
+        notes = [trouble, *outcome.notes]
+        notes += _about_priors(posterior.design, scores) if len(scores) > 1 else []
+        return PersonFit(
+            person.identifier,
+            person.rt.size,
+            outcome.method,
+            not trouble,
+            "; ".join(filter(None, notes)),
+            outcome.efficiency,
+            float(posterior.density(posterior.exact, prior=False)(scores[:_LOGLIK_DRAWS]).mean()),
+            outcome.draws.ess,
+            posterior.design.labels,
+            posterior.design.report(scores),
+        )
+    except Exception as error:  # whatever it is, the other people's results must survive it
+        note = f"not fitted: {error if isinstance(error, InputError) else repr(error)}"
+        return PersonFit(person.identifier, person.rt.size, method, False, note, error=error)

@@ -1,0 +1,77 @@
+"""One person's posterior, as log densities over scores (see ``model.priors``)."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from choicefit.compiled import Array
+from choicefit.inference.compose import NeuralLikelihood
+from choicefit.likelihoods.likelihood import Cells
+from choicefit.model.design import Design
+
+LogDensity = Callable[[Array], Array]
+"""From points (n, dimension) to their log densities (n,), up to a constant."""
+
+CellLikelihood = Callable[[Array], Array]
+"""From valid parameters (slots, cells, draws) to log-likelihoods (cells, draws)."""
+
+# Cells times draws in one batch: small enough to stay in the cache, and to bound memory.
+_BATCH = 8192
+# Nats per squared unit past a constraint. Steep enough to stop an optimiser within about 1e-3.
+_WALL = 1e4
+
+
+class Posterior:
+    """The prior times a likelihood for each cell: the exact one, or a stand-in."""
+
+    def __init__(self, design: Design, cells: Cells) -> None:
+        self.design, self.cells, self.family = design, cells, design.family
+        self.dimension = design.dimension
+        self.evaluations = 0
+        """How often the exact likelihood has been evaluated."""
+
+    def exact(self, values: Array) -> Array:
+        self.evaluations += values.shape[-1]
+        return self.family.likelihood.of_cells(values, self.cells)
+
+    def neural(
+        self, network: NeuralLikelihood, correction: Callable[[Array], Array] | None = None
+    ) -> CellLikelihood:
+        """The network's likelihood, plus a correction. Cells that it lacks are exact."""
+        rest = np.flatnonzero(~network.covered)
+        others = self.cells.select(rest)
+
+        def likelihood(values: Array) -> Array:
+            coordinates = self.family.to_coordinates(values)
+            result = network(coordinates)
+            if rest.size:
+                result[rest] = self.family.likelihood.of_cells(values[:, rest], others)
+            return result + correction(coordinates) if correction else result
+
+        return likelihood
+
+    def density(
+        self, likelihood: CellLikelihood, prior: bool = True, soft: bool = False
+    ) -> LogDensity:
+        """The log density, zero outside the constraints. ``soft`` slopes it there, for optimisers."""
+
+        def of_batch(scores: Array) -> Array:
+            values = self.design.values(scores)
+            nearest = self.family.clip(values)
+            with np.errstate(invalid="ignore", over="ignore"):
+                values -= nearest
+                beyond = np.einsum("scn,scn->n", values, values)
+                allowed = beyond < (np.inf if soft else 1e-24)
+                result = np.full(len(scores), -np.inf)
+                chosen = nearest if allowed.all() else nearest.compress(allowed, axis=-1)
+                result[allowed] = likelihood(chosen).sum(axis=0) - _WALL * beyond[allowed]
+            if prior:
+                result -= 0.5 * np.einsum("nd,nd->n", scores, scores)
+            return np.where(result < np.inf, result, -np.inf)
+
+        def log_density(scores: Array) -> Array:
+            size = max(_BATCH // self.design.cells, 8)
+            batches = [of_batch(scores[i : i + size]) for i in range(0, len(scores), size)]
+            return np.concatenate(batches) if batches else np.empty(0)
+
+        return log_density

@@ -1,0 +1,1 @@
+"""From a user's table and formulas to cells and their parameters."""

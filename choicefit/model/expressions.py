@@ -1,0 +1,164 @@
+"""The arithmetic of formulas and row filters. It is parsed and interpreted, never executed."""
+
+import ast
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from choicefit.errors import InputError
+from choicefit.model.labels import key, matches
+
+LONGEST = 2000
+"""The most characters in a formula or filter."""
+
+NAME = r"`[^`]+`|[^\W\d][\w.]*"
+SELECTOR = r"""\[(?:"[^"]*"|'[^']*'|[^\]])*\]"""
+Selector = tuple[tuple[str, str], ...]
+
+_TOKEN = re.compile(
+    rf"""(?P<literal>"[^"]*"|'[^']*'|(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|!=)"""
+    rf"|(?P<word>\b(?:and|or|not|in|True|False|TRUE|FALSE)\b|&+|\|+|[~!^])"
+    rf"|(?P<function>{NAME})(?=\s*\()"
+    rf"|(?P<name>{NAME})(?:\s*(?P<selector>{SELECTOR}))?"
+)
+_SPELLINGS = {"&": "and", "|": "or", "~": "not", "!": "not", "^": "**", "T": "True", "F": "False"}
+_FUNCTIONS = {"min": np.minimum, "max": np.maximum, "exp": np.exp, "log": np.log}
+_OPERATORS: dict[type, Callable[..., Any]] = {
+    ast.Add: np.add,
+    ast.Sub: np.subtract,
+    ast.Mult: np.multiply,
+    ast.Div: np.divide,
+    ast.Mod: np.mod,
+    ast.Pow: np.power,
+    ast.USub: np.negative,
+    ast.UAdd: np.positive,
+    ast.Not: np.logical_not,
+    ast.And: np.logical_and,
+    ast.Or: np.logical_or,
+    ast.Lt: np.less,
+    ast.LtE: np.less_equal,
+    ast.Gt: np.greater,
+    ast.GtE: np.greater_equal,
+}
+_EQUALITIES = {ast.Eq: True, ast.In: True, ast.NotEq: False, ast.NotIn: False}
+
+
+@dataclass(frozen=True)
+class Reference:
+    """A name in an expression, with the selector that follows it, if any."""
+
+    name: str
+    selector: Selector = ()
+
+
+def parse_selector(source: str | None) -> Selector:
+    """The pairs of a selector.
+
+    >>> parse_selector("[stimulus=lure, frequency='very low']")
+    (('stimulus', 'lure'), ('frequency', 'very low'))
+    """
+    if not source:
+        return ()
+    pair = rf"""\s*({NAME})\s*==?\s*("[^"]*"|'[^']*'|[^,="'\s][^,=]*)\s*(?:,|$)"""
+    inside = source[1:-1]
+    if not inside or re.sub(pair, "", inside):
+        raise InputError(f"Cannot read the selector {source}. Write it as [column=label, ...].")
+    return tuple(
+        (name.strip("`"), label[1:-1] if label[0] in "'\"" else label.strip())
+        for name, label in re.findall(pair, inside)
+    )
+
+
+def _number(value: Any) -> Any:
+    if np.asarray(value).dtype.kind not in "biuf":
+        raise InputError(f"{np.ravel(value)[0]!r} is text, where a number is needed")
+    return np.asarray(value, dtype=float)
+
+
+def _compare(operator: ast.cmpop, left: Any, right: Any) -> Any:
+    if type(operator) not in _EQUALITIES:
+        return _OPERATORS[type(operator)](_number(left), _number(right))
+    if isinstance(right, list):
+        same = matches(left, right)
+    elif np.ndim(left) == 0 or np.ndim(right) == 0:
+        same = matches(right, [left]) if np.ndim(left) == 0 else matches(left, [right])
+    else:
+        keys = np.frompyfunc(key, 1, 1)
+        numeric = left.dtype.kind in "biuf" and right.dtype.kind in "biuf"
+        same = left == right if numeric else keys(left) == keys(right)
+    return same == _EQUALITIES[type(operator)]
+
+
+class Expression:
+    """A parsed expression over ``references``.
+
+    >>> Expression("2 * max(x, 1) + (s == 'old')").evaluate([3, np.array(["new", "Old"])])
+    array([6., 7.])
+    """
+
+    def __init__(self, source: str) -> None:
+        self.source = source.strip()
+        self.references: list[Reference] = []
+        if len(source) > LONGEST:
+            raise InputError(f"An expression may have at most {LONGEST} characters.")
+        try:
+            self._tree = ast.parse(_TOKEN.sub(self._rewrite, self.source).strip(), mode="eval").body
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
+            raise InputError(f"Cannot read {self.source!r}. (Equality is written ==.)") from None
+        self.evaluate([1.0] * len(self.references))  # refuses all that is not interpreted
+
+    def _rewrite(self, token: re.Match[str]) -> str:
+        if token["word"]:
+            return f" {_SPELLINGS.get(token[0][0], token[0])} "
+        if not token["name"]:
+            return token[0]
+        reference = Reference(token["name"].strip("`"), parse_selector(token["selector"]))
+        if reference not in self.references:
+            self.references.append(reference)
+        return f" _{self.references.index(reference)}"
+
+    def evaluate(self, values: list[Any]) -> Any:
+        """The result, given an array or number for each of ``references``."""
+        try:
+            with np.errstate(all="ignore"):
+                return self._visit(self._tree, values)
+        except (InputError, RecursionError, OverflowError) as error:
+            raise InputError(f"In {self.source!r}: {error}.") from None
+
+    def _visit(self, node: ast.expr, values: list[Any]) -> Any:
+        def numbers(*nodes: ast.expr) -> list[Any]:
+            return [_number(self._visit(child, values)) for child in nodes]
+
+        match node:
+            case ast.Constant(value=str() as label):
+                return label
+            case ast.Constant(value=int() | float() as number):
+                return float(number)
+            case ast.Name(id=name) if re.fullmatch(r"_\d+", name) and int(name[1:]) < len(values):
+                return values[int(name[1:])]
+            case ast.UnaryOp(op=unary, operand=operand) if type(unary) in _OPERATORS:
+                return _OPERATORS[type(unary)](*numbers(operand))
+            case ast.BinOp(left=left, op=binary, right=right) if type(binary) in _OPERATORS:
+                return _OPERATORS[type(binary)](*numbers(left, right))
+            case ast.BoolOp(op=logic, values=parts):
+                return reduce(_OPERATORS[type(logic)], numbers(*parts))
+            case ast.Compare(left=left, ops=[ast.In() | ast.NotIn() as op], comparators=[group]):
+                items = group.elts if isinstance(group, ast.List | ast.Tuple) else [group]
+                return _compare(op, self._visit(left, values), [self._visit(i, []) for i in items])
+            case ast.Compare(left=left, ops=ops, comparators=rest) if all(
+                type(op) in _OPERATORS or isinstance(op, ast.Eq | ast.NotEq) for op in ops
+            ):
+                sides = [self._visit(side, values) for side in (left, *rest)]
+                return reduce(np.logical_and, map(_compare, ops, sides, sides[1:]))
+            case ast.Call(func=ast.Name(id="exp" | "log" as name), args=[argument], keywords=[]):
+                return _FUNCTIONS[name](*numbers(argument))
+            case ast.Call(func=ast.Name(id="min" | "max" as name), args=[_, _, *_], keywords=[]):
+                return reduce(_FUNCTIONS[name], numbers(*node.args))
+        raise InputError(
+            "only arithmetic, comparisons, and, or, not, in [labels], min, max, exp and log are "
+            "allowed, and labels need quotes"
+        )

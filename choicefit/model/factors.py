@@ -1,0 +1,44 @@
+"""Checks of formulas against everyone's data together, before anyone is fitted."""
+
+import numpy as np
+import pandas as pd
+
+from choicefit.errors import InputError, listing, unknown
+from choicefit.model.binding import selected
+from choicefit.model.columns import levels_of
+from choicefit.model.expressions import Selector
+from choicefit.model.formulas import Formula, Variable
+from choicefit.model.labels import text
+
+
+def _check_variable(rule: Formula, variable: Variable, column: pd.Series) -> None:
+    name, numeric = variable.name, pd.api.types.is_numeric_dtype(column.dtype)
+    if variable.kind == "linear" and not (numeric and np.isfinite(column).all()):
+        found = listing(map(text, levels_of(column)[::-1]), 4)
+        raise InputError(f"In {rule.source!r}: linear needs numbers, but {name!r} has {found}.")
+    if not variable.kind and numeric and column.nunique() > 2:
+        raise InputError(
+            f"In {rule.source!r}: {name!r} is a number with {column.nunique()} values. Write "
+            f"C({name}) for a separate value at each, or linear({name}) for a slope."
+        )
+
+
+def _check_selector(rule: Formula, selector: Selector, factors: pd.DataFrame) -> None:
+    selector = tuple(pair for pair in selector if pair[0] in factors)
+    for column, label in selector:
+        if not selected(factors, ((column, label),)).any():
+            error = unknown(column, label, map(text, levels_of(factors[column])))
+            raise InputError(f"In {rule.source!r}: {error}")
+    if not selected(factors, selector).any():
+        raise InputError(f"In {rule.source!r}: no trial has all that the selector names.")
+
+
+def check_factors(rules: list[Formula], factors: pd.DataFrame) -> None:
+    """Refuse an ambiguous or unusable column, and a selector that picks nothing."""
+    for rule in rules:
+        for variable in rule.variables:
+            if variable.name in factors:
+                _check_variable(rule, variable, factors[variable.name])
+        references = rule.expression.references if rule.expression else []
+        for selector in (rule.selector, *(reference.selector for reference in references)):
+            _check_selector(rule, selector, factors)

@@ -1,0 +1,104 @@
+"""Priors and links.
+
+Samplers work on standard normal scores. A prior is the map from a score to the value with the same
+quantile, on the link scale. So every posterior has tails no heavier than a normal's, and a scipy
+distribution is called once, to tabulate that map, and never while sampling.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import special, stats
+
+from choicefit.compiled import Array, kernel
+from choicefit.errors import InputError
+from choicefit.families.family import REAL
+
+# Beyond a score of 7 (a tail of 1e-12) the map continues as a straight line.
+_REACH, _KNOTS = 7.0, 897
+SCORES = np.linspace(-_REACH, _REACH, _KNOTS)
+
+
+@dataclass(frozen=True)
+class Link:
+    """The map from a support to the real line: identity, log or logit."""
+
+    low: float
+    high: float
+
+    @property
+    def name(self) -> str:
+        return ("identity", "log", "logit")[math.isfinite(self.low) + math.isfinite(self.high)]
+
+    def forward(self, x: Array) -> Array:
+        above = np.log(x - self.low) if math.isfinite(self.low) else 0.0
+        below = np.log(self.high - x) if math.isfinite(self.high) else 0.0
+        return x if self.name == "identity" else np.asarray(above - below)
+
+    def inverse(self, y: Array) -> Array:
+        if self.name == "identity":
+            return y
+        if self.name == "logit":
+            return self.low + (self.high - self.low) / (1 + np.exp(-y))
+        return self.low + np.exp(y) if math.isfinite(self.low) else self.high - np.exp(-y)
+
+
+class Prior:
+    """A frozen scipy distribution, cut to a parameter's ``support``.
+
+    A family's parameter has its link from that support, and a new name from the distribution's.
+    """
+
+    def __init__(self, name: str, distribution: Any, support: tuple[float, float] | None) -> None:
+        if not isinstance(getattr(distribution, "dist", None), stats.rv_continuous):
+            raise InputError(
+                f"The prior for {name} must be a continuous scipy.stats distribution with its "
+                f"arguments filled in, such as scipy.stats.norm(0, 2), not {distribution!r}."
+            )
+        self.distribution = distribution
+        own = distribution.support()
+        if np.ndim(own[0]) or np.isnan(own).any():
+            raise InputError(f"The prior for {name}, {self}, has invalid arguments.")
+        self.link = Link(*(support or own))
+        low, high = support or REAL
+        below, above = distribution.cdf(low), distribution.sf(high)
+        if not 1 - below - above > 1e-6:
+            raise InputError(f"The prior for {name}, {self}, lies outside {low:g} to {high:g}.")
+        tail = (1 - below - above) * special.ndtr(-np.abs(SCORES))
+        with np.errstate(all="ignore"):
+            lower = SCORES < 0
+            values = [distribution.ppf(below + tail[lower]), distribution.isf(above + tail[~lower])]
+            linked = self.link.forward(np.concatenate(values))
+        # Extreme quantiles can round onto a bound; the last good one stands in for them.
+        good = np.isfinite(linked)
+        self.table: Array = np.interp(SCORES, SCORES[good], linked[good])
+
+    def __str__(self) -> str:
+        d = self.distribution
+        arguments = [*map(str, d.args), *(f"{name}={value}" for name, value in d.kwds.items())]
+        return f"{d.dist.name}({', '.join(arguments)})"
+
+    @property
+    def spread(self) -> float:
+        """Half the central 68% on the link scale: the prior SD of an effect or a slope."""
+        return float(np.diff(np.interp([-1, 1], SCORES, self.table))[0] / 2)
+
+    def quantiles(self, shares: list[float]) -> Array:
+        return self.link.inverse(np.interp(special.ndtri(shares), SCORES, self.table))
+
+
+@kernel
+def from_scores(tables: Array, scores: Array) -> Array:
+    """Link-scale values (dimension, draws) for scores (draws, dimension), one table each."""
+    draws, dimension = scores.shape
+    out = np.empty((dimension, draws))
+    for j in range(dimension):
+        for i in range(draws):
+            position = (scores[i, j] + _REACH) * ((_KNOTS - 1) / (2 * _REACH))
+            knot = int(min(position, _KNOTS - 2.0)) if position > 0 else 0
+            out[j, i] = tables[j, knot] + (position - knot) * (
+                tables[j, knot + 1] - tables[j, knot]
+            )
+    return out

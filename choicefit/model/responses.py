@@ -1,0 +1,82 @@
+"""Response labels as numbers, and RTs as seconds."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from choicefit.compiled import Array
+from choicefit.errors import InputError, listing, unknown
+from choicefit.model.columns import levels_of, rows_of
+from choicefit.model.labels import key, matches, text
+from choicefit.simulators.trials import NO_RESPONSE
+
+_RIGHT = {"1", "correct", "right", "corr", "yes"}
+_WRONG = {"0", "-1", "incorrect", "wrong", "error", "err", "no"}
+_PER_SECOND = {"s": 1.0, "ms": 1000.0}
+# A median RT up to the first is in seconds, and from the second in milliseconds.
+_SECONDS, _MILLISECONDS = 20, 100
+
+
+def infer_responses(given: pd.Series, count: int, accuracy_coded: bool) -> list[Any]:
+    """The ``count`` most frequent labels: sorted, or wrong before right."""
+    found = levels_of(given[given.isin(given.value_counts().index[:count])])
+    if len(found) < count:
+        raise InputError(
+            f"The data have only the response {listing(map(text, found))}. Name all {count} in "
+            "order with responses=[...] (--responses on the command line)."
+        )
+    if accuracy_coded:
+        found.sort(key=lambda label: key(label) in _RIGHT)
+        if key(found[0]) not in _WRONG or key(found[-1]) not in _RIGHT:
+            raise InputError(
+                f"Cannot tell which of {listing(map(text, found))} is correct. Name them with "
+                "responses=[wrong, right] (--responses on the command line)."
+            )
+    return found
+
+
+def number_responses(given: pd.Series, responses: list[Any], name: str) -> Array:
+    """Each label's place in ``responses``; ``NO_RESPONSE`` for an empty cell."""
+    codes = np.full(len(given), NO_RESPONSE)
+    for i, label in enumerate(responses):
+        codes[matches(given.to_numpy(), [label])] = i
+    surplus = given[(codes == NO_RESPONSE) & given.notna().to_numpy()]
+    if len(surplus):
+        extra = levels_of(surplus)
+        found = [
+            f"{text(label)!r} in {len(rows)} trial{'s' * (len(rows) > 1)} ({rows_of(rows)})"
+            for label in extra[:5]
+            for rows in [surplus[surplus == label]]
+        ]
+        column = name if name.isidentifier() else f"`{name}`"
+        keep = " and ".join(f"{column} != {text(label)!r}" for label in extra[:5])
+        raise InputError(
+            f"The model's responses are {listing(map(text, responses))}, but column {name!r} also "
+            f"has {'; '.join(found)}{' and more' * (len(extra) > 5)}. To leave those trials out, "
+            f'pass where="{keep}" (--where on the command line). If they mean that no response '
+            f"was given, pass missing={[text(label) for label in extra[:5]]} (--missing)."
+        )
+    return codes
+
+
+def rt_scale(rt: pd.Series, person: Array, unit: str | None) -> tuple[float, str]:
+    """How many of the column's units make a second, and a sentence that says so."""
+    if unit is not None:
+        if unit not in _PER_SECOND:
+            raise unknown("rt_unit", unit, _PER_SECOND)
+        return _PER_SECOND[unit], f"RTs are read in {unit}, as asked."
+    median, medians = rt.median(), rt.groupby(person).median()
+    if medians.min() <= _SECONDS / 4 and medians.max() >= _MILLISECONDS:
+        raise InputError(
+            f"RTs seem to be in mixed units: participant {medians.idxmin()} has a median of "
+            f"{medians.min():g} and participant {medians.idxmax()} of {medians.max():g}. Convert "
+            "them to one unit, or state it with rt_unit (--rt-unit)."
+        )
+    if _SECONDS < median < _MILLISECONDS:
+        raise InputError(
+            f"The median RT is {median:g}, which could be seconds or milliseconds. Say which with "
+            "rt_unit='s' or rt_unit='ms' (--rt-unit on the command line)."
+        )
+    unit, word = ("s", "seconds") if median <= _SECONDS else ("ms", "milliseconds")
+    return _PER_SECOND[unit], f"RTs are read as {word} (median {median:g} {unit})."

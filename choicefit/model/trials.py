@@ -1,0 +1,247 @@
+"""From a user's table to each person's trials, with an account of every row that is left out."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from choicefit.compiled import Array
+from choicefit.errors import InputError, listing
+from choicefit.likelihoods.likelihood import Window
+from choicefit.model import columns, reading
+from choicefit.model.design import CORRECT
+from choicefit.model.expressions import Expression
+from choicefit.model.factors import check_factors
+from choicefit.model.formulas import Formula
+from choicefit.model.labels import find_column, matches, text
+from choicefit.model.model import MATCH, Model
+from choicefit.model.options import Options, as_list
+from choicefit.model.responses import infer_responses, number_responses, rt_scale
+from choicefit.simulators.trials import NO_RESPONSE
+
+MOST_COUNTED = 20_000_000
+"""The most trials that columns of counts may add up to."""
+
+_EVERYONE = "all"
+
+
+@dataclass(frozen=True)
+class Person:
+    """One participant's trials. A censored trial has the response ``NO_RESPONSE``."""
+
+    identifier: Any
+    factors: pd.DataFrame
+    response: Array
+    rt: Array
+
+
+@dataclass(frozen=True)
+class Trials:
+    """Data ready to fit."""
+
+    people: list[Person]
+    rules: list[Formula]
+    responses: list[Any]
+    window: Window
+    excluded: pd.DataFrame
+    """``participant``, ``reason`` and the number of ``trials``."""
+    notes: list[str]
+
+
+class _Sheet:
+    """The rows still in play, as parallel columns, and a record of those dropped."""
+
+    def __init__(self, table: pd.DataFrame, options: Options) -> None:
+        self.table = table
+        self.notes: list[str] = []
+        self.dropped: list[pd.DataFrame] = []
+        names = as_list(options.participant)
+        if not names and table.index.nlevels > 1 and reading.FILE in table:
+            names = [reading.FILE]
+            self.notes.append("Each file is read as one participant.")
+        parts = [self.merged(columns.identifiers(self.column(name)), name) for name in names]
+        person = parts[0] if parts else pd.Series(_EVERYONE, table.index, dtype=object)
+        for part in parts[1:]:
+            both = zip(person, part, strict=True)
+            joined = [np.nan if pd.isna(a) or pd.isna(b) else f"{a}/{b}" for a, b in both]
+            person = pd.Series(joined, table.index, dtype=object)
+        self.data = pd.DataFrame({"person": person.to_numpy()}, table.index)
+
+    def column(self, name: str, advice: str = "") -> pd.Series:
+        return self.table[find_column(self.table.columns, name, advice)]
+
+    def merged(self, result: tuple[pd.Series, list[str]], name: str) -> pd.Series:
+        if result[1]:
+            self.notes.append(f"In column {name!r}, read {listing(result[1])}.")
+        return result[0]
+
+    def values(self, name: str, advice: str = "") -> pd.Series:
+        """A column as numbers, truth values or labels."""
+        column = columns.typed(self.column(name, advice), name)
+        return self.merged(columns.labels(column), name) if column.dtype == object else column
+
+    def take(self, rows: Array) -> None:
+        self.table, self.data = self.table.iloc[rows], self.data.iloc[rows].copy()
+
+    def drop(self, rows: Any, reason: str) -> None:
+        rows = np.asarray(rows, dtype=bool)
+        if not rows.any():
+            return
+        if rows.all():
+            raise InputError(f"No trials are left after dropping those {reason}.")
+        counts = self.data[rows].groupby("person", dropna=False, sort=False).size()
+        record = {"participant": counts.index, "reason": reason, "trials": counts.to_numpy()}
+        self.dropped.append(pd.DataFrame(record))
+        self.notes.append(f"Dropped {counts.sum()} trial{'s' * int(counts.sum() != 1)} {reason}.")
+        self.take(np.flatnonzero(~rows))
+
+    def refuse(self, rows: Any, problem: str, advice: str) -> None:
+        if np.any(rows):
+            raise InputError(
+                f"{problem} in {columns.rows_of(self.data[np.asarray(rows)])}. {advice}"
+            )
+
+
+def _filter(sheet: _Sheet, options: Options) -> None:
+    if not isinstance(options.where, str):
+        raise InputError("where must be text, such as \"block > 0 and response != 'error'\".")
+    expression = Expression(options.where)
+    if any(reference.selector for reference in expression.references):
+        raise InputError(
+            f"where takes no selectors: write column == 'label', not {options.where!r}."
+        )
+    names = [reference.name for reference in expression.references]
+    inputs = [columns.typed(sheet.column(n, "Labels need quotes."), n).to_numpy() for n in names]
+    keep = np.asarray(expression.evaluate(inputs))
+    if keep.dtype.kind not in "bf" or not np.isin(keep, (0, 1)).all():
+        raise InputError(f"where must be true or false for each row, and {options.where!r} is not.")
+    if keep.all():
+        sheet.notes.append("The where filter keeps every row.")
+    sheet.drop(np.broadcast_to(keep == 0, len(sheet.table)), "that fail the where filter")
+
+
+def _count(sheet: _Sheet, names: list[str]) -> None:
+    """Repeat each row by its count. Several columns of counts stand for the responses, in order."""
+    counts = np.stack([columns.numbers(sheet.column(name), name) for name in names], axis=1)
+    wrong = ~((counts >= 0) & (counts % 1 == 0)).all(axis=1)
+    sheet.refuse(wrong, "A count is not a whole number of 0 or more", "Correct it.")
+    if not 0 < counts.sum() <= MOST_COUNTED:
+        raise InputError(
+            f"The counts add up to {counts.sum():g}; the limits are 1 and {MOST_COUNTED}."
+        )
+    row, column = np.divmod(np.arange(counts.size).repeat(counts.ravel().astype(int)), len(names))
+    sheet.take(row)
+    sheet.data["response"] = column
+
+
+def _respond(sheet: _Sheet, model: Model, options: Options) -> list[Any]:
+    """Number the responses, and return their labels."""
+    wide, count = as_list(options.count), model.family.responses
+    if len(wide) > 1:
+        if len(wide) != count:
+            raise InputError(
+                f"count must name one column, or one for each of the {count} responses."
+            )
+        return model.responses or wide
+    absent = matches(sheet.column(options.response).to_numpy(), as_list(options.missing))
+    given = columns.typed(sheet.column(options.response).mask(absent), options.response)
+    if given.dtype == object:
+        given = sheet.merged(columns.labels(given), options.response)
+    if given.isna().all():
+        raise InputError(f"Column {options.response!r} has no responses.")
+    responses = model.responses or infer_responses(given, count, options.accuracy_coded)
+    sheet.data["response"] = number_responses(given, responses, options.response)
+    sheet.notes.append(
+        f"Responses: {listing(f'{i} = {text(r)}' for i, r in enumerate(responses))}."
+    )
+    return responses
+
+
+def _time(sheet: _Sheet, options: Options) -> Window:
+    """Put RTs in seconds, and drop or censor the trials outside the window."""
+    answered = sheet.data["response"].to_numpy() != NO_RESPONSE
+    rt = columns.numbers(sheet.column(options.rt).where(answered), options.rt)
+    timed = (rt > 0).to_numpy()
+    if not timed.any():
+        raise InputError(f"Column {options.rt!r} has no positive response times.")
+    per_second, note = rt_scale(rt[timed], sheet.data["person"].to_numpy()[timed], options.rt_unit)
+    sheet.notes.append(note)
+    window = options.window(rt[timed].median() / per_second)
+    sheet.data["rt"] = rt.to_numpy() / per_second
+    sheet.drop(answered & rt.isna().to_numpy(), "with a response but no RT")
+    if not window.deadline < window.high:
+        sheet.drop(sheet.data["response"] == NO_RESPONSE, "with no response")
+    sheet.drop((sheet.data["rt"] > window.high), "slower than rt_range")
+    if options.rt_range is not None:
+        sheet.drop(
+            (sheet.data["rt"] < window.low) | (sheet.data["rt"] <= 0), "faster than rt_range"
+        )
+    sheet.data.loc[(sheet.data["rt"] > window.deadline).to_numpy(), ["response", "rt"]] = (
+        NO_RESPONSE,
+        np.nan,
+    )
+    impossible = (sheet.data["rt"] <= 0) | (sheet.data["rt"] == math.inf)
+    advice = "Leave such trials out with rt_range, such as (0.15, 5) (--rt-range 0.15,5)."
+    sheet.refuse(impossible, "A response has an RT that is zero, negative or infinite", advice)
+    return window
+
+
+def _factors(sheet: _Sheet, names: list[str]) -> pd.DataFrame:
+    """The columns that the formulas need. A row that lacks one must not be a trial."""
+    advice = "If it is a new parameter, give it an entry in priors."
+    for name in [None, *names]:
+        empty = (sheet.data["person"] if name is None else sheet.column(name, advice)).isna()
+        what = "participant" if name is None else repr(name)
+        answered = sheet.data["response"].to_numpy() != NO_RESPONSE
+        sheet.refuse(empty & answered, f"There is no {what}", "Fill it in, or filter with where.")
+        sheet.drop(empty, f"with no response and no {what}")
+    return pd.DataFrame({n: sheet.values(n).to_numpy() for n in names}, range(len(sheet.data)))
+
+
+def prepare(model: Model, data: Any, options: Options) -> Trials:
+    """Read, filter and check ``data`` for ``model``."""
+    counts = as_list(options.count)
+    sheet = _Sheet(
+        reading.read(data, [options.rt, *(counts if len(counts) > 1 else [options.response])]),
+        options,
+    )
+    everyone = sheet.data["person"]
+    if counts:
+        _count(sheet, counts)
+    if options.where is not None:
+        _filter(sheet, options)
+        everyone = sheet.data["person"]
+    responses = _respond(sheet, model, options)
+    window = _time(sheet, options)
+    if options.stimulus is not None:
+        sheet.column(options.stimulus)
+    rules = model.rules(options.stimulus, options.accuracy_coded)
+    factors = _factors(sheet, model.columns(rules))
+    if model.family.has_accumulators and any(MATCH in model.columns_of(rule) for rule in rules):
+        if options.stimulus is None and not options.accuracy_coded:
+            raise InputError(
+                f"A formula uses {MATCH}, so name the column of correct responses: stimulus=."
+            )
+        factors[CORRECT] = (
+            1
+            if options.accuracy_coded
+            else number_responses(
+                sheet.values(str(options.stimulus)), responses, str(options.stimulus)
+            )
+        )
+    check_factors(rules, factors)
+
+    response, rt = sheet.data["response"].to_numpy(), sheet.data["rt"].to_numpy()
+    if censored := int((response == NO_RESPONSE).sum()):
+        sheet.notes.append(f"Censored {censored} trials with no response by {window.deadline:g} s.")
+    rows = sheet.data.reset_index(drop=True).groupby("person", sort=False).indices
+    people = [
+        Person(who, factors.iloc[own], response[own], rt[own])
+        for who in columns.levels_of(everyone)
+        for own in [rows.get(who, np.arange(0))]
+    ]
+    none = pd.DataFrame({"participant": [], "reason": [], "trials": []})
+    excluded = pd.concat(sheet.dropped, ignore_index=True) if sheet.dropped else none
+    return Trials(people, rules, responses, window, excluded, sheet.notes)

@@ -1,0 +1,83 @@
+"""Networks on disk: safetensors in half precision, with the card in the file's metadata."""
+
+import json
+import os
+from dataclasses import asdict, dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+import torch
+
+from choicefit.errors import InputError
+from choicefit.families.family import Family
+from choicefit.networks import features
+from choicefit.networks.network import CellNetwork, Shape
+
+FORMAT = 1
+"""Raise this, and migrate older files, whenever the features or the layers change meaning."""
+
+PRETRAINED = Path(__file__).parent.parent / "pretrained"
+
+
+@dataclass(frozen=True)
+class Trained:
+    """A network and its card, which holds the training prior that composition divides by."""
+
+    network: CellNetwork
+    card: dict[str, Any]
+
+
+def save(trained: Trained, path: Path) -> None:
+    """Write the weights to ``path``, and a readable copy of the card beside them."""
+    state = trained.network.state_dict()
+    tensors = {name: x.half() if x.ndim > 1 else x for name, x in state.items()}
+    card = {"format": FORMAT, **trained.card, "shape": asdict(trained.network.shape)}
+    text = json.dumps(card, indent=2) + "\n"
+    partial = path.with_name(path.name + ".partial")
+    partial.write_bytes(safetensors.torch.save(tensors, {"card": text}))
+    partial.replace(path)
+    path.with_suffix(".json").write_text(text, encoding="utf-8")
+
+
+def load(path: str | os.PathLike[str], family: Family) -> Trained:
+    """Read a network, and check that it is whole and belongs to ``family``."""
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            card = json.loads(file.metadata()["card"])
+            state = {name: file.get_tensor(name).float() for name in file.keys()}  # noqa: SIM118
+        if card["format"] > FORMAT:
+            raise ValueError("it was written by a newer choicefit")
+        if card["family"] != family.name:
+            raise ValueError(f"it was trained for {card['family']}")
+        shape = Shape(**card["shape"])
+        if (shape.features, shape.targets) != (features.SIZE, len(family.slots)):
+            raise ValueError("its sizes do not match the family's")
+        if not all(x.isfinite().all() for x in state.values()):
+            raise ValueError("some weights are not finite")
+        with torch.random.fork_rng(devices=[]):  # building layers must not use up the user's seed
+            network = CellNetwork(shape)
+        network.load_state_dict(state)
+    except (
+        OSError,
+        safetensors.SafetensorError,
+        KeyError,
+        TypeError,
+        ValueError,
+        RuntimeError,
+    ) as e:
+        raise InputError(f"{path} is not a usable {family.name} network: {e}") from None
+    return Trained(network.eval().requires_grad_(False), card)
+
+
+@cache
+def _shipped(path: Path, family: Family) -> Trained:
+    return load(path, family)
+
+
+def shipped(family: Family) -> Trained | None:
+    """The network that comes with the package, if the family has one."""
+    path = PRETRAINED / f"{family.name}.safetensors"
+    return _shipped(path, family) if path.exists() else None

@@ -1,0 +1,82 @@
+"""How close a network comes to the exact posterior, on designs that it was never trained on."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from choicefit.families.family import Family
+from choicefit.inference import methods
+from choicefit.inference.compose import neural_likelihood
+from choicefit.inference.importance import effective_size, normalised
+from choicefit.inference.posterior import Posterior
+from choicefit.likelihoods.likelihood import Cells, Window
+from choicefit.model.design import Design
+from choicefit.model.model import Model
+from choicefit.networks.storage import Trained
+from choicefit.simulators.streams import key_from
+
+# Levels of a task factor, which any parameter may follow, and of the stimulus.
+_LAYOUTS = [(1, 1), (1, 2), (1, 3), (2, 2), (2, 3), (2, 4), (2, 5), (3, 4)]
+_TRIALS_PER_CELL = (40, 400)
+_WINDOW = Window(0.15, 4.0)
+_DRAWS = 2000
+
+
+def _random_model(family: Family, rng: np.random.Generator) -> Model:
+    formulas = []
+    for p in family.parameters:
+        if p.by_stimulus:
+            formulas.append(f"{p.name} ~ C(task) * C(stimulus)")
+        elif rng.random() < 0.3:
+            formulas.append(f"{p.name} ~ {'C(task)' if p.fixed is None else 1}")
+    return Model(family, *formulas)
+
+
+def simulated_people(family: Family, count: int, seed: int) -> Iterator[Posterior]:
+    """People with random designs of 1 to 12 cells, and true values from the default priors."""
+    rng = np.random.default_rng(seed)
+    for i in range(count):
+        layout, model = _LAYOUTS[i % len(_LAYOUTS)], _random_model(family, rng)
+        table = pd.DataFrame(list(np.ndindex(layout)), columns=["task", "stimulus"])
+        design = Design(model, model.rules(), table, list(range(family.responses)))
+        size = round(np.exp(rng.uniform(*np.log(_TRIALS_PER_CELL))))
+        window = _WINDOW if rng.random() < 0.5 else Window()
+        while True:
+            truth = design.values(rng.normal(size=(1, design.dimension)))[..., 0]
+            windows = np.tile(window, (design.cells, 1))
+            if (family.clip(truth) == truth).all():
+                response, rt = family.simulator.cells(
+                    truth.T.copy(), windows, size, family.responses, key_from(rng)
+                )
+                if np.isfinite(rt).all():
+                    break
+        cell = np.arange(design.cells).repeat(size)
+        cells = Cells.from_trials(cell, response.ravel(), rt.ravel(), family.responses, window)
+        yield Posterior(design, cells)
+
+
+def assess(trained: Trained, family: Family, designs: int, seed: int) -> dict[str, Any]:
+    """The raw network's efficiency, and its largest error of a mean in posterior SDs."""
+    rng, rows = np.random.default_rng(seed), []
+    for posterior in simulated_people(family, designs, seed):
+        network = neural_likelihood(trained, family, posterior.cells, rng)
+        assert network
+        points = methods.npe(posterior, network, _DRAWS, rng).draws.points
+        errors = methods.network_errors(posterior, network, points)
+        shift = np.abs((normalised(errors) @ points - points.mean(0)) / points.std(0)).max()
+        rows.append((posterior.design.cells, effective_size(errors) / _DRAWS, shift))
+    table = pd.DataFrame(rows, columns=["cells", "efficiency", "shift"])
+    by_cells = table.groupby("cells")["efficiency"].median().round(2)
+    return {
+        "method": (
+            f"{designs} simulated designs (seed {seed}) with {_TRIALS_PER_CELL[0]} to "
+            f"{_TRIALS_PER_CELL[1]} trials a cell and true values from the default priors; "
+            f"{_DRAWS} raw draws each, weighted by the exact likelihood"
+        ),
+        "median_efficiency": round(float(table["efficiency"].median()), 2),
+        "lower_quartile_efficiency": round(float(table["efficiency"].quantile(0.25)), 2),
+        "median_efficiency_by_cells": {str(cells): float(x) for cells, x in by_cells.items()},
+        "median_largest_shift_in_sd": round(float(table["shift"].median()), 2),
+    }

@@ -1,0 +1,88 @@
+"""``choicefit.train``: train a network, measure it, and save it with its card."""
+
+import os
+import platform
+from dataclasses import asdict, replace
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from choicefit.errors import InputError, unknown, whole_number
+from choicefit.families import get_family
+from choicefit.families.family import Family
+from choicefit.networks import storage
+from choicefit.training import loop, stream
+from choicefit.training.assessment import assess
+from choicefit.training.recipes import RECIPES, Recipe
+
+
+def _hardware(device: str) -> str:
+    if device == "cuda":
+        return str(torch.cuda.get_device_name())
+    return f"{platform.machine()} CPU, {torch.get_num_threads()} thread(s)"
+
+
+def train(
+    family: str | Family,
+    out: str | os.PathLike[str],
+    *,
+    recipe: str | Recipe | None = None,
+    device: str | None = None,
+    seed: int = 0,
+    designs: int = 96,
+    overwrite: bool = False,
+    quiet: bool = False,
+) -> dict[str, Any]:
+    """Train a cell network for ``family``, and return its card.
+
+    An interrupted run continues from its checkpoint when it is started again.
+
+    Args:
+        out: The ``.safetensors`` file to write, for ``fit(..., network=out)``.
+        recipe: ``"quick"`` (the default on a CPU), ``"long"`` or ``"full"`` (the default on a GPU).
+        device: ``"cpu"`` or ``"cuda"``. By default, CUDA if it is there.
+        designs: How many simulated designs the finished network is measured on.
+        overwrite: Replace ``out`` and its card if they exist.
+    """
+    family, path, seed = get_family(family), Path(out), whole_number("seed", seed, 0)
+    devices = ["cuda", "cpu"] if torch.cuda.is_available() else ["cpu"]
+    if (device := device or devices[0]) not in devices:
+        raise unknown("device", device, devices)
+    if not isinstance(recipe, Recipe):
+        name = recipe or ("full" if device == "cuda" else "quick")
+        if name not in RECIPES:
+            raise unknown("recipe", name, RECIPES)
+        recipe = RECIPES[name]
+    whole_number("designs", designs, 1)
+    if path.suffix != ".safetensors":
+        raise InputError(f"The network's file name must end in .safetensors, unlike {path}.")
+    for target in (path, path.with_suffix(".json")):
+        if target.exists() and not overwrite:
+            raise InputError(
+                f"{target} exists. Choose another name, or overwrite it (--overwrite)."
+            )
+    path.parent.mkdir(parents=True, exist_ok=True)
+
+    checkpoint = path.with_suffix(".checkpoint")
+    network, seconds = loop.run(family, recipe, seed, device, checkpoint, not quiet)
+    axes = {p.name: p.coordinate for p in family.slots}
+    card = {
+        "family": family.name,
+        "prior": {n: {"axis": c.name, "mean": c.mean, "sd": c.sd} for n, c in axes.items()},
+        "trials": stream.TRIALS,
+        "windows": stream.WINDOWS,
+        "recipe": asdict(recipe),
+        "seed": seed,
+        "hardware": _hardware(device),
+        "minutes": round(seconds / 60, 1),
+        "versions": {name: metadata.version(name) for name in ("choicefit", "torch", "sbi")},
+    }
+    storage.save(storage.Trained(network, card), path)
+    # Measured as saved, in half precision.
+    saved = storage.load(path, family)
+    card = {**saved.card, "accuracy": assess(saved, family, designs, seed)}
+    storage.save(replace(saved, card=card), path)
+    checkpoint.unlink(missing_ok=True)
+    return card
