@@ -1,7 +1,9 @@
 """How numba kernels are compiled and spread over cores."""
 
+import zlib
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numba
@@ -14,14 +16,29 @@ Array: TypeAlias = NDArray[Any]
 # Fused multiply-adds only: the kernels rely on infinities and on the order of their additions.
 _OPTIONS = {"error_model": "numpy", "fastmath": {"contract", "nsz"}}
 
-kernel: Callable[..., Any] = numba.njit(cache=True, nogil=True, **_OPTIONS)
-"""An entry point called from Python, cached on disk."""
-
 routine: Callable[..., Any] = register_jitable(**_OPTIONS)
 """A function that kernels call, close over or pass on. Unlike ``njit``, it keeps them cacheable."""
 
 inline: Callable[..., Any] = register_jitable(forceinline=True, **_OPTIONS)
 """A routine inlined into its caller, so that the loop around it can be vectorised."""
+
+
+_SOURCES = sorted(
+    path
+    for name in ("simulators", "likelihoods")
+    for path in Path(__file__).parent.glob(f"{name}/*.py")
+)
+_DIGEST = zlib.crc32(b"".join(path.read_bytes() for path in _SOURCES))
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """An entry point called from Python, cached on disk.
+
+    Numba notices changes only in the function's own file. It names cache files after the function,
+    so a digest of the shared routines in that name keeps stale machine code from being loaded.
+    """
+    function.__qualname__ += f"_{_DIGEST:08x}"
+    return numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
 
 
 def on_all_cores(work: Callable[[int, int], object], size: int, grain: int) -> None:

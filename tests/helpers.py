@@ -1,0 +1,35 @@
+import numpy as np
+import pandas as pd
+
+import choicefit as cf
+from choicefit.inference.person import posterior_of
+from choicefit.model.options import Options
+from choicefit.model.trials import prepare
+
+TYPICAL = {"v": 1.5, "a": 1.3, "z": 0.5, "t0": 0.35, "sv": 0.8, "st": 0.12, "lapse": 0.02}
+
+
+def simulate(cells, n, seed=0, **shared):
+    """Trials for a list of (factor levels, parameters that differ from ``TYPICAL``)."""
+    rng, frames = np.random.default_rng(seed), []
+    for levels, own in cells:
+        sample = cf.DDM(**{**TYPICAL, **shared, **own}).sample(n, rng)
+        frames.append(pd.DataFrame({**levels, "response": sample.response, "rt": sample.rt}))
+    return pd.concat(frames, ignore_index=True)
+
+
+def two_stimuli(n=150, seed=0, **shared):
+    cells = [({"stimulus": "new"}, {"v": -1.5}), ({"stimulus": "old"}, {"v": 1.2})]
+    return simulate(cells, n, seed, **shared)
+
+
+def posterior(model, data, **options):
+    trials = prepare(model, data, Options(**options))
+    return posterior_of(model, trials, trials.people[0])
+
+
+def estimates(fit):
+    """The summary, indexed by the names of the draws' columns."""
+    table = fit.summary()
+    names = [f"{p}[{c}]" if c else p for p, c in zip(table.parameter, table.condition, strict=True)]
+    return table.set_axis(names)
