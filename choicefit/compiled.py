@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 Array: TypeAlias = NDArray[Any]
 
 # Fused multiply-adds only: the kernels rely on infinities and on the order of their additions.
-_OPTIONS = {"error_model": "numpy", "fastmath": {"contract", "nsz"}}
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "nsz"}}
 
 routine: Callable[..., Any] = register_jitable(**_OPTIONS)
 """A function that kernels call, close over or pass on. Unlike ``njit``, it keeps them cacheable."""

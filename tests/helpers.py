@@ -33,3 +33,12 @@ def estimates(fit):
     table = fit.summary()
     names = [f"{p}[{c}]" if c else p for p, c in zip(table.parameter, table.condition, strict=True)]
     return table.set_axis(names)
+
+
+def random_ddm(seed):
+    rng = np.random.default_rng(seed)
+    z, t0 = rng.uniform(0.05, 0.95), rng.uniform(0.1, 0.6)
+    sv, sz, st, lapse = rng.random(4) * (rng.random(4) < 0.6) * [3, 2 * min(z, 1 - z), 2 * t0, 0.3]
+    return cf.DDM(
+        rng.normal(0, 4) * (seed % 7 > 0), 0.3 * 20 ** rng.random(), z, t0, sv, sz, st, lapse
+    )

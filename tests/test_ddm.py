@@ -8,16 +8,9 @@ from scipy import integrate, stats
 
 import choicefit as cf
 
+from helpers import random_ddm
+
 REFERENCE = pd.read_csv(Path(__file__).parent / "reference" / "ddm_density.csv")
-
-
-def random_ddm(seed):
-    rng = np.random.default_rng(seed)
-    z, t0 = rng.uniform(0.05, 0.95), rng.uniform(0.1, 0.6)
-    sv, sz, st, lapse = rng.random(4) * (rng.random(4) < 0.6) * [3, 2 * min(z, 1 - z), 2 * t0, 0.3]
-    return cf.DDM(
-        rng.normal(0, 4) * (seed % 7 > 0), 0.3 * 20 ** rng.random(), z, t0, sv, sz, st, lapse
-    )
 
 
 def test_density_and_cdf_match_the_reference():

@@ -13,6 +13,7 @@ from scipy import stats
 
 import choicefit as cf
 from choicefit.families import get_family
+
 from helpers import posterior
 
 LEVELS = {"stimulus": ["lure", "old"], "emphasis": ["accuracy", "speed"], "rate": [20, 50, 80]}

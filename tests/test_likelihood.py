@@ -6,8 +6,8 @@ import pytest
 import choicefit as cf
 from choicefit.families import get_family
 from choicefit.likelihoods.likelihood import Cells, Window
-from helpers import TYPICAL
-from test_ddm import random_ddm
+
+from helpers import TYPICAL, random_ddm
 
 FAMILY = get_family("ddm")
 

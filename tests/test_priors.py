@@ -3,6 +3,7 @@ import pytest
 from scipy import stats
 
 import choicefit as cf
+
 from helpers import posterior, two_stimuli
 
 

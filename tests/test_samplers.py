@@ -44,6 +44,19 @@ def test_demcmc_says_when_it_has_not_converged(rng):
     assert "not converged" in run.draws(2000, rng).trouble
 
 
+@pytest.mark.parametrize("sampler", ["demcmc", "importance", "tempering"])
+def test_spread_is_right_in_many_dimensions(rng, sampler):
+    def normal(x):
+        return -50 * (x * x).sum(axis=1)
+
+    start = Proposal.around(np.zeros(24), 0.012 * np.eye(24))
+    if sampler == "demcmc":
+        draws = demcmc.sample(normal, rng.normal(size=(72, 24)), 2000, rng).draws(2000, rng)
+    else:
+        draws = (temper if sampler == "tempering" else importance.draw)(normal, start, 2000, rng)
+    assert draws.points.std() == pytest.approx(0.1, rel=0.012)
+
+
 def test_tempering(rng):
     assert_curved(temper(curved, WIDE, 2000, rng))
 

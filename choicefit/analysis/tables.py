@@ -38,7 +38,7 @@ def write(fit: Fit, folder: Path) -> None:
     contents = []
     for table in (fit.summary(), fit.checks, fit.draws(), fit.excluded):
         for name in table.select_dtypes(exclude=["number", "bool"]):
-            table = table.assign(**{name: table[name].map(_inert)})
+            table = table.assign(**{str(name): table[name].map(_inert)})
         contents.append(
             table.rename(columns=_inert).to_csv(
                 index=False, float_format="%.8g", lineterminator="\n"

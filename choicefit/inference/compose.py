@@ -101,7 +101,7 @@ def neural_likelihood(
 ) -> NeuralLikelihood | None:
     """Run the network on every cell with enough responses. None if fewer than half have."""
     pieces = {}
-    for cell in np.flatnonzero(cells.answered >= features.FEWEST_RESPONSES):
+    for cell in np.flatnonzero(cells.answered >= features.FEWEST_RESPONSES).tolist():
         parts = _pieces(cells, cell, trained.card["trials"][1], rng)
         if all(np.isfinite(rt).sum() >= features.FEWEST_RESPONSES for _, rt in parts):
             pieces[cell] = parts
@@ -125,7 +125,7 @@ def neural_likelihood(
         return None
     strengths, axes = np.linalg.eigh(precision)
     strengths = np.maximum(strengths, _LEAST_PRECISION)
-    factors = np.linalg.qr(np.sqrt(strengths)[..., None] * axes.mT, mode="r")
+    factors = np.linalg.qr(np.sqrt(strengths)[..., None] * axes.mT).R
     return NeuralLikelihood(
         covered,
         np.repeat(list(pieces), [len(parts) for parts in pieces.values()]),

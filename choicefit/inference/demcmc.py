@@ -38,7 +38,9 @@ class Population:
         count, dimension = self.points.shape
         gamma, halves = 2.38 / np.sqrt(2 * dimension), self.rng.permutation(count).reshape(2, -1)
         for moving, others in (halves, halves[::-1]):
-            differences = self.points[others] - self.points[np.roll(others, 1)]
+            # Each chain draws its own pair. Pairs that depend on one another widen the result.
+            first, gap = self.rng.integers([[0], [1]], others.size, (2, moving.size))
+            differences = self.points[others[first]] - self.points[others[first - gap]]
             self._try(moving, self.points[moving] + gamma * differences)
         return self.points
 

@@ -17,6 +17,8 @@ PARETO_LIMIT = 0.7
 _REPEATS = 0.025
 # Fewer draws than this would say too little about the tail of the weights.
 _FEWEST = 500
+# Evaluations for each draw, beyond which tempering is cheaper.
+_BUDGET = 20
 
 
 @dataclass(frozen=True)
@@ -104,13 +106,12 @@ def draw(
     count: int,
     rng: np.random.Generator,
     screen: LogDensity | None = None,
-    budget: float = 12.0,
 ) -> Draws:
     """``count`` nearly independent draws from ``f``.
 
     A cheap ``screen`` that resembles ``f`` turns most proposals away before ``f`` sees them. The
     survivors' weights allow for that (rejection control: Liu, Chen & Wong 1998), so a poor screen
-    costs time but not accuracy. Gives up once ``f`` would need ``budget`` points for each draw.
+    costs time but not accuracy. Gives up once ``f`` would need too many points for each draw.
     """
     wanted, proposed, bar = max(count, _FEWEST), 0, None
     size, kept, logs = 2 * wanted, [], []
@@ -133,7 +134,7 @@ def draw(
         if not weights.any():
             return Draws(points[:0], 0.0, "no proposal had a positive density")
         possible = _distinct_draws(weights)
-        hopeless = weights.size > wanted and weights.size > budget * possible
+        hopeless = weights.size > wanted and weights.size > _BUDGET * possible
         if possible >= wanted or hopeless:
             break
         size = int(proposed * min(1.03 * wanted / possible - 1, 1.5)) + 200

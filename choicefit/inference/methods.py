@@ -1,6 +1,7 @@
 """The four ways to fit one person."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,7 +12,7 @@ from choicefit.inference import demcmc, importance, optimise
 from choicefit.inference.compose import NeuralLikelihood
 from choicefit.inference.correct import Correction
 from choicefit.inference.importance import Draws, effective_size, normalised, resample
-from choicefit.inference.posterior import LogDensity, Posterior
+from choicefit.inference.posterior import CellLikelihood, LogDensity, Posterior
 from choicefit.inference.proposal import Proposal
 from choicefit.inference.tempering import temper
 
@@ -47,20 +48,14 @@ def _starts(posterior: Posterior, f: LogDensity, count: int, rng: Generator) -> 
     return starts
 
 
-def _laplace(f: LogDensity, starts: Array) -> tuple[Proposal, optimise.Peak]:
+def _laplace(
+    posterior: Posterior, likelihood: CellLikelihood, climbs: int, rng: Generator
+) -> Proposal:
+    """The normal approximation at the highest peak that some climbs reach."""
+    starts = _starts(posterior, posterior.density(likelihood), climbs, rng)
+    f = posterior.density(likelihood, soft=True)
     peak = max((optimise.maximise(f, x, 0.1) for x in starts), key=lambda peak: peak.height)
-    return Proposal.around(peak.point, optimise.laplace(f, peak)), peak
-
-
-def _exact_laplace(posterior: Posterior, rng: Generator) -> tuple[Proposal, optimise.Peak]:
-    starts = _starts(posterior, posterior.density(posterior.exact), _STARTS, rng)
-    return _laplace(posterior.density(posterior.exact, soft=True), starts)
-
-
-def _neural_laplace(posterior: Posterior, network: NeuralLikelihood, rng: Generator) -> Proposal:
-    raw = posterior.neural(network)
-    starts = _starts(posterior, posterior.density(raw), 1, rng)
-    return _laplace(posterior.density(raw, soft=True), starts)[0]
+    return Proposal.around(peak.point, optimise.laplace(f, peak))
 
 
 def _settle(
@@ -84,7 +79,8 @@ def _corrected(
     posterior: Posterior, network: NeuralLikelihood, rng: Generator
 ) -> tuple[Proposal, LogDensity | None, Array]:
     """The best corrected density with its proposal, and the raw network's errors at its draws."""
-    proposal, raw = _neural_laplace(posterior, network, rng), posterior.neural(network)
+    raw = posterior.neural(network)
+    proposal = _laplace(posterior, raw, 1, rng)
     likelihood, seen, raw_errors = raw, [], np.array([-np.inf])
     best: tuple[float, Proposal, LogDensity | None] = (0.0, proposal, None)
     for _ in range(_ROUNDS):
@@ -108,7 +104,7 @@ def _corrected(
 
 
 def _from_laplace(posterior: Posterior, count: int, rng: Generator, why: str) -> Outcome:
-    proposal = _exact_laplace(posterior, rng)[0]
+    proposal = _laplace(posterior, posterior.exact, _STARTS, rng)
     draws, notes = _settle(posterior.density(posterior.exact), proposal, count, rng)
     return Outcome(draws, "auto", notes=[f"started from a Laplace approximation: {why}", *notes])
 
@@ -121,7 +117,8 @@ def auto(
         return _from_laplace(posterior, count, rng, "no network applies to these cells")
     exact = posterior.density(posterior.exact)
     proposal, screen, raw_errors = _corrected(posterior, network, rng)
-    draws, notes = importance.draw(exact, proposal, count, rng, screen) if screen else None, []
+    draws = importance.draw(exact, proposal, count, rng, screen) if screen else None
+    notes: list[str] = []
     if draws is None or draws.trouble:
         draws, notes = _settle(exact, proposal, count, rng)
     if not len(draws.points):
@@ -132,16 +129,17 @@ def auto(
         network_errors(posterior, network, some)
     )
     efficiency = math.exp(min(ratio, 0.0))
-    if efficiency < _LOST or draws.trouble:
-        other, peak = _exact_laplace(posterior, rng)
-        if draws.trouble or _rivals(exact, some, other, peak):
-            wide = Proposal.around(np.zeros(posterior.dimension), np.eye(posterior.dimension))
-            draws, notes = temper(exact, wide, count, rng), ["reached by tempering from the prior"]
+    if draws.trouble or (efficiency < _LOST and _has_rival(posterior, some, rng)):
+        prior = Proposal.around(np.zeros(posterior.dimension), np.eye(posterior.dimension))
+        draws, notes = temper(exact, prior, count, rng), ["reached by tempering from the prior"]
     return Outcome(draws, "auto", efficiency, notes)
 
 
-def _rivals(exact: LogDensity, points: Array, other: Proposal, peak: optimise.Peak) -> bool:
-    """Whether a peak found without the network lies outside the draws, and is high enough to count."""
+def _has_rival(posterior: Posterior, points: Array, rng: Generator) -> bool:
+    """Whether a climb without the network ends outside ``points``, and high enough to count."""
+    exact = posterior.density(posterior.exact)
+    start = _starts(posterior, exact, 1, rng)[0]
+    peak = optimise.maximise(posterior.density(posterior.exact, soft=True), start, 0.5)
     distance = np.abs(peak.point - points.mean(axis=0)) / points.std(axis=0)
     return bool(distance.max() > 4 and peak.height > np.median(exact(points)))
 
@@ -152,9 +150,9 @@ def npe(
     """The network's posterior as it is, with a spot check against the exact likelihood."""
     if network is None:
         return auto(posterior, network, count, rng)
-    raw = posterior.density(posterior.neural(network))
-    proposal = _neural_laplace(posterior, network, rng)
-    draws, notes = _settle(raw, proposal, max(count, _SPOT_DRAWS), rng)
+    raw = posterior.neural(network)
+    proposal = _laplace(posterior, raw, 1, rng)
+    draws, notes = _settle(posterior.density(raw), proposal, max(count, _SPOT_DRAWS), rng)
     some = draws.points[:_SPOT_DRAWS]
     errors = network_errors(posterior, network, some)
     efficiency = effective_size(errors) / _SPOT_DRAWS
@@ -192,5 +190,10 @@ def maximum_likelihood(posterior: Posterior, network: None, count: int, rng: Gen
     return Outcome(Draws(inward[[hard(inward).argmax()]], math.nan, trouble), "ml")
 
 
-METHODS = {"auto": auto, "npe": npe, "demcmc": reference, "ml": maximum_likelihood}
+METHODS: dict[str, Callable[..., Outcome]] = {
+    "auto": auto,
+    "npe": npe,
+    "demcmc": reference,
+    "ml": maximum_likelihood,
+}
 NEURAL = ("auto", "npe")

@@ -25,8 +25,7 @@ _ROOT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
 _ROUND_BITS = int(np.float64(_ROUND).view(np.int64))
 
 
-@intrinsic
-def _reinterpret(context: Any, x: Any) -> Any:
+def _type_reinterpret(context: Any, x: Any) -> Any:
     """A float's bits as an integer, or an integer's as a float."""
     target = types.int64 if x == types.float64 else types.float64
 
@@ -34,6 +33,9 @@ def _reinterpret(context: Any, x: Any) -> Any:
         return builder.bitcast(arguments[0], context.get_value_type(target))
 
     return target(x), generate
+
+
+_reinterpret: Any = intrinsic(_type_reinterpret)
 
 
 @inline

@@ -78,13 +78,13 @@ def _read_file(path: str, needed: list[str]) -> pd.DataFrame:
     except (csv.Error, pd.errors.ParserError) as error:
         raise InputError(f"Cannot read {path}: {str(error).strip()}") from None
     table.index += 1
-    surplus = table.pop(len(names)).fillna("").str.strip() != ""
+    surplus = table.iloc[:, -1].fillna("").str.strip() != ""
     if surplus.any():
         raise InputError(
             f"{path} has more fields than its header has names in line "
             f"{listing(table.index[surplus], 5)}. Is there a decimal comma or an unnamed column?"
         )
-    return table.set_axis(names, axis=1)
+    return table.iloc[:, :-1].set_axis(names, axis=1)
 
 
 def _tidy(column: pd.Series) -> pd.Series:
