@@ -113,6 +113,12 @@ def test_missing_codes_are_dropped_or_censored(read):
     assert censored.excluded.empty
 
 
+def test_without_other_columns_a_row_of_empty_cells_is_a_missed_trial(read):
+    content, bare = "response,rt\na,0.5\n,\n\nNA,NA\nb,0.6\n\n", cf.Model("ddm")
+    trials = read(content, model=bare, participant=None, deadline=1)
+    assert trials.people[0].response.tolist() == [0, -1, -1, 1]
+
+
 def test_a_range_that_ends_before_the_deadline_drops_the_missing(read):
     trials = read(CLEAN, rt_range=(0.5, 1), deadline=2)
     assert [p.rt.tolist() for p in trials.people] == [[0.512, 0.734], [0.66]]

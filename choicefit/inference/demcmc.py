@@ -22,12 +22,17 @@ class Population:
     def __init__(self, f: LogDensity, points: Array, rng: np.random.Generator) -> None:
         self.f, self.points, self.heights, self.rng = f, points.copy(), f(points), rng
 
-    def _try(self, chains: Array, proposals: Array) -> None:
-        proposals = proposals + self.rng.uniform(-_NOISE, _NOISE, proposals.shape)
+    def offer(self, chains: Array, proposals: Array, log_hastings: Array | float = 0.0) -> float:
+        """A Metropolis-Hastings step for these chains. Returns the share accepted."""
         heights = self.f(proposals)
-        accepted = heights > self.heights[chains] - self.rng.standard_exponential(chains.size)
+        bar = self.heights[chains] - self.rng.standard_exponential(chains.size)
+        accepted = heights + log_hastings > bar
         self.points[chains[accepted]] = proposals[accepted]
         self.heights[chains[accepted]] = heights[accepted]
+        return float(accepted.mean())
+
+    def _try(self, chains: Array, proposals: Array) -> None:
+        self.offer(chains, proposals + self.rng.uniform(-_NOISE, _NOISE, proposals.shape))
 
     def cross_over(self) -> Array:
         """Move each chain along the difference of two others.

@@ -4,6 +4,7 @@ import numpy as np
 
 from choicefit.compiled import Array
 from choicefit.inference.chains import run_chains
+from choicefit.inference.demcmc import Population
 from choicefit.inference.importance import (
     Draws,
     batch_size,
@@ -16,39 +17,26 @@ from choicefit.inference.posterior import LogDensity
 from choicefit.inference.proposal import Proposal
 
 _MOST_STAGES, _MOST_MOVES = 60, 12
-_CHAINS, _MOST_STEPS = 32, 20_000
+_CHAINS, _MOST_STEPS = 48, 20_000
 
 
-class _Particles:
-    """Points that move by Metropolis-Hastings, with steps shaped by a fitted proposal."""
+def _guided_move(population: Population, guide: Proposal, scale: float) -> float:
+    """Move every point by a step shaped like ``guide``, and return the share that moved."""
+    rng, count = population.rng, len(population.points)
+    step = np.minimum(scale * np.exp(rng.uniform(-1.5, 1, count)), 1.0)
+    latent = guide.pull(population.points)
+    points, log_q = guide.push(guide.nudge(latent, step, rng))
+    return population.offer(np.arange(count), points, guide.push(latent)[1] - log_q)
 
-    def __init__(self, f: LogDensity, points: Array, guide: Proposal, rng: np.random.Generator):
-        self.f, self.guide, self.rng = f, guide, rng
-        self.latent = guide.pull(points)
-        self.points, log_q = guide.push(self.latent)
-        self.excess = f(self.points) - log_q
-        self.accepted = 0.0
 
-    def move(self, scale: float) -> Array:
-        # A spread of step sizes lets a point leave a corner where the guide fits badly.
-        step = np.minimum(scale * np.exp(self.rng.uniform(-1.5, 1, len(self.points))), 1.0)
-        latent = self.guide.nudge(self.latent, step, self.rng)
-        points, log_q = self.guide.push(latent)
-        excess = self.f(points) - log_q
-        moved = excess > self.excess - self.rng.standard_exponential(excess.size)
-        self.latent[moved], self.points[moved] = latent[moved], points[moved]
-        self.excess[moved], self.accepted = excess[moved], float(moved.mean())
-        return self.points
-
-    def mix(self, scale: float) -> float:
-        """Move until the points have mostly forgotten their start. Returns the tuned scale."""
-        start = self.latent.copy()
-        for _ in range(_MOST_MOVES):
-            self.move(scale)
-            scale = min(scale * np.exp(2 * (self.accepted - 0.35)), 3.0)
-            if np.mean(start * self.latent) < 0.3 * np.mean(start * start):
-                break
-        return scale
+def _mix(population: Population, guide: Proposal, scale: float) -> float:
+    """Move until the points have mostly forgotten their start. Returns the tuned scale."""
+    start = guide.pull(population.points)
+    for _ in range(_MOST_MOVES):
+        scale = min(scale * np.exp(2 * (_guided_move(population, guide, scale) - 0.35)), 3.0)
+        if np.mean(start * guide.pull(population.points)) < 0.3 * np.mean(start * start):
+            break
+    return scale
 
 
 def temper(f: LogDensity, base: Proposal, count: int, rng: np.random.Generator) -> Draws:
@@ -74,10 +62,15 @@ def temper(f: LogDensity, base: Proposal, count: int, rng: np.random.Generator) 
         beta += rise
         guide = refit(points, rise * log_ratio, guide)
         points = points[resample(normalised(rise * log_ratio), len(points), rng)]
-        particles = _Particles(bridge, points, guide, rng)
-        scale, points = particles.mix(scale), particles.points
+        particles = Population(bridge, points, rng)
+        scale, points = _mix(particles, guide, scale), particles.points
         if beta > 1 - 1e-12:
             break
-    walkers = _Particles(f, points[:_CHAINS], refit(points, np.zeros(len(points)), guide), rng)
-    chains = run_chains(lambda: walkers.move(scale), count, 600, _MOST_STEPS)
-    return chains.draws(count, rng)
+
+    guide, chains = refit(points, np.zeros(len(points)), guide), Population(f, points[:_CHAINS], rng)
+
+    def step() -> Array:
+        _guided_move(chains, guide, scale)
+        return chains.cross_over()  # frees a chain from a corner where the guide fits badly
+
+    return run_chains(step, count, 400, _MOST_STEPS).draws(count, rng)

@@ -84,6 +84,9 @@ def _read_file(path: str, needed: list[str]) -> pd.DataFrame:
             f"{path} has more fields than its header has names in line "
             f"{listing(table.index[surplus], 5)}. Is there a decimal comma or an unnamed column?"
         )
+    if len(names) == len(needed):  # see read: here a row of empty cells is a trial
+        blank = [i for i, content in enumerate(body.split("\n"), 1) if not content.strip()]
+        table = table.drop(index=blank, errors="ignore")
     return table.iloc[:, :-1].set_axis(names, axis=1)
 
 
@@ -117,7 +120,10 @@ def read(data: Any, needed: list[str]) -> pd.DataFrame:
     table = (
         pd.DataFrame(tidy, range(len(table))).set_axis(table.columns, axis=1).set_axis(table.index)
     )
-    table = table[table.drop(columns=FILE, errors="ignore").notna().any(axis=1).to_numpy()]
+    filled = table.drop(columns=FILE, errors="ignore").notna()
+    # In a table of nothing but responses and RTs, an empty row is a trial without a response.
+    if filled.shape[1] > len(needed):
+        table = table[filled.any(axis=1).to_numpy()]
     if table.empty:
         raise InputError("The data have no rows.")
     return table

@@ -234,8 +234,10 @@ def prepare(model: Model, data: Any, options: Options) -> Trials:
     check_factors(rules, factors)
 
     response, rt = sheet.data["response"].to_numpy(), sheet.data["rt"].to_numpy()
-    if censored := int((response == NO_RESPONSE).sum()):
-        sheet.notes.append(f"Censored {censored} trials with no response by {window.deadline:g} s.")
+    if window.deadline < window.high:
+        censored = int((response == NO_RESPONSE).sum())
+        advice = "" if censored else " If such trials were deleted, use rt_range and no deadline."
+        sheet.notes.append(f"Censored {censored} with no response by {window.deadline:g} s.{advice}")
     rows = sheet.data.reset_index(drop=True).groupby("person", sort=False).indices
     people = [
         Person(who, factors.iloc[own], response[own], rt[own])

@@ -1,0 +1,59 @@
+"""Published fits and whole experiments. These skip where the data are absent."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import choicefit as cf
+from choicefit.cli import main
+from helpers import estimates
+
+
+def test_ml_reproduces_fddms_fit_of_med_dec(shared):
+    fixed = "z = 0.5", "sv = 0", "st = 0", "lapse = 0"
+    model = cf.Model(
+        "ddm", "v ~ classification * difficulty", *fixed, responses=["blast", "non-blast"]
+    )
+    where = "id == 2 and group == 'experienced'"
+    found = estimates(cf.fit(model, shared / "data/med_dec.csv.gz", where=where, method="ml"))[
+        "mean"
+    ]
+    assert found[["a", "t0"]].tolist() == pytest.approx([2.064, 0.3938], abs=1e-3)
+    # The cells are blast easy, blast hard, non-blast easy and non-blast hard.
+    coding = np.array([[1, 1, 1, 1], [1, 1, -1, -1], [1, -1, 1, -1], [1, -1, -1, 1]]) / 4
+    assert coding @ found[:4] == pytest.approx([-0.5924, -2.6447, 0.2890, -1.4987], abs=3e-3)
+
+
+def test_ml_reproduces_rtdists_fits_of_rr98(shared):
+    data = pd.read_csv(shared / "data/rr98.csv.gz")
+    data["level"] = np.digitize(data.strength, [11, 14, 17, 20])
+    model = cf.Model(
+        "ddm", "v ~ C(level)", "sz ~ 1", "st = 0", "lapse = 0", responses=["dark", "light"]
+    )
+    fit = cf.fit(
+        model, data, participant=["id", "instruction"], where="not outlier", method="ml", seed=1
+    )
+    found, checks = fit.draws().set_index("participant"), fit.checks.set_index("participant")
+    assert checks.ok.all()
+    for row in pd.read_csv(shared / "reference/rr98_rtdists_ddm.csv").itertuples():
+        who = f"{row.id}/{row.instruction}"
+        assert -checks.loglik[who] == pytest.approx(row.objective, abs=1)
+        assert found.a[who] == pytest.approx(row.a, rel=0.03)
+        assert found.t0[who] == pytest.approx(row.t0, abs=0.003)
+        assert found["v[level=4]"][who] == pytest.approx(row.v_5, rel=0.05)
+
+
+def test_the_command_fits_all_of_speed_acc(shared, tmp_path, capsys):
+    words = ["fit", str(shared / "data/speed_acc.csv.gz"), "--participant", "id", "--seed", "1"]
+    words += ["-f", "v ~ stim_cat * frequency * condition", "-f", "sv ~ stim_cat"]
+    words += [f"--formula={name} ~ condition" for name in ("a", "z", "t0", "st")]
+    words += ["--rt-range", "0.18,3", "--out", str(tmp_path)]
+    assert main(words) == 2
+    message = capsys.readouterr().err
+    assert "'error' in 6 trials" in message and "response != 'error'" in message
+
+    assert main([*words, "--where", "response != 'error'"]) == 0
+    checks, summary = (pd.read_csv(tmp_path / f"{name}.csv") for name in ("checks", "summary"))
+    assert checks.participant.tolist() == list(range(1, 18)) and checks.ok.all()
+    a = summary[summary.parameter == "a"].pivot_table("mean", "participant", "condition")
+    assert (a["condition=accuracy"] > a["condition=speed"]).mean() > 0.9
