@@ -18,6 +18,7 @@ import torch
 from sbi.utils.metrics import c2st
 
 import choicefit as cf
+
 import studies
 
 

@@ -8,6 +8,7 @@ from scipy.stats import gamma
 
 import choicefit as cf
 from choicefit.cli import main
+
 from helpers import two_stimuli
 
 

@@ -8,6 +8,7 @@ from scipy import stats
 import choicefit as cf
 from choicefit.inference import methods
 from choicefit.inference.compose import NeuralLikelihood
+
 from helpers import TYPICAL, estimates, simulate, two_stimuli
 
 MODEL = cf.Model("ddm", "v ~ stimulus")

@@ -15,6 +15,7 @@ from choicefit.training import loop
 from choicefit.training.assessment import assess
 from choicefit.training.recipes import RECIPES, Recipe
 from choicefit.training.stream import simulate_cells
+
 from helpers import estimates, two_stimuli
 
 FAMILY = get_family("ddm")

@@ -6,6 +6,7 @@ import pytest
 
 import choicefit as cf
 from choicefit.cli import main
+
 from helpers import estimates
 
 

@@ -6,10 +6,14 @@ from scipy import optimize, stats
 
 from choicefit.inference import demcmc, importance, optimise
 from choicefit.inference.correct import Correction
-from choicefit.inference.proposal import Proposal
+from choicefit.inference.proposal import Mixture, Proposal
 from choicefit.inference.tempering import temper
 
 WIDE = Proposal.around(np.zeros(4), 4 * np.eye(4))
+
+
+def alone(proposal):
+    return Mixture([proposal], np.ones(1))
 
 
 def straighten(x):
@@ -53,12 +57,14 @@ def test_spread_is_right_in_many_dimensions(rng, sampler):
     if sampler == "demcmc":
         draws = demcmc.sample(normal, rng.normal(size=(72, 24)), 2000, rng).draws(2000, rng)
     else:
-        draws = (temper if sampler == "tempering" else importance.draw)(normal, start, 2000, rng)
+        draws = (temper if sampler == "tempering" else importance.draw)(
+            normal, alone(start), 2000, rng
+        )
     assert draws.points.std() == pytest.approx(0.1, rel=0.012)
 
 
 def test_tempering(rng):
-    assert_curved(temper(curved, WIDE, 2000, rng))
+    assert_curved(temper(curved, alone(WIDE), 2000, rng))
 
 
 def test_tempering_weighs_two_peaks(rng):
@@ -67,7 +73,7 @@ def test_tempering_weighs_two_peaks(rng):
             *(np.log(w) - 0.5 * (((x - m) / 0.4) ** 2).sum(1) for w, m in ((1, -1), (3, 1)))
         )
 
-    draws = temper(peaks, WIDE, 2000, rng)
+    draws = temper(peaks, alone(WIDE), 2000, rng)
     assert (draws.points.sum(axis=1) > 0).mean() == pytest.approx(0.75, abs=0.04)
 
 

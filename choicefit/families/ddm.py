@@ -15,6 +15,7 @@ from choicefit.families.family import (
     Coordinate,
     Family,
     Parameter,
+    timing_readings,
 )
 from choicefit.likelihoods.ddm import log_density, span
 from choicefit.likelihoods.likelihood import Likelihood
@@ -82,4 +83,5 @@ FAMILY = Family(
     ),
     simulator=Simulator(decide),
     likelihood=Likelihood(log_density, span),
+    readings=timing_readings,
 )

@@ -102,6 +102,8 @@ class Family:
     ceilings: tuple[Ceiling, ...]
     simulator: Simulator
     likelihood: Likelihood
+    readings: Callable[[Array], list[dict[str, float]]]
+    """From a person's RTs to positive values from which to search for rival posterior peaks."""
 
     def __repr__(self) -> str:
         return f"<family {self.name}>"
@@ -189,3 +191,12 @@ TIMING = (
 """The last three parameters of every family with response times."""
 
 TIMING_CEILING = Ceiling("st", "2 t0", lambda p: 2 * p["t0"])
+
+
+def timing_readings(rt: Array) -> list[dict[str, float]]:
+    """Two ways to read the fastest trials: all as guesses, and none."""
+    early, late = 0.7 * rt.min(), float(np.quantile(rt, 0.45))
+    return [
+        {"t0": late, "st": 0.2 * late, "lapse": 0.2},
+        {"t0": early, "st": 0.3 * early, "lapse": 0.003},
+    ]

@@ -8,7 +8,7 @@ from scipy import special
 
 from choicefit.compiled import Array
 from choicefit.inference.posterior import LogDensity
-from choicefit.inference.proposal import Proposal
+from choicefit.inference.proposal import Mixture, Proposal
 
 PARETO_LIMIT = 0.7
 """Above this shape, the weights' tail is too heavy to trust (Vehtari et al. 2024)."""
@@ -28,6 +28,7 @@ class Draws:
     points: Array
     ess: float
     trouble: str = ""
+    notes: tuple[str, ...] = ()
 
 
 def normalised(log_weights: Array) -> Array:
@@ -88,7 +89,7 @@ def batch_size(dimension: int) -> int:
 def adapt(
     f: LogDensity, proposal: Proposal, rounds: int, rng: np.random.Generator
 ) -> tuple[Proposal, Array, Array]:
-    """Refit ``proposal`` to ``f`` until that stops helping. Also the last points and log weights."""
+    """Refit ``proposal`` to ``f`` while that helps. Also returns the last points and weights."""
     count, before = batch_size(proposal.mean.size), 0.0
     for _ in range(rounds):
         points, log_q = proposal.sample(count, rng)
@@ -100,9 +101,18 @@ def adapt(
     return proposal, points, log_weights
 
 
+def adapt_each(f: LogDensity, starts: list[Proposal], rng: np.random.Generator) -> Mixture:
+    """A mixture with one part adapted from each start, and shares that follow their mass."""
+    adapted = [adapt(f, start, 6, rng) for start in starts]
+    masses = normalised(np.array([log_mean(log_weights) for _, _, log_weights in adapted]))
+    kept = np.flatnonzero(masses >= 1e-4 * masses.max())
+    shares = masses[kept] + 0.1  # the masses are rough, so no part is starved
+    return Mixture([adapted[i][0] for i in kept], shares / shares.sum())
+
+
 def draw(
     f: LogDensity,
-    proposal: Proposal,
+    proposal: Proposal | Mixture,
     count: int,
     rng: np.random.Generator,
     screen: LogDensity | None = None,

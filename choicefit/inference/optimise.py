@@ -4,6 +4,7 @@ scipy's optimisers ask for one point at a time and stop at an infinity. Here a w
 whole line search, is one call.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,12 +31,24 @@ def _slopes(f: LogDensity, x: Array, height: float, h: Array) -> tuple[Array, Ar
     return (up - down) / np.where(both, 2 * h, h), np.where(both, -(up + down) / h**2, 1 / h)
 
 
-def maximise(f: LogDensity, start: Array, tolerance: float, iterations: int = 300) -> Peak:
-    """BFGS from ``start`` until even a fresh Hessian estimate gains under ``tolerance``."""
+def highest(peaks: list[Peak]) -> Peak:
+    return max(peaks, key=lambda peak: peak.height)
+
+
+def maximise(
+    f: LogDensity,
+    start: Array,
+    tolerance: float,
+    iterations: int = 300,
+    until: Callable[[Array], bool] | None = None,
+) -> Peak:
+    """BFGS from ``start``, until a restart gains under ``tolerance`` or a point meets ``until``."""
     x, height = start, float(f(start[None])[0])
     gradient, curvature = _slopes(f, x, height, np.full(x.size, 1e-3))
     inverse, gained_since_reset = None, 0.0
     for _ in range(iterations):
+        if until and until(x):
+            break
         stiffness = np.maximum(np.abs(curvature), 1.0)
         if inverse is None:
             inverse, gained_since_reset = np.diag(1 / stiffness), 0.0
@@ -76,7 +89,7 @@ def laplace(f: LogDensity, peak: Peak) -> Array:
 
 
 def best_starts(f: LogDensity, dimension: int, count: int, rng: np.random.Generator) -> Array:
-    """Up to ``count`` of the best among random points around zero, spread wider until enough are."""
+    """The best ``count`` of some random points, which spread wider until enough are possible."""
     found = np.empty((0, dimension))
     for spread in (0.7, 1.5, 3.0, 6.0):
         size = max(100, 4 * count) * (1 if spread < 1 else 10)

@@ -76,7 +76,7 @@ def fit_person(
         scores, trouble = outcome.draws.points, outcome.draws.trouble
         if not len(scores):
             raise InputError(f"Sampling failed: {trouble}.")
-        notes = [trouble, *outcome.notes]
+        notes = [trouble, *outcome.draws.notes]
         notes += _about_priors(posterior.design, scores) if len(scores) > 1 else []
         return PersonFit(
             person.identifier,

@@ -53,7 +53,7 @@ class Posterior:
     def density(
         self, likelihood: CellLikelihood, prior: bool = True, soft: bool = False
     ) -> LogDensity:
-        """The log density, zero outside the constraints. ``soft`` slopes it there, for optimisers."""
+        """The log density. It is -inf past a constraint, or a steep slope if ``soft``."""
 
         def of_batch(scores: Array) -> Array:
             values = self.design.values(scores)

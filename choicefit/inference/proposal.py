@@ -127,3 +127,24 @@ class Proposal:
         radius, nu = np.einsum("nd,nd->n", z, z), self.freedom
         spread = step * np.sqrt((nu + radius) / rng.chisquare(nu + z.shape[1], len(z)))
         return np.sqrt(1 - step**2)[:, None] * z + spread[:, None] * rng.standard_normal(z.shape)
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """A proposal for each of several peaks."""
+
+    parts: list[Proposal]
+    shares: Array
+
+    def log_density(self, points: Array) -> Array:
+        each = np.array([part.push(part.pull(points))[1] for part in self.parts])
+        return np.logaddexp.reduce(each + np.log(self.shares)[:, None])
+
+    def sample(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        if len(self.parts) == 1:
+            return self.parts[0].sample(count, rng)
+        counts = rng.multinomial(count, self.shares)
+        points = np.concatenate(
+            [p.sample(n, rng)[0] for p, n in zip(self.parts, counts, strict=True)]
+        )
+        return points, self.log_density(points)

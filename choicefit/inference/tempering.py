@@ -14,7 +14,7 @@ from choicefit.inference.importance import (
     resample,
 )
 from choicefit.inference.posterior import LogDensity
-from choicefit.inference.proposal import Proposal
+from choicefit.inference.proposal import Mixture, Proposal
 
 _MOST_STAGES, _MOST_MOVES = 60, 12
 _CHAINS, _MOST_STEPS = 48, 20_000
@@ -39,23 +39,20 @@ def _mix(population: Population, guide: Proposal, scale: float) -> float:
     return scale
 
 
-def temper(f: LogDensity, base: Proposal, count: int, rng: np.random.Generator) -> Draws:
+def temper(f: LogDensity, base: Mixture, count: int, rng: np.random.Generator) -> Draws:
     """``count`` draws from ``f``.
 
     Particles pass through base^(1 - β) f^β. Some then start Markov chains on ``f`` itself, so that
     the result is judged by R-hat like any other run.
     """
 
-    def log_base(points: Array) -> Array:
-        return base.push(base.pull(points))[1]
-
     def bridge(points: Array) -> Array:
-        return beta * f(points) + (1 - beta) * log_base(points)
+        return beta * f(points) + (1 - beta) * base.log_density(points)
 
-    points = base.sample(batch_size(base.mean.size), rng)[0]
-    beta, guide, scale = 0.0, base, 1.0
+    beta, guide, scale = 0.0, base.parts[0], 1.0
+    points = base.sample(batch_size(guide.mean.size), rng)[0]
     for _ in range(_MOST_STAGES):
-        log_ratio = f(points) - log_base(points)
+        log_ratio = f(points) - base.log_density(points)
         if not (usable := np.isfinite(log_ratio).sum()):
             return Draws(points[:0], 0.0, "no proposal had a positive density")
         rise = largest_power(log_ratio, 0.4 * usable, 1 - beta)
@@ -67,10 +64,11 @@ def temper(f: LogDensity, base: Proposal, count: int, rng: np.random.Generator) 
         if beta > 1 - 1e-12:
             break
 
-    guide, chains = refit(points, np.zeros(len(points)), guide), Population(f, points[:_CHAINS], rng)
+    guide = refit(points, np.zeros(len(points)), guide)
+    chains = Population(f, points[:_CHAINS], rng)
 
     def step() -> Array:
         _guided_move(chains, guide, scale)
-        return chains.cross_over()  # frees a chain from a corner where the guide fits badly
+        return chains.cross_over()  # frees a chain from where the guide fits badly
 
     return run_chains(step, count, 400, _MOST_STEPS).draws(count, rng)

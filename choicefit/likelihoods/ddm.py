@@ -30,7 +30,7 @@ def _toward_lower(p: Array, response: int) -> tuple[float, float, float, float]:
 
 @inline
 def _density(u: float, v: float, w: float, sv: float) -> tuple[float, float]:
-    """(e, f) such that f exp(e) is the density at time ``u`` for unit separation and start ``w``."""
+    """(e, f) such that f exp(e) is the density at time ``u``, for unit separation."""
     early, rate, widening = u < _SWITCH, 1 / u, 1 / (1 + sv * sv * u)
     x = exp(max(-2 * w * rate if early else -0.5 * math.pi**2 * u, -40.0))
     y = exp(max(-2 * (1 - w) * rate, -40.0))

@@ -237,7 +237,9 @@ def prepare(model: Model, data: Any, options: Options) -> Trials:
     if window.deadline < window.high:
         censored = int((response == NO_RESPONSE).sum())
         advice = "" if censored else " If such trials were deleted, use rt_range and no deadline."
-        sheet.notes.append(f"Censored {censored} with no response by {window.deadline:g} s.{advice}")
+        sheet.notes.append(
+            f"Censored {censored} with no response by {window.deadline:g} s.{advice}"
+        )
     rows = sheet.data.reset_index(drop=True).groupby("person", sort=False).indices
     people = [
         Person(who, factors.iloc[own], response[own], rt[own])

@@ -1,0 +1,79 @@
+"""Finding a posterior's peaks.
+
+There can be several. A cluster of fast trials may be guesses, or the first of the real responses,
+and a sampler that starts near one reading never learns of the other.
+"""
+
+import numpy as np
+
+from choicefit.compiled import Array
+from choicefit.errors import InputError
+from choicefit.inference import optimise
+from choicefit.inference.posterior import CellLikelihood, LogDensity, Posterior
+from choicefit.inference.proposal import Proposal
+
+# A climb has joined a known peak once it is within this many SDs of it on every axis.
+_SAME_PEAK = 3.0
+# A peak this many nats lower could not matter, even if it were much wider.
+_NEGLIGIBLE = 10.0
+# The relative tolerance with which a start is drawn to the family's suggested values.
+_PULL = 0.05
+
+
+def random_starts(
+    posterior: Posterior, f: LogDensity, count: int, rng: np.random.Generator
+) -> Array:
+    """Up to ``count`` good points from around the prior's centre, and at least one."""
+    starts = optimise.best_starts(f, posterior.dimension, count, rng)
+    if not len(starts):
+        posterior.family.check(posterior.design.values(np.zeros((1, posterior.dimension))))
+        raise InputError(
+            "No parameter values were found under which these trials are possible. If the fastest "
+            "RTs come before the non-decision time, leave lapse free or set rt_range."
+        )
+    return starts
+
+
+def rival_starts(posterior: Posterior, centre: Array) -> Array:
+    """``centre``, moved as near as the formulas allow to each reading that the family suggests."""
+    names, starts = [p.name for p in posterior.family.slots], []
+    for reading in posterior.family.readings(posterior.cells.rt) if posterior.cells.rt.size else []:
+        slots = [names.index(name) for name in reading]
+        wanted = np.array(list(reading.values()))[:, None, None]
+
+        def nearness(values: Array, slots: list[int] = slots, wanted: Array = wanted) -> Array:
+            miss = np.log(values[slots] / wanted + 1e-9) / _PULL
+            return -0.5 * (miss * miss).sum(axis=0) / values.shape[1]
+
+        pull = posterior.density(nearness, prior=False, soft=True)
+        starts.append(optimise.maximise(pull, centre, 1.0, 12).point)
+    points = np.reshape(starts, (-1, centre.size))
+    return points[np.isfinite(posterior.density(posterior.exact, soft=True)(points))]
+
+
+def laplace(
+    posterior: Posterior, likelihood: CellLikelihood, climbs: int, rng: np.random.Generator
+) -> Proposal:
+    """The normal approximation at the highest peak that some climbs from random starts reach."""
+    starts = random_starts(posterior, posterior.density(likelihood), climbs, rng)
+    f = posterior.density(likelihood, soft=True)
+    peak = optimise.highest([optimise.maximise(f, x, 0.1) for x in starts])
+    return Proposal.around(peak.point, optimise.laplace(f, peak))
+
+
+def rivals(posterior: Posterior, known: Proposal, rng: np.random.Generator) -> list[Proposal]:
+    """Normal approximations at other peaks of the exact posterior that may hold real mass."""
+    f, points = posterior.density(posterior.exact, soft=True), known.sample(300, rng)[0]
+    regions = [(points.mean(axis=0), points.std(axis=0))]
+
+    def is_known(x: Array) -> bool:
+        return any(np.all(np.abs(x - mean) < _SAME_PEAK * sd) for mean, sd in regions)
+
+    best, found = f(regions[0][0][None])[0], []
+    for start in rival_starts(posterior, regions[0][0]):
+        peak = optimise.maximise(f, start, 0.1, until=is_known)
+        if not is_known(peak.point) and peak.height > best - _NEGLIGIBLE:
+            best, covariance = max(best, peak.height), optimise.laplace(f, peak)
+            regions.append((peak.point, np.sqrt(np.diag(covariance))))
+            found.append(Proposal.around(peak.point, covariance))
+    return found
