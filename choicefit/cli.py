@@ -1,6 +1,7 @@
 """The ``choicefit`` command. Heavy imports wait until the arguments have been read."""
 
 import argparse
+import io
 import json
 import re
 import sys
@@ -179,6 +180,8 @@ def _attach_negative_values(words: Sequence[str]) -> list[str]:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command. The status is 2 for bad input, and 130 after Ctrl-C."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a label that the terminal lacks is no error
+        sys.stdout.reconfigure(errors="backslashreplace")
     words = _attach_negative_values(sys.argv[1:] if argv is None else argv)
     arguments = vars(_parser().parse_args(words))
     try:

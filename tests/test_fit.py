@@ -78,6 +78,17 @@ def test_auto_matches_demcmc_on_awkward_data(data, model):
     assert_same_posterior(fit(data, model), fit(data, model, method="demcmc"))
 
 
+@pytest.mark.parametrize(("guesses", "time"), [(60, 0.28), (110, 0.22), (150, 0.15)])
+def test_a_cluster_of_fast_guesses_does_not_leave_auto_on_a_lower_peak(guesses, time):
+    data, rng = two_stimuli(200, guesses, t0=0.5), np.random.default_rng(guesses)
+    rows = rng.permutation(400)[:guesses]
+    data.loc[rows, "rt"] = np.abs(rng.normal(time, 0.035, guesses))
+    data.loc[rows, "response"] = rng.integers(2, size=guesses)
+    exact = fit(data, method="demcmc")
+    for seed in range(3):
+        assert_same_posterior(fit(data, seed=seed), exact)
+
+
 def test_intervals_are_calibrated():
     rng, ranks = np.random.default_rng(0), []
     model = cf.Model("ddm", "st = 0.05", "lapse = 0.02", priors={"t0": stats.uniform(0.2, 0.4)})
@@ -240,7 +251,7 @@ def test_the_response_order_and_unit_are_printed(capsys):
         ({"model": "ddm"}, "must be a Model"),
         ({"data": [1, 2]}, "data frame"),
         ({"data": "nowhere.csv"}, "no file"),
-        ({"model": cf.Model("ddm", "t0 = 0.1", "st = 0.3")}, "st ≤ 2 t0"),
+        ({"model": cf.Model("ddm", "t0 = 0.1", "st = 0.3")}, "st <= 2 t0"),
         ({"model": cf.Model("ddm", "t0 = 0.6", "st = 0", "lapse = 0")}, "lapse free"),
     ],
 )

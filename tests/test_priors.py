@@ -84,7 +84,7 @@ def test_printing_a_model_shows_what_it_assumes():
         "v ~ stimulus",
         "sz = 0",
         "log link; prior gamma(4)",
-        "st ≤ 2 t0",
+        "st <= 2 t0",
         "noise is 1",
     ):
         assert part in shown

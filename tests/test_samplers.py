@@ -27,6 +27,11 @@ def curved(x):
     return np.where(x[:, 3] > 0, -0.5 * (straighten(x) ** 2).sum(axis=1), -np.inf)
 
 
+def two_peaks(x):
+    near = [-0.5 * (((x - centre) / 0.4) ** 2).sum(axis=1) for centre in (-1, 1)]
+    return np.logaddexp(near[0], near[1] + np.log(3))
+
+
 def assert_curved(draws):
     assert not draws.trouble and draws.ess > 1400
     for axis, name in zip(straighten(draws.points).T, ["norm"] * 3 + ["halfnorm"], strict=True):
@@ -68,12 +73,7 @@ def test_tempering(rng):
 
 
 def test_tempering_weighs_two_peaks(rng):
-    def peaks(x):
-        return np.logaddexp(
-            *(np.log(w) - 0.5 * (((x - m) / 0.4) ** 2).sum(1) for w, m in ((1, -1), (3, 1)))
-        )
-
-    draws = temper(peaks, alone(WIDE), 2000, rng)
+    draws = temper(two_peaks, alone(WIDE), 2000, rng)
     assert (draws.points.sum(axis=1) > 0).mean() == pytest.approx(0.75, abs=0.04)
 
 
@@ -83,6 +83,12 @@ def test_importance_sampling_is_right_whatever_the_screen(rng, screen):
     draws = importance.draw(curved, proposal, 2000, rng, screen)
     assert_curved(draws)
     assert len(np.unique(draws.points, axis=0)) > 0.96 * 2000
+
+
+def test_importance_sampling_weighs_two_peaks(rng):
+    starts = [Proposal.around(np.full(4, m), 0.1 * np.eye(4)) for m in (-1.0, 1.0)]
+    draws = importance.draw(two_peaks, importance.adapt_each(two_peaks, starts, rng), 2000, rng)
+    assert (draws.points.sum(axis=1) > 0).mean() == pytest.approx(0.75, abs=0.03)
 
 
 def test_importance_sampling_flags_a_proposal_that_misses(rng):

@@ -75,7 +75,7 @@ class Parameter:
             ):
                 low, high = self.support
                 below, above = (
-                    "≤" if self.closed and math.isfinite(x) else "<" for x in (low, high)
+                    "<=" if self.closed and math.isfinite(x) else "<" for x in (low, high)
                 )
                 rule = f"{low:g} {below} {self.name} {above} {high:g}"
                 raise InputError(f"{self.name} = {value} is not allowed: it must keep to {rule}.")
@@ -134,7 +134,7 @@ class Family:
             if (over := given > limit + 1e-12).any():  # typed values may differ by rounding
                 raise InputError(
                     f"{c.parameter} = {given[over][0]:g} is not allowed: it must keep to "
-                    f"{c.parameter} ≤ {c.text}, which is {limit[over][0]:g}."
+                    f"{c.parameter} <= {c.text}, which is {limit[over][0]:g}."
                 )
 
     def clip(self, values: Array) -> Array:
@@ -194,9 +194,10 @@ TIMING_CEILING = Ceiling("st", "2 t0", lambda p: 2 * p["t0"])
 
 
 def timing_readings(rt: Array) -> list[dict[str, float]]:
-    """Two ways to read the fastest trials: all as guesses, and none."""
+    """The fastest trials as guesses, as a wide non-decision range, and as quick decisions."""
     early, late = 0.7 * rt.min(), float(np.quantile(rt, 0.45))
     return [
-        {"t0": late, "st": 0.2 * late, "lapse": 0.2},
+        {"t0": late, "st": 0.3 * late, "lapse": 0.2},
+        {"t0": 0.8 * late, "st": 1.4 * late, "lapse": 0.05},
         {"t0": early, "st": 0.3 * early, "lapse": 0.003},
     ]

@@ -46,6 +46,11 @@ def _settle(f: LogDensity, starts: list[Proposal], count: int, rng: Generator) -
     return draws
 
 
+def largest_shift(means: Array, points: Array) -> float:
+    """The largest distance of ``means`` from those of ``points``, in their SDs."""
+    return float(np.abs((means - points.mean(axis=0)) / points.std(axis=0)).max())
+
+
 def network_errors(posterior: Posterior, network: NeuralLikelihood, points: Array) -> Array:
     """Exact minus neural log-likelihood at each point."""
     raw = posterior.neural(network)
@@ -88,7 +93,7 @@ def auto(
     proposal, screen, raw_errors = _corrected(posterior, network, rng) if network else (None,) * 3
     if not (proposal and screen):
         proposal = peaks.laplace(posterior, posterior.exact, _STARTS, rng)
-    rivals = peaks.rivals(posterior, proposal, rng)
+    rivals = peaks.rivals(posterior, proposal, bool(network and not screen), rng)
     draws = importance.draw(exact, proposal, count, rng, screen) if screen and not rivals else None
     if draws is None or draws.trouble:
         draws = _settle(exact, [proposal, *rivals], count, rng)
@@ -115,7 +120,7 @@ def npe(
     some = draws.points[:_SPOT_DRAWS]
     errors = network_errors(posterior, network, some)
     efficiency = effective_size(errors) / _SPOT_DRAWS
-    shift = np.abs((normalised(errors) @ some - some.mean(axis=0)) / some.std(axis=0)).max()
+    shift = largest_shift(normalised(errors) @ some, some)
     trouble = draws.trouble
     if efficiency < _SPOT_EFFICIENCY or shift > _SPOT_SHIFT:
         trouble = "the spot check finds the network off for these data; use method='auto'"
@@ -129,8 +134,16 @@ def reference(posterior: Posterior, network: None, count: int, rng: Generator) -
     starts = peaks.random_starts(posterior, exact, chains, rng)
     run = demcmc.sample(exact, np.resize(starts, (chains, posterior.dimension)), count, rng)
     note = f"{chains} chains of {run.steps} steps; R-hat {run.rhat:.3f}"
-    notes = (note, f"effective size {run.ess:.0f}")
-    return Outcome(replace(run.draws(count, rng), notes=notes), "demcmc")
+    draws = replace(run.draws(count, rng), notes=(note, f"effective size {run.ess:.0f}"))
+    # Chains that all sit on one peak agree with each other, so R-hat cannot see a second.
+    points = run.history.reshape(-1, posterior.dimension)
+    visited = Proposal.fit(points, np.ones(len(points)))
+    if not draws.trouble and (rivals := peaks.rivals(posterior, visited, False, rng)):
+        mixture = importance.adapt_each(exact, [visited, *rivals], rng)
+        everywhere = importance.draw(exact, mixture, _SPOT_DRAWS, rng).points
+        if largest_shift(everywhere.mean(axis=0), points) > _SPOT_SHIFT:
+            draws = replace(draws, trouble="the chains missed a peak; use method='auto'")
+    return Outcome(draws, "demcmc")
 
 
 def maximum_likelihood(posterior: Posterior, network: None, count: int, rng: Generator) -> Outcome:
@@ -142,8 +155,11 @@ def maximum_likelihood(posterior: Posterior, network: None, count: int, rng: Gen
         return optimise.maximise(soft, optimise.maximise(guided, start, 0.1).point, 1e-4, 2000)
 
     starts = peaks.random_starts(posterior, hard, _STARTS, rng)
-    peak = optimise.highest([climb(x) for x in starts])
-    peak = optimise.highest([peak, *map(climb, peaks.rival_starts(posterior, peak.point))])
+    found = [climb(x) for x in starts]
+    found += map(climb, peaks.rival_starts(posterior, optimise.highest(found).point))
+    if any(1 < optimise.highest(found).height - peak.height < peaks.RUGGED for peak in found):
+        found += map(climb, peaks.survey(posterior, rng))
+    peak = optimise.highest(found)
     # A maximum on a constraint ends just outside it: step back toward a point that is inside.
     inward = peak.point + np.r_[0, np.geomspace(1e-8, 1, 40)][:, None] * (starts[0] - peak.point)
     trouble = "" if peak.converged else "the optimiser had not converged"

@@ -10,12 +10,18 @@ from choicefit.compiled import Array
 from choicefit.errors import InputError
 from choicefit.inference import optimise
 from choicefit.inference.posterior import CellLikelihood, LogDensity, Posterior
-from choicefit.inference.proposal import Proposal
+from choicefit.inference.proposal import Mixture, Proposal
+from choicefit.inference.tempering import anneal
 
 # A climb has joined a known peak once it is within this many SDs of it on every axis.
 _SAME_PEAK = 3.0
 # A peak this many nats lower could not matter, even if it were much wider.
 _NEGLIGIBLE = 10.0
+RUGGED = 25.0
+"""A second peak within this many nats of the first suggests that there are more."""
+
+# Climbs after a survey, and its particles × trials × dimension where that is affordable.
+_SURVEYED, _SURVEY_WORK = 6, 1e7
 # The relative tolerance with which a start is drawn to the family's suggested values.
 _PULL = 0.05
 
@@ -61,19 +67,44 @@ def laplace(
     return Proposal.around(peak.point, optimise.laplace(f, peak))
 
 
-def rivals(posterior: Posterior, known: Proposal, rng: np.random.Generator) -> list[Proposal]:
-    """Normal approximations at other peaks of the exact posterior that may hold real mass."""
+def survey(posterior: Posterior, rng: np.random.Generator) -> Array:
+    """Starts from a population annealed from the prior: slow, but blind to no kind of peak."""
+    size, f = posterior.dimension, posterior.density(posterior.exact)
+    prior = Mixture([Proposal.around(np.zeros(size), np.eye(size))], np.ones(1))
+    particles = int(
+        np.clip(_SURVEY_WORK / (size * posterior.cells.rt.size + 1), 500 + 10 * size, 3500)
+    )
+    points = anneal(f, prior, particles, rng)[0]
+    return points[np.argsort(-f(points))[:: max(len(points) // _SURVEYED, 1)]]
+
+
+def rivals(
+    posterior: Posterior, known: Proposal, doubtful: bool, rng: np.random.Generator
+) -> list[Proposal]:
+    """Normal approximations at other peaks of the exact posterior that may hold real mass.
+
+    The family's readings are always climbed. If one of them shows the posterior to be rugged, or
+    ``known`` is ``doubtful``, a survey follows.
+    """
     f, points = posterior.density(posterior.exact, soft=True), known.sample(300, rng)[0]
-    regions = [(points.mean(axis=0), points.std(axis=0))]
+    regions, found = [(points.mean(axis=0), points.std(axis=0))], []
+    heights = [f(regions[0][0][None])[0]]
 
     def is_known(x: Array) -> bool:
         return any(np.all(np.abs(x - mean) < _SAME_PEAK * sd) for mean, sd in regions)
 
-    best, found = f(regions[0][0][None])[0], []
-    for start in rival_starts(posterior, regions[0][0]):
-        peak = optimise.maximise(f, start, 0.1, until=is_known)
-        if not is_known(peak.point) and peak.height > best - _NEGLIGIBLE:
-            best, covariance = max(best, peak.height), optimise.laplace(f, peak)
-            regions.append((peak.point, np.sqrt(np.diag(covariance))))
-            found.append(Proposal.around(peak.point, covariance))
+    def climb(starts: Array) -> None:
+        for start in starts:
+            peak = optimise.maximise(f, start, 0.1, until=is_known)
+            if is_known(peak.point):
+                continue
+            heights.append(peak.height)
+            if peak.height > max(heights) - _NEGLIGIBLE:
+                covariance = optimise.laplace(f, peak)
+                regions.append((peak.point, np.sqrt(np.diag(covariance))))
+                found.append(Proposal.around(peak.point, covariance))
+
+    climb(rival_starts(posterior, regions[0][0]))
+    if doubtful or max(heights[1:], default=-np.inf) > heights[0] - RUGGED:
+        climb(survey(posterior, rng))
     return found

@@ -12,6 +12,10 @@ _MEAN_BEND = 1.3545
 # The skewness of z + s bend(z) is about this times s.
 _SKEWNESS_PER_BEND = 1.85
 _MOST_SKEW = 0.6
+# An axis that the data leave this wide tends to end in a plateau where only the prior falls off,
+# as when a variability nears zero. It is stretched by z -> core sinh(tail z) / tail.
+_LOOSE_SD, _MOST_LOOSE = 0.15, 6
+_CORE, _TAIL = 0.88, 0.5
 
 
 def _bend(z: Array) -> Array:
@@ -25,17 +29,42 @@ def _unskew(y: Array, skew: float) -> Array:
     return (y - skew * np.sqrt(y * y + 1 - skew * skew)) / (1 - skew * skew)
 
 
+def _regress(gram: Array, moments: Array, total: float, noise: float) -> Array:
+    """Least squares on (1, z, bend, z, bend, ...), without the bends within their noise."""
+    gram = gram + 1e-9 * np.eye(moments.size)
+    inverse = np.linalg.inv(gram)
+    fitted = inverse @ moments
+    kept = fitted**2 > 6 * noise**2 * np.abs(total - fitted @ moments) * np.diag(inverse)
+    kept[0] = kept[1::2] = True
+    coefficients = np.zeros(moments.size)
+    coefficients[kept] = np.linalg.solve(gram[np.ix_(kept, kept)], moments[kept])
+    return coefficients
+
+
+def _scale_and_skew(
+    residual: Array, weights: Array, terms: int, noise: float
+) -> tuple[float, float]:
+    # A regression fits its own points too well, by about one degree of freedom a term.
+    sd = np.sqrt(weights @ residual**2 / max(1 - terms * noise**2, 0.2)) + 1e-12
+    skewness = weights @ (residual * residual * residual) / sd**3
+    skewness *= skewness**2 > 12 * noise**2
+    skew = float(np.clip(skewness / _SKEWNESS_PER_BEND, -_MOST_SKEW, _MOST_SKEW))
+    return sd / np.sqrt(1 + (2 - _MEAN_BEND**2) * skew**2), skew
+
+
 @dataclass(frozen=True)
 class Proposal:
-    """x[order] = mean + A z + B bend(z), for a Student t vector z and lower triangular A and B.
+    """x[order] = mean + A z + B bend(z), with A and B lower triangular.
 
-    B's diagonal skews each axis, and the rest of it lets later axes curve with earlier ones.
+    B's diagonal skews each axis, and the rest of it lets later axes curve with earlier ones. z is a
+    latent Student t vector whose first ``loose`` axes have been given longer tails.
     """
 
     mean: Array
     linear: Array
     bent: Array
     order: Array
+    loose: int = 0
 
     @classmethod
     def around(cls, mean: Array, covariance: Array) -> "Proposal":
@@ -44,65 +73,52 @@ class Proposal:
 
     @classmethod
     def fit(cls, points: Array, weights: Array) -> "Proposal":
-        """Match weighted points, one axis at a time. Bends within their noise are left out."""
+        """Match weighted points by regressing each axis on those before it."""
         size, weights = points.shape[1], weights / weights.sum()
-        noise = float(np.sqrt(weights @ weights))
-        centred = points - weights @ points
+        noise, centre = float(np.sqrt(weights @ weights)), weights @ points
+        variances = weights @ (points - centre) ** 2
         # The widest axes feel the prior's nonlinear map the most, so the others depend on them.
-        order = np.argsort(-(weights @ centred**2))
-        root, x = np.sqrt(weights), np.ascontiguousarray(centred.T[order])
-        mean, coefficients = (weights @ points)[order], np.zeros((size, 2 * size + 1))
+        order, root = np.argsort(-variances), np.sqrt(weights)
+        coefficients = np.zeros((size, 2 * size + 1))
         # Rows: a constant, then z and bend(z) of each axis in turn; all times root weights.
         basis, gram = np.empty((2 * size + 1, len(points))), np.zeros((2 * size + 1,) * 2)
         basis[0], gram[0, 0] = root, 1.0
-        for j in range(size):
-            known, target = 2 * j + 1, x[j] * root
-            moments = basis[:known] @ target
-            inverse = np.linalg.inv(gram[:known, :known] + 1e-9 * np.eye(known))
-            fitted = inverse @ moments
-            error = noise**2 * max(target @ target - fitted @ moments, 0.0) * np.diag(inverse)
-            kept = np.flatnonzero(
-                (fitted**2 > 6 * error) | (np.arange(known) % 2 == 1) | (np.arange(known) == 0)
-            )
-            row = coefficients[j]
-            row[kept] = np.linalg.solve(
-                gram[np.ix_(kept, kept)] + 1e-9 * np.eye(kept.size), moments[kept]
-            )
-            residual = (target - row[:known] @ basis[:known]) / root
-            # A regression fits its own points too well, by about one degree of freedom a term.
-            sd = np.sqrt(weights @ residual**2 / max(1 - kept.size * noise**2, 0.2)) + 1e-12
-            skewness = weights @ (residual * residual * residual) / sd**3
-            skewness *= skewness**2 > 12 * noise**2
-            skew = float(np.clip(skewness / _SKEWNESS_PER_BEND, -_MOST_SKEW, _MOST_SKEW))
-            scale = sd / np.sqrt(1 + (2 - _MEAN_BEND**2) * skew**2)
-            row[known : known + 2] = scale, scale * skew
+        for j, axis in enumerate(order):
+            known, new = slice(2 * j + 1), slice(2 * j + 1, 2 * j + 3)
+            target = (points[:, axis] - centre[axis]) * root
+            row = _regress(gram[known, known], basis[known] @ target, target @ target, noise)
+            residual = (target - row @ basis[known]) / root
+            scale, skew = _scale_and_skew(residual, weights, int(np.count_nonzero(row)), noise)
+            coefficients[j, known], coefficients[j, new] = row, (scale, scale * skew)
             z = _unskew(residual / scale, skew)
-            basis[known], basis[known + 1] = z * root, _bend(z) * root
-            gram[known : known + 2, : known + 2] = basis[known : known + 2] @ basis[: known + 2].T
-            gram[: known + 2, known : known + 2] = gram[known : known + 2, : known + 2].T
-        return cls(
-            mean + coefficients[:, 0],
-            coefficients[:, 1::2].copy(),
-            coefficients[:, 2::2].copy(),
-            order,
-        )
+            basis[new] = z * root, _bend(z) * root
+            gram[new, : new.stop] = basis[new] @ basis[: new.stop].T
+            gram[: new.stop, new] = gram[new, : new.stop].T
+        linear, bent = coefficients[:, 1::2].copy(), coefficients[:, 2::2].copy()
+        loose = min(int((variances > _LOOSE_SD**2).sum()), _MOST_LOOSE)
+        return cls(centre[order] + coefficients[:, 0], linear, bent, order, loose)
 
     @property
     def freedom(self) -> float:
         """Degrees of freedom. Growing with the dimension keeps the cost of heavy tails constant."""
         return 6.0 + 1.5 * self.mean.size
 
-    def push(self, z: Array) -> tuple[Array, Array]:
+    def push(self, latent: Array) -> tuple[Array, Array]:
         """The points for latent vectors, and their log densities."""
-        size, nu, root = self.mean.size, self.freedom, np.sqrt(1 + z * z)
-        back = np.argsort(self.order)
+        size, nu, z = self.mean.size, self.freedom, latent.copy()
+        grown = np.exp(np.clip(_TAIL * latent[:, : self.loose], -30, 30))
+        z[:, : self.loose] = 0.5 * _CORE / _TAIL * (grown - 1 / grown)
+        root, back = np.sqrt(1 + z * z), np.argsort(self.order)
         points = z @ self.linear[back].T + (root - _MEAN_BEND) @ self.bent[back].T + self.mean[back]
-        scale, skewed = np.diag(self.linear), np.flatnonzero(np.diag(self.bent))
-        stretch = 1 + (np.diag(self.bent) / scale)[skewed] * z[:, skewed] / root[:, skewed]
+        scale = np.diag(self.linear)
+        stretch = 1 + np.diag(self.bent) / scale * z / root
+        stretch[:, : self.loose] *= 0.5 * _CORE * (grown + 1 / grown)
         constant = special.gammaln((nu + size) / 2) - special.gammaln(nu / 2)
         constant -= 0.5 * size * np.log(nu * np.pi) + np.log(scale).sum()
-        radius = np.einsum("nd,nd->n", z, z)
-        return points, constant - 0.5 * (nu + size) * np.log1p(radius / nu) - np.log(stretch).sum(1)
+        radius = np.einsum("nd,nd->n", latent, latent)
+        return points, constant - 0.5 * (nu + size) * np.log1p(radius / nu) - np.log(
+            stretch.prod(1)
+        )
 
     def pull(self, points: Array) -> Array:
         """The latent vectors of points."""
@@ -112,6 +128,7 @@ class Proposal:
             own = rest[j] - self.linear[j, :j] @ z[:j] - self.bent[j, :j] @ bends[:j]
             z[j] = _unskew(own / scale, self.bent[j, j] / scale)
             bends[j] = _bend(z[j])
+        z[: self.loose] = np.arcsinh(z[: self.loose] * (_TAIL / _CORE)) / _TAIL
         return z.T
 
     def sample(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:

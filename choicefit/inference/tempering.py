@@ -39,22 +39,20 @@ def _mix(population: Population, guide: Proposal, scale: float) -> float:
     return scale
 
 
-def temper(f: LogDensity, base: Mixture, count: int, rng: np.random.Generator) -> Draws:
-    """``count`` draws from ``f``.
-
-    Particles pass through base^(1 - β) f^β. Some then start Markov chains on ``f`` itself, so that
-    the result is judged by R-hat like any other run.
-    """
+def anneal(
+    f: LogDensity, base: Mixture, size: int, rng: np.random.Generator
+) -> tuple[Array, Proposal, float]:
+    """Carry ``size`` particles through base^(1 - β) f^β. Also returns the last guide and scale."""
 
     def bridge(points: Array) -> Array:
         return beta * f(points) + (1 - beta) * base.log_density(points)
 
     beta, guide, scale = 0.0, base.parts[0], 1.0
-    points = base.sample(batch_size(guide.mean.size), rng)[0]
+    points = base.sample(size, rng)[0]
     for _ in range(_MOST_STAGES):
         log_ratio = f(points) - base.log_density(points)
         if not (usable := np.isfinite(log_ratio).sum()):
-            return Draws(points[:0], 0.0, "no proposal had a positive density")
+            return points[:0], guide, scale
         rise = largest_power(log_ratio, 0.4 * usable, 1 - beta)
         beta += rise
         guide = refit(points, rise * log_ratio, guide)
@@ -63,8 +61,14 @@ def temper(f: LogDensity, base: Mixture, count: int, rng: np.random.Generator) -
         scale, points = _mix(particles, guide, scale), particles.points
         if beta > 1 - 1e-12:
             break
+    return points, refit(points, np.zeros(size), guide), scale
 
-    guide = refit(points, np.zeros(len(points)), guide)
+
+def temper(f: LogDensity, base: Mixture, count: int, rng: np.random.Generator) -> Draws:
+    """``count`` draws from ``f``: annealed particles start chains, which R-hat then judges."""
+    points, guide, scale = anneal(f, base, batch_size(base.parts[0].mean.size), rng)
+    if not len(points):
+        return Draws(points, 0.0, "no proposal had a positive density")
     chains = Population(f, points[:_CHAINS], rng)
 
     def step() -> Array:

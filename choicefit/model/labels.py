@@ -1,5 +1,6 @@
 """Names and labels as people type them: letter case, stray spaces and 1 against 1.0 don't count."""
 
+import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
@@ -16,7 +17,9 @@ def text(label: Any) -> str:
     >>> text(2.0), text(0.25), text("007")
     ('2', '0.25', '007')
     """
-    return f"{label:.12g}" if isinstance(label, float | np.floating) else str(label).strip()
+    if isinstance(label, float | np.floating):
+        return f"{label:.12g}"
+    return unicodedata.normalize("NFC", str(label).strip())
 
 
 def key(label: Any) -> str:

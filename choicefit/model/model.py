@@ -162,7 +162,7 @@ class Model:
                 )
                 if any(len(rule.terms) > 1 and _has_effects(rule) for rule in own):
                     lines.append(f"    effects and slopes: normal with SD {prior.spread:.3g}")
-        limits = listing(f"{c.parameter} ≤ {c.text}" for c in self.family.ceilings)
+        limits = listing(f"{c.parameter} <= {c.text}" for c in self.family.ceilings)
         return "\n".join([*lines, f"Constraints: {limits}", self.family.convention])
 
 

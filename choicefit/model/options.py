@@ -43,7 +43,7 @@ class Options:
             raise InputError(f"rt_range must be (low, high) in seconds, not {self.rt_range!r}.")
         low, high = float(ends[0] or 0), math.inf if ends[1] is None else float(ends[1])
         if not 0 <= low < high:
-            raise InputError(f"rt_range must have 0 ≤ low < high, not {self.rt_range!r}.")
+            raise InputError(f"rt_range must have 0 <= low < high, not {self.rt_range!r}.")
         deadline = math.inf if self.deadline is None else self.deadline
         if not isinstance(deadline, Real) or not low < float(deadline):
             raise InputError(f"deadline must be a time in seconds after {low:g}, not {deadline!r}.")

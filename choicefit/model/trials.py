@@ -15,16 +15,15 @@ from choicefit.model.design import CORRECT
 from choicefit.model.expressions import Expression
 from choicefit.model.factors import check_factors
 from choicefit.model.formulas import Formula
-from choicefit.model.labels import find_column, matches, text
+from choicefit.model.labels import key, matches, text
 from choicefit.model.model import MATCH, Model
 from choicefit.model.options import Options, as_list
 from choicefit.model.responses import infer_responses, number_responses, rt_scale
+from choicefit.model.sheet import Sheet
 from choicefit.simulators.trials import NO_RESPONSE
 
 MOST_COUNTED = 20_000_000
 """The most trials that columns of counts may add up to."""
-
-_EVERYONE = "all"
 
 
 @dataclass(frozen=True)
@@ -50,61 +49,7 @@ class Trials:
     notes: list[str]
 
 
-class _Sheet:
-    """The rows still in play, as parallel columns, and a record of those dropped."""
-
-    def __init__(self, table: pd.DataFrame, options: Options) -> None:
-        self.table = table
-        self.notes: list[str] = []
-        self.dropped: list[pd.DataFrame] = []
-        names = as_list(options.participant)
-        if not names and table.index.nlevels > 1 and reading.FILE in table:
-            names = [reading.FILE]
-            self.notes.append("Each file is read as one participant.")
-        parts = [self.merged(columns.identifiers(self.column(name)), name) for name in names]
-        person = parts[0] if parts else pd.Series(_EVERYONE, table.index, dtype=object)
-        for part in parts[1:]:
-            both = zip(person, part, strict=True)
-            joined = [np.nan if pd.isna(a) or pd.isna(b) else f"{a}/{b}" for a, b in both]
-            person = pd.Series(joined, table.index, dtype=object)
-        self.data = pd.DataFrame({"person": person.to_numpy()}, table.index)
-
-    def column(self, name: str, advice: str = "") -> pd.Series:
-        return self.table[find_column(self.table.columns, name, advice)]
-
-    def merged(self, result: tuple[pd.Series, list[str]], name: str) -> pd.Series:
-        if result[1]:
-            self.notes.append(f"In column {name!r}, read {listing(result[1])}.")
-        return result[0]
-
-    def values(self, name: str, advice: str = "") -> pd.Series:
-        """A column as numbers, truth values or labels."""
-        column = columns.typed(self.column(name, advice), name)
-        return self.merged(columns.labels(column), name) if column.dtype == object else column
-
-    def take(self, rows: Array) -> None:
-        self.table, self.data = self.table.iloc[rows], self.data.iloc[rows].copy()
-
-    def drop(self, rows: Any, reason: str) -> None:
-        rows = np.asarray(rows, dtype=bool)
-        if not rows.any():
-            return
-        if rows.all():
-            raise InputError(f"No trials are left after dropping those {reason}.")
-        counts = self.data[rows].groupby("person", dropna=False, sort=False).size()
-        record = {"participant": counts.index, "reason": reason, "trials": counts.to_numpy()}
-        self.dropped.append(pd.DataFrame(record))
-        self.notes.append(f"Dropped {counts.sum()} trial{'s' * int(counts.sum() != 1)} {reason}.")
-        self.take(np.flatnonzero(~rows))
-
-    def refuse(self, rows: Any, problem: str, advice: str) -> None:
-        if np.any(rows):
-            raise InputError(
-                f"{problem} in {columns.rows_of(self.data[np.asarray(rows)])}. {advice}"
-            )
-
-
-def _filter(sheet: _Sheet, options: Options) -> None:
+def _filter(sheet: Sheet, options: Options) -> None:
     if not isinstance(options.where, str):
         raise InputError("where must be text, such as \"block > 0 and response != 'error'\".")
     expression = Expression(options.where)
@@ -117,12 +62,14 @@ def _filter(sheet: _Sheet, options: Options) -> None:
     keep = np.asarray(expression.evaluate(inputs))
     if keep.dtype.kind not in "bf" or not np.isin(keep, (0, 1)).all():
         raise InputError(f"where must be true or false for each row, and {options.where!r} is not.")
+    if key(options.rt) in map(key, names):
+        sheet.notes.append("where does not renormalise the likelihood: trim RTs with rt_range.")
     if keep.all():
         sheet.notes.append("The where filter keeps every row.")
     sheet.drop(np.broadcast_to(keep == 0, len(sheet.table)), "that fail the where filter")
 
 
-def _count(sheet: _Sheet, names: list[str]) -> None:
+def _count(sheet: Sheet, names: list[str]) -> None:
     """Repeat each row by its count. Several columns of counts stand for the responses, in order."""
     counts = np.stack([columns.numbers(sheet.column(name), name) for name in names], axis=1)
     wrong = ~((counts >= 0) & (counts % 1 == 0)).all(axis=1)
@@ -136,7 +83,7 @@ def _count(sheet: _Sheet, names: list[str]) -> None:
     sheet.data["response"] = column
 
 
-def _respond(sheet: _Sheet, model: Model, options: Options) -> list[Any]:
+def _respond(sheet: Sheet, model: Model, options: Options) -> list[Any]:
     """Number the responses, and return their labels."""
     wide, count = as_list(options.count), model.family.responses
     if len(wide) > 1:
@@ -159,7 +106,7 @@ def _respond(sheet: _Sheet, model: Model, options: Options) -> list[Any]:
     return responses
 
 
-def _time(sheet: _Sheet, options: Options) -> Window:
+def _time(sheet: Sheet, options: Options) -> Window:
     """Put RTs in seconds, and drop or censor the trials outside the window."""
     answered = sheet.data["response"].to_numpy() != NO_RESPONSE
     rt = columns.numbers(sheet.column(options.rt).where(answered), options.rt)
@@ -188,7 +135,7 @@ def _time(sheet: _Sheet, options: Options) -> Window:
     return window
 
 
-def _factors(sheet: _Sheet, names: list[str]) -> pd.DataFrame:
+def _factors(sheet: Sheet, names: list[str]) -> pd.DataFrame:
     """The columns that the formulas need. A row that lacks one must not be a trial."""
     advice = "If it is a new parameter, give it an entry in priors."
     for name in [None, *names]:
@@ -200,19 +147,24 @@ def _factors(sheet: _Sheet, names: list[str]) -> pd.DataFrame:
     return pd.DataFrame({n: sheet.values(n).to_numpy() for n in names}, range(len(sheet.data)))
 
 
+def _correct_responses(sheet: Sheet, responses: list[Any], options: Options) -> Array | int:
+    if options.accuracy_coded:
+        return 1
+    if options.stimulus is None:
+        raise InputError(f"A formula uses {MATCH}, so name the correct responses with stimulus=.")
+    return number_responses(sheet.values(options.stimulus), responses, options.stimulus)
+
+
 def prepare(model: Model, data: Any, options: Options) -> Trials:
     """Read, filter and check ``data`` for ``model``."""
     counts = as_list(options.count)
-    sheet = _Sheet(
-        reading.read(data, [options.rt, *(counts if len(counts) > 1 else [options.response])]),
-        options,
-    )
-    everyone = sheet.data["person"]
+    needed = [options.rt, *(counts if len(counts) > 1 else [options.response])]
+    sheet = Sheet(reading.read(data, needed), options)
     if counts:
         _count(sheet, counts)
     if options.where is not None:
         _filter(sheet, options)
-        everyone = sheet.data["person"]
+    everyone = columns.levels_of(sheet.data["person"])
     responses = _respond(sheet, model, options)
     window = _time(sheet, options)
     if options.stimulus is not None:
@@ -220,32 +172,18 @@ def prepare(model: Model, data: Any, options: Options) -> Trials:
     rules = model.rules(options.stimulus, options.accuracy_coded)
     factors = _factors(sheet, model.columns(rules))
     if model.family.has_accumulators and any(MATCH in model.columns_of(rule) for rule in rules):
-        if options.stimulus is None and not options.accuracy_coded:
-            raise InputError(
-                f"A formula uses {MATCH}, so name the column of correct responses: stimulus=."
-            )
-        factors[CORRECT] = (
-            1
-            if options.accuracy_coded
-            else number_responses(
-                sheet.values(str(options.stimulus)), responses, str(options.stimulus)
-            )
-        )
+        factors[CORRECT] = _correct_responses(sheet, responses, options)
     check_factors(rules, factors)
 
     response, rt = sheet.data["response"].to_numpy(), sheet.data["rt"].to_numpy()
     if window.deadline < window.high:
         censored = int((response == NO_RESPONSE).sum())
+        note = f"Trials censored for no response by {window.deadline:g} s: {censored}."
         advice = "" if censored else " If such trials were deleted, use rt_range and no deadline."
-        sheet.notes.append(
-            f"Censored {censored} with no response by {window.deadline:g} s.{advice}"
-        )
+        sheet.notes.append(note + advice)
     rows = sheet.data.reset_index(drop=True).groupby("person", sort=False).indices
-    people = [
-        Person(who, factors.iloc[own], response[own], rt[own])
-        for who in columns.levels_of(everyone)
-        for own in [rows.get(who, np.arange(0))]
-    ]
-    none = pd.DataFrame({"participant": [], "reason": [], "trials": []})
-    excluded = pd.concat(sheet.dropped, ignore_index=True) if sheet.dropped else none
-    return Trials(people, rules, responses, window, excluded, sheet.notes)
+    people = []
+    for who in everyone:
+        own = rows.get(who, np.arange(0))
+        people.append(Person(who, factors.iloc[own], response[own], rt[own]))
+    return Trials(people, rules, responses, window, sheet.excluded, sheet.notes)

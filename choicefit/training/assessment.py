@@ -65,7 +65,7 @@ def assess(trained: Trained, family: Family, designs: int, seed: int) -> dict[st
         assert network
         points = methods.npe(posterior, network, _DRAWS, rng).draws.points
         errors = methods.network_errors(posterior, network, points)
-        shift = np.abs((normalised(errors) @ points - points.mean(0)) / points.std(0)).max()
+        shift = methods.largest_shift(normalised(errors) @ points, points)
         rows.append((posterior.design.cells, effective_size(errors) / _DRAWS, shift))
     table = pd.DataFrame(rows, columns=["cells", "efficiency", "shift"])
     by_cells = table.groupby("cells")["efficiency"].median().round(2)

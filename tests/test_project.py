@@ -1,0 +1,62 @@
+"""The manual's examples, and the direction of imports."""
+
+import ast
+import re
+import shlex
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from choicefit.analysis.demo import experiment
+from choicefit.cli import main
+from choicefit.families import get_family
+from choicefit.model.model import Model
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+LAYERS = ["cli", "analysis", "training", "inference", "networks", "model", "families"]
+LAYERS += ["likelihoods", "simulators", "compiled", "errors"]
+EXAMPLES = [
+    pytest.param(code, id=page.name)
+    for page in PAGES
+    for code in re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+]
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    pd.concat(experiment(i).assign(id=i) for i in (1, 2)).to_csv(
+        tmp_path / "trials.csv", index=False
+    )
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.mark.parametrize("code", EXAMPLES)
+def test_python_examples_run(code, folder):
+    names = {}
+    exec(code, names)
+    assert "cf" in names and ("fit" not in names or names["fit"].checks.ok.all())
+
+
+def test_the_readmes_command_runs(folder):
+    line = re.search(r"^choicefit (fit .*)", PAGES[0].read_text("utf-8").replace("\\\n", ""), re.M)
+    assert main(shlex.split(line[1])) == 0
+    assert pd.read_csv(folder / "results" / "checks.csv").ok.all()
+
+
+def test_the_manual_lists_the_declared_priors():
+    page, model = (ROOT / "docs" / "ddm.md").read_text("utf-8"), Model("ddm")
+    for p in get_family("ddm").parameters:
+        assert re.search(
+            rf"^\| `{p.name}` .*`{re.escape(str(model.priors[p.name]))}` \|$", page, re.M
+        )
+
+
+def test_imports_run_down_the_layers():
+    for path in (ROOT / "choicefit").rglob("*.py"):
+        layer = path.relative_to(ROOT / "choicefit").parts[0].removesuffix(".py")
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            if layer in LAYERS and isinstance(node, ast.ImportFrom) and "choicefit." in node.module:
+                assert LAYERS.index(node.module.split(".")[1]) >= LAYERS.index(layer), path
