@@ -4,23 +4,27 @@ from importlib import import_module, metadata
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from choicefit.analysis.validation import validate
     from choicefit.errors import InputError
-    from choicefit.families.distributions import DDM
+    from choicefit.families.distributions import DDM, LBA, Race
     from choicefit.inference.fitting import fit
     from choicefit.inference.result import Fit
     from choicefit.model.model import Model
     from choicefit.training.train import train
 
-__all__ = ["DDM", "Fit", "InputError", "Model", "fit", "train"]
+__all__ = ["DDM", "LBA", "Fit", "InputError", "Model", "Race", "fit", "train", "validate"]
 
 # Each name is imported when it is first used, so that ``choicefit --help`` answers at once.
 _HOMES = {
     "DDM": "families.distributions",
+    "LBA": "families.distributions",
+    "Race": "families.distributions",
     "Fit": "inference.result",
     "InputError": "errors",
     "Model": "model.model",
     "fit": "inference.fitting",
     "train": "training.train",
+    "validate": "analysis.validation",
 }
 
 

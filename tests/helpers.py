@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pandas as pd
 
@@ -42,3 +44,24 @@ def random_ddm(seed):
     return cf.DDM(
         rng.normal(0, 4) * (seed % 7 > 0), 0.3 * 20 ** rng.random(), z, t0, sv, sz, st, lapse
     )
+
+
+def random_accumulators(kind, seed):
+    rng, count = np.random.default_rng(seed), 2 + seed % 2
+    sv = rng.uniform(0.1, 2, count) * (kind is cf.LBA or seed % 3 > 0)
+    v = rng.normal(2, 2.5, count)
+    start_range, st, lapse = rng.random(3) * (rng.random(3) < 0.6) * [2, 0.6, 0.3]
+    gap = rng.uniform(0.03, 2, count)
+    return kind(np.where(sv > 0, v, abs(v)), start_range, gap, 0.3, sv, st, lapse)
+
+
+RANDOM = {
+    "ddm": random_ddm,
+    "lba": partial(random_accumulators, cf.LBA),
+    "race": partial(random_accumulators, cf.Race),
+}
+"""For each family, a function from a seed to a distribution anywhere in its range."""
+
+
+def total_cdf(distribution, rt):
+    return distribution.cdf(np.arange(distribution.family.responses), rt).sum()

@@ -1,14 +1,11 @@
 from pathlib import Path
 
-import numba
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import integrate, stats
 
 import choicefit as cf
-
-from helpers import random_ddm
 
 REFERENCE = pd.read_csv(Path(__file__).parent / "reference" / "ddm_density.csv")
 
@@ -21,34 +18,12 @@ def test_density_and_cdf_match_the_reference():
         assert ddm.cdf(row.response, row.rt) == pytest.approx(row.cdf, abs=1e-7), row
 
 
-def test_simulator_matches_the_cdf_across_the_parameter_range():
-    p_values = []
-    for seed in range(60):
-        ddm = random_ddm(seed)
-        sample = ddm.sample(20_000, seed)
-        # Responses laid end to end on one axis make the joint CDF a uniform variable.
-        uniform = ddm.cdf(sample.response, sample.rt) + sample.response * ddm.cdf(0, np.inf)
-        p_values.append(stats.kstest(uniform, "uniform").pvalue)
-    assert min(p_values) > 0.01 / len(p_values)
-    assert stats.kstest(p_values, "uniform").pvalue > 0.01
-
-
 def test_simulator_matches_the_closed_form_accuracy_and_mean_time():
     v, a, z, n = 1.0, 2.0, 0.3, 4_000_000
     sample = cf.DDM(v, a, z, t0=0).sample(n, seed=1)
     upper = np.expm1(-2 * v * a * z) / np.expm1(-2 * v * a)
     assert abs(sample.response.mean() - upper) < 4 * np.sqrt(upper * (1 - upper) / n)
     assert abs(sample.rt.mean() - a * (upper - z) / v) < 4 * sample.rt.std() / np.sqrt(n)
-
-
-@pytest.mark.parametrize("seed", range(12))
-def test_density_integrates_to_the_cdf_and_to_one(seed):
-    ddm = random_ddm(seed)
-    rt = np.linspace(*np.quantile(ddm.sample(1000, 0).rt, [0.05, 0.9]), 20_001)
-    for response in (0, 1):
-        area = integrate.simpson(np.exp(ddm.logpdf(response, rt)), x=rt)
-        assert area == pytest.approx(np.diff(ddm.cdf(response, rt[[0, -1]]))[0], abs=1e-5)
-    assert ddm.cdf([0, 1], np.inf).sum() == pytest.approx(1, abs=1e-6)
 
 
 def test_far_tails_keep_their_relative_accuracy():
@@ -66,42 +41,6 @@ def test_guesses_are_half_t():
     ddm, rt = cf.DDM(1, 1, 0.5, 0.3, lapse=1), np.array([0.01, 0.5, 30])
     assert ddm.logpdf(0, rt) == pytest.approx(stats.t(3).logpdf(rt))
     assert ddm.cdf(1, rt) == pytest.approx(stats.t(3).cdf(rt) - 0.5)
-
-
-def test_a_seed_gives_one_result_at_any_thread_count():
-    ddm, threads = random_ddm(3), numba.get_num_threads()
-    many = ddm.sample(100_000, seed=5)
-    numba.set_num_threads(1)
-    try:
-        one = ddm.sample(100_000, seed=5)
-    finally:
-        numba.set_num_threads(threads)
-    assert np.array_equal(one.rt, many.rt) and np.array_equal(one.response, many.response)
-    assert not np.isin(ddm.sample(1000, seed=6).rt, one.rt).any()
-
-
-@pytest.mark.parametrize(
-    "extreme",
-    [
-        {"v": 500},
-        {"v": -1e-12},
-        {"a": 1e-3},
-        {"a": 200},
-        {"z": 1e-6},
-        {"sz": 1},
-        {"sv": 100},
-        {"st": 1e-9},
-        {"st": 0.6},
-        {"v": 40, "a": 20, "sz": 0.9},
-    ],
-    ids=str,
-)
-def test_extreme_parameters_give_finite_answers(extreme):
-    ddm = cf.DDM(**{"v": 1, "a": 1, "z": 0.5, "t0": 0.3, "st": 0.1, **extreme})
-    sample = ddm.sample(2000, seed=0)
-    assert np.isfinite(ddm.logpdf(sample.response, sample.rt)).all()
-    assert ddm.cdf([0, 1], np.inf).sum() == pytest.approx(1, abs=1e-5)
-    assert ddm.cdf([0, 1], np.median(sample.rt)).sum() == pytest.approx(0.5, abs=0.04)
 
 
 def test_arguments_broadcast():

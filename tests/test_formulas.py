@@ -1,7 +1,6 @@
 """What each kind of formula means, read off the cells' parameters."""
 
 from contextlib import suppress
-from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -12,7 +11,6 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import choicefit as cf
-from choicefit.families import get_family
 
 from helpers import posterior
 
@@ -26,9 +24,11 @@ DATA = pd.DataFrame(list(product(*LEVELS.values())), columns=list(LEVELS)).assig
 WIDE = stats.lognorm(0.3)
 
 
-def drawn(*formulas, data=DATA, family="ddm", priors=None, **options):
+def drawn(*formulas, data=DATA, family="ddm", priors=None, drift_sum=None, **options):
     """The data with each trial's parameters at one random draw, and that draw's reported values."""
-    design = posterior(cf.Model(family, *formulas, priors=priors), data, **options).design
+    design = posterior(
+        cf.Model(family, *formulas, priors=priors, drift_sum=drift_sum), data, **options
+    ).design
     scores = np.random.default_rng(1).normal(size=(1, design.dimension))
     values = design.values(scores)[:, design.cell, 0]
     names = pd.Series([p.name for p in design.family.slots])
@@ -160,32 +160,68 @@ def test_stimulus_and_accuracy_coding_set_defaults():
 
 
 class TestAccumulators:
-    """On a family like the DDM, but with a drift for each response."""
-
-    ddm = get_family("ddm")
-    drift = replace(ddm.parameters[0], per_accumulator=True, crossed=True)
-    family = replace(ddm, name="pair", parameters=(drift, *ddm.parameters[1:]))
-
     def test_elements_are_crossed_by_default(self):
-        table, r = drawn("v ~ emphasis", family=self.family)
+        table, r = drawn("v ~ emphasis", family="lba")
         assert table.v1.iloc[-1] == r["v[emphasis=speed, accumulator=old]"] != table.v0.iloc[-1]
 
     def test_match_is_whether_the_response_is_correct(self):
-        table, r = drawn("v ~ match", family=self.family, stimulus="stimulus")
+        table, r = drawn("v ~ match", family="lba", stimulus="stimulus")
         old = table.stimulus == "old"
         assert {*table.v1[old], *table.v0[~old]} == {r["v[match=True]"]}
         with pytest.raises(cf.InputError, match="stimulus="):
-            drawn("v ~ match", family=self.family)
+            drawn("v ~ match", family="lba")
 
     def test_selectors_and_expressions_reach_elements(self):
         formula = "v = base + shift * (2 * (accumulator == 'old') - 1)"
-        table, r = drawn(formula, family=self.family, priors={"base": WIDE, "shift": WIDE})
+        table, r = drawn(formula, family="lba", priors={"base": WIDE, "shift": WIDE})
         assert (table.v1 - table.v0).to_numpy() == pytest.approx(2 * r["shift"])
-        assert (drawn("v[accumulator=lure] = 2", family=self.family)[0].v0 == 2).all()
+        assert (drawn("v[accumulator=lure] = 2", family="lba")[0].v0 == 2).all()
+
+    def test_defaults(self):
+        for family, sv in (("lba", 1), ("race", 0)):
+            table, r = drawn(family=family)
+            by_accumulator = [f"{n}[accumulator={x}]" for n in "vB" for x in ("lure", "old")]
+            assert set(r) == {*by_accumulator, "A", "t0", "lapse"}
+            assert (table.sv0 == sv).all() and (table.st == 0).all()
+
+    def test_accuracy_coding_leaves_one_threshold(self):
+        _, r = drawn(family="lba", data=DATA.assign(response=DATA.half), accuracy_coded=True)
+        assert {"B", "v[accumulator=0]", "v[accumulator=1]"} < set(r)
+
+    def test_one_level_of_sv_sets_the_scale_unless_a_selector_does(self):
+        table, r = drawn("v ~ match", "sv ~ match", family="lba", stimulus="stimulus")
+        assert (table.sv0[table.stimulus == "old"] == 1).all() and "sv[match=True]" in r
+        _, r = drawn("sv ~ emphasis", family="lba")
+        assert [name for name in r if name.startswith("sv")] == ["sv[emphasis=speed]"]
+        _, r = drawn("sv ~ emphasis", "sv[emphasis=speed] = 1", family="lba")
+        assert [name for name in r if name.startswith("sv")] == ["sv[emphasis=accuracy]"]
+
+    def test_the_lba_needs_its_scale_fixed_and_the_race_does_not(self):
+        with pytest.raises(cf.InputError, match=r"not identified.* sv"):
+            drawn("sv ~ 1", family="lba")
+        assert "sv" in drawn("sv ~ 1", "A = 1", family="lba")[1]
+        assert "sv" in drawn("sv ~ 1", family="race")[1]
+
+    def test_drift_sum(self):
+        table, r = drawn("v ~ stimulus", "v[rate=20] = 0.25", family="lba", drift_sum=1)
+        assert (table.v0 + table.v1).to_numpy() == pytest.approx(1) and "sv" in r
+        assert table.v1.iloc[-1] == r["v[accumulator=old, stimulus=old]"]
+        assert (table.v1[table.rate == 20] == 0.25).all()
+        table, r = drawn("v ~ stimulus", family="race", drift_sum="free")
+        assert (table.v0 + table.v1).to_numpy() == pytest.approx(r["drift_sum"])
+        for family, total, message in (("lba", "free", "not identified"), ("ddm", 1, "not apply")):
+            with pytest.raises(cf.InputError, match=message):
+                drawn("v ~ stimulus", family=family, drift_sum=total)
+
+    def test_each_frequent_label_gets_an_accumulator(self):
+        data = pd.DataFrame({"response": ["a", "b", "c"] * 40, "rt": 0.5})
+        assert "v2" in drawn(family="race", data=data)[0]
+        with pytest.raises(cf.InputError, match="'x' in 1 trial"):
+            drawn(family="race", data=pd.concat([data, data[:1].assign(response="x")]))
 
     def test_shared_parameters_cannot_differ(self):
-        with pytest.raises(cf.InputError, match="share a"):
-            drawn("a ~ accumulator", family=self.family)
+        with pytest.raises(cf.InputError, match="share t0"):
+            drawn("t0 ~ accumulator", family="lba")
 
 
 @pytest.mark.parametrize(

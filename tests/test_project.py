@@ -15,7 +15,7 @@ from choicefit.model.model import Model
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-LAYERS = ["cli", "analysis", "training", "inference", "networks", "model", "families"]
+LAYERS = ["cli", "commands", "analysis", "training", "inference", "networks", "model", "families"]
 LAYERS += ["likelihoods", "simulators", "compiled", "errors"]
 EXAMPLES = [
     pytest.param(code, id=page.name)

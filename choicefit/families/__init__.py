@@ -1,10 +1,10 @@
 """One short declaration for each family."""
 
 from choicefit.errors import unknown
-from choicefit.families import ddm
+from choicefit.families import accumulators, ddm
 from choicefit.families.family import Family
 
-FAMILIES = {family.name: family for family in (ddm.FAMILY,)}
+FAMILIES = {family.name: family for family in (ddm.FAMILY, accumulators.LBA, accumulators.RACE)}
 
 
 def get_family(family: str | Family) -> Family:

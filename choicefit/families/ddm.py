@@ -9,14 +9,12 @@ from choicefit.families.family import (
     FRACTION,
     POSITIVE,
     REAL,
-    TIMING,
-    TIMING_CEILING,
-    Ceiling,
+    Constraint,
     Coordinate,
     Family,
     Parameter,
-    timing_readings,
 )
+from choicefit.families.timing import TIMING, TIMING_CEILING, timing_readings
 from choicefit.likelihoods.ddm import log_density, span
 from choicefit.likelihoods.likelihood import Likelihood
 from choicefit.simulators.ddm import decide
@@ -77,8 +75,8 @@ FAMILY = Family(
         ),
         *TIMING,
     ),
-    ceilings=(
-        Ceiling("sz", "2 min(z, 1 - z)", lambda p: 2 * np.minimum(p["z"], 1 - p["z"])),
+    constraints=(
+        Constraint("sz", "<=", "2 min(z, 1 - z)", lambda p: 2 * np.minimum(p["z"], 1 - p["z"])),
         TIMING_CEILING,
     ),
     simulator=Simulator(decide),

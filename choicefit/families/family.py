@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
-from scipy import stats
 
 from choicefit.compiled import Array
 from choicefit.errors import InputError
@@ -16,6 +15,7 @@ from choicefit.simulators.trials import Simulator
 
 # How near a value may come to an end of its support that it may not reach.
 _OPEN_END = 1e-9
+_MOST_ACCUMULATORS = 32
 
 
 @dataclass(frozen=True)
@@ -47,11 +47,14 @@ class Parameter:
     unit: str
     support: tuple[float, float]
     prior: Any
-    coordinate: Coordinate
+    coordinate: Coordinate | None
+    """None if ``Family.normalise`` always turns it into its ``fixed`` value."""
     closed: bool = True
     """Whether it may sit on the ends of its support."""
     fixed: float | None = None
     """Its value unless a formula says otherwise."""
+    anchored: bool = False
+    """Whether one of its values stays at ``fixed`` when a formula frees it, to set the scale."""
     unbiased: float | None = None
     """Its value when responses are coded as wrong or right."""
     by_stimulus: bool = False
@@ -82,12 +85,20 @@ class Parameter:
 
 
 @dataclass(frozen=True)
-class Ceiling:
-    """A constraint: ``parameter`` may not exceed ``limit`` of the other parameters."""
+class Constraint:
+    """``parameter`` must be "<=" or ">" a ``limit`` that depends on the other parameters."""
 
     parameter: str
+    sign: str
     text: str
     limit: Callable[[dict[str, Array]], Array]
+
+    def __str__(self) -> str:
+        return f"{self.parameter} {self.sign} {self.text}"
+
+    def nearest(self, named: dict[str, Array]) -> Array:
+        bound = np.minimum if self.sign == "<=" else np.maximum
+        return bound(named[self.parameter], self.limit(named))
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -99,11 +110,13 @@ class Family:
     convention: str
     responses: int
     parameters: tuple[Parameter, ...]
-    ceilings: tuple[Ceiling, ...]
+    constraints: tuple[Constraint, ...]
     simulator: Simulator
     likelihood: Likelihood
     readings: Callable[[Array], list[dict[str, float]]]
     """From a person's RTs to positive values from which to search for rival posterior peaks."""
+    normalise: Callable[[Array], Array] = np.asarray
+    """Removes from a cell's parameters what no data from that cell could show."""
 
     def __repr__(self) -> str:
         return f"<family {self.name}>"
@@ -119,85 +132,82 @@ class Family:
     def has_accumulators(self) -> bool:
         return any(p.per_accumulator for p in self.parameters)
 
+    @property
+    def response_counts(self) -> range:
+        """The numbers of responses that the family can have."""
+        return (
+            range(2, _MOST_ACCUMULATORS + 1)
+            if self.has_accumulators
+            else range(self.responses, self.responses + 1)
+        )
+
+    @cache  # noqa: B019 (families live as long as the program)
+    def sized(self, responses: int) -> "Family":
+        """The family with this many responses."""
+        return self if responses == self.responses else replace(self, responses=responses)
+
+    @cached_property
+    def axes(self) -> list[tuple[int, Coordinate]]:
+        """The slots that a network sees, each with its coordinate."""
+        return [(i, p.coordinate) for i, p in enumerate(self.slots) if p.coordinate]
+
+    @cached_property
+    def swapped_axes(self) -> Array:
+        """Where each axis comes from when the order of the responses is reversed."""
+        names = np.array([axis.name for _, axis in self.axes])
+        return np.concatenate(
+            [np.flatnonzero(names == name)[::-1] for name in dict.fromkeys(names)]
+        )
+
+    def named(self, values: Array) -> dict[str, Array]:
+        """Views of ``values`` by parameter. Each keeps the first axis, for its elements."""
+        return {name: values[part] for name, part in self._parts.items()}
+
+    @cached_property
+    def _parts(self) -> dict[str, slice]:
+        names = [p.name for p in self.slots]
+        return {
+            name: slice(names.index(name), names.index(name) + names.count(name)) for name in names
+        }
+
     @cached_property
     def _bounds(self) -> Array:
         return np.array([p.bounds for p in self.slots]).T
 
     def check(self, values: Array) -> None:
         """Raise an error that names the first parameter outside its support or constraint."""
-        named = {}
         for p, given in zip(self.slots, values, strict=True):
             p.check(given)
-            named[p.name] = given
-        for c in self.ceilings:
-            given, limit = np.ravel(named[c.parameter]), np.ravel(c.limit(named))
-            if (over := given > limit + 1e-12).any():  # typed values may differ by rounding
-                raise InputError(
-                    f"{c.parameter} = {given[over][0]:g} is not allowed: it must keep to "
-                    f"{c.parameter} <= {c.text}, which is {limit[over][0]:g}."
-                )
+        named = self.named(values)
+        for rule in self.constraints:
+            given = named[rule.parameter]
+            broken = np.abs(given - rule.nearest(named)) > 1e-12  # typed values may be rounded
+            if broken.any():
+                value = f"{rule.parameter} = {given[broken][0]:g}"
+                raise InputError(f"{value} is not allowed: it must keep to {rule}.")
 
     def clip(self, values: Array) -> Array:
         """The nearest values that keep to every support and constraint."""
-        slots = self.slots
         low, high = self._bounds.reshape(2, -1, *[1] * (values.ndim - 1))
         clipped = np.minimum(np.maximum(values, low), high)
-        named = {p.name: clipped[i, ...] for i, p in enumerate(slots)}
-        for ceiling in self.ceilings:
-            np.minimum(named[ceiling.parameter], ceiling.limit(named), out=named[ceiling.parameter])
+        named = self.named(clipped)
+        for rule in self.constraints:
+            named[rule.parameter][...] = rule.nearest(named)
         return clipped
 
     def to_coordinates(self, values: Array) -> Array:
         """Parameters on the axes that a network sees."""
-        return np.stack([p.coordinate.forward(x) for p, x in zip(self.slots, values, strict=True)])
+        values = self.normalise(values)
+        return np.stack([axis.forward(values[slot]) for slot, axis in self.axes])
 
     def from_coordinates(self, coordinates: Array) -> Array:
         """The inverse of ``to_coordinates``, flat beyond each bound so that zero is interior."""
-        pairs = zip(self.slots, coordinates, strict=True)
-        return self.clip(np.stack([p.coordinate.inverse(u) for p, u in pairs]))
+        values = np.array([np.full(coordinates.shape[1:], p.fixed or 0.0) for p in self.slots])
+        for (slot, axis), u in zip(self.axes, coordinates, strict=True):
+            values[slot] = axis.inverse(u)
+        return self.clip(values)
 
 
 REAL = (-math.inf, math.inf)
 POSITIVE = (0.0, math.inf)
 FRACTION = (0.0, 1.0)
-
-TIMING = (
-    Parameter(
-        "t0",
-        "mean non-decision time",
-        "s",
-        POSITIVE,
-        stats.lognorm(0.6, scale=0.3),
-        Coordinate("t0", 0.45, 0.25, time_power=1, a_latency=True),
-    ),
-    Parameter(
-        "st",
-        "full range of the uniform non-decision time",
-        "s",
-        POSITIVE,
-        stats.halfnorm(scale=0.25),
-        Coordinate("st", 0.15, 0.16, time_power=1),
-    ),
-    Parameter(
-        "lapse",
-        "share of guesses (any response; RT half-t with 3 df and scale 1 s)",
-        "",
-        FRACTION,
-        stats.johnsonsb(4.2, 1),  # normal on the logit scale, with median 1.5%
-        # The root evens out the error of a small share.
-        Coordinate("sqrt(lapse)", 0.1, 0.1, np.sqrt, lambda u: np.maximum(u, 0) ** 2),
-    ),
-)
-"""The last three parameters of every family with response times."""
-
-TIMING_CEILING = Ceiling("st", "2 t0", lambda p: 2 * p["t0"])
-
-
-def timing_readings(rt: Array) -> list[dict[str, float]]:
-    """The fastest trials as guesses, as a wide non-decision range, and as quick decisions."""
-    early, late = 0.7 * rt.min(), float(np.quantile(rt, 0.45))
-    return [
-        {"t0": late, "st": 0.3 * late, "lapse": 0.2},
-        {"t0": 0.8 * late, "st": 1.4 * late, "lapse": 0.05},
-        {"t0": early, "st": 0.3 * early, "lapse": 0.003},
-    ]

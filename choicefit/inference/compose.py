@@ -114,12 +114,16 @@ def neural_likelihood(
         for parts in pieces.values()
         for response, rt in parts
     ]
-    inputs, gain, offset = (np.concatenate(part) for part in zip(*described, strict=True))
+    inputs, gain, offset, order = (np.concatenate(part) for part in zip(*described, strict=True))
     log_weights, means, factors = trained.network.mixture_of(inputs)
 
-    prior = np.array([[axis["mean"], axis["sd"]] for axis in trained.card["prior"].values()]).T
+    priors = [trained.card["prior"][family.slots[slot].name] for slot, _ in family.axes]
+    prior = np.array([[axis["mean"], axis["sd"]] for axis in priors]).T
     means = ((means - offset[:, None]) / gain[:, None] - prior[0]) / prior[1]
     factors = factors * (gain * prior[1])[:, None, None]
+    # Swapping the responses twice changes nothing, so the order is its own inverse.
+    means = np.take_along_axis(means, order[:, None], axis=-1)
+    factors = np.take_along_axis(factors, order[:, None, None], axis=-1)
     precision = factors.mT @ factors
     if not np.isfinite(precision).all():
         return None

@@ -5,7 +5,6 @@ import secrets
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import joblib
@@ -19,7 +18,7 @@ from choicefit.inference.person import fit_person
 from choicefit.inference.result import Fit
 from choicefit.model.model import Model
 from choicefit.model.options import Options
-from choicefit.model.trials import prepare
+from choicefit.model.trials import Trials, prepare
 
 if TYPE_CHECKING:
     from choicefit.networks.storage import Trained
@@ -121,16 +120,27 @@ def fit(
     trials = prepare(model, data, options)
     if not quiet:
         print(*trials.notes, sep="\n", flush=True)
+    return fit_trials(model, trials, method, network, draws, seed, jobs, quiet)
 
-    total = len(trials.people)
+
+def fit_trials(
+    model: Model,
+    trials: Trials,
+    method: str,
+    network: Any,
+    draws: int,
+    seed: int,
+    jobs: int,
+    quiet: bool,
+) -> Fit:
+    """``fit``, for data and arguments that have been checked."""
+    family, total = model.family.sized(len(trials.responses)), len(trials.people)
     # People are spread over the cores, so each one's linear algebra stays on one.
-    with _network(model.family, method, network) as trained, threadpool_limits(1, "blas"):
+    with _network(family, method, network) as trained, threadpool_limits(1, "blas"):
         pool = joblib.Parallel(min(jobs, total), prefer="threads", return_as="generator")
+        task = joblib.delayed(fit_person)
         results = pool(
-            joblib.delayed(fit_person)(
-                model, replace(trials, people=[p]), method, trained, draws, seed
-            )
-            for p in trials.people
+            task(model, trials.only(i), method, trained, draws, seed) for i in range(total)
         )
         people = list(tqdm(results, "Fitting", total, unit="person", disable=quiet, leave=False))
 
@@ -139,5 +149,5 @@ def fit(
         raise errors[0]
     result = Fit(model, trials, people, seed)
     if not all(person.ok for person in people):
-        warnings.warn(result.verdict, stacklevel=2)
+        warnings.warn(result.verdict, stacklevel=3)
     return result

@@ -33,6 +33,8 @@ class Outcome:
     draws: Draws
     method: str
     efficiency: float = math.nan
+    made: float | None = None
+    """The effective size before thinning, if that is more than the draws'."""
 
 
 def _settle(f: LogDensity, starts: list[Proposal], count: int, rng: Generator) -> Draws:
@@ -143,7 +145,7 @@ def reference(posterior: Posterior, network: None, count: int, rng: Generator) -
         everywhere = importance.draw(exact, mixture, _SPOT_DRAWS, rng).points
         if largest_shift(everywhere.mean(axis=0), points) > _SPOT_SHIFT:
             draws = replace(draws, trouble="the chains missed a peak; use method='auto'")
-    return Outcome(draws, "demcmc")
+    return Outcome(draws, "demcmc", made=run.ess)
 
 
 def maximum_likelihood(posterior: Posterior, network: None, count: int, rng: Generator) -> Outcome:

@@ -36,6 +36,8 @@ class PersonFit:
     efficiency: float = math.nan
     loglik: float = math.nan
     ess: float = math.nan
+    made: float = math.nan
+    """The effective draws that were made, before any were thinned away."""
     labels: list[Label] = field(default_factory=list)
     values: Array = field(default_factory=lambda: np.empty((0, 0)))
     error: Exception | None = None
@@ -46,7 +48,7 @@ def posterior_of(model: Model, trials: Trials, person: Person) -> Posterior:
     if not person.rt.size:
         raise InputError("No trials are left to fit.")
     design = Design(model, trials.rules, person.factors, trials.responses)
-    responses = model.family.responses
+    responses = design.family.responses
     cells = Cells.from_trials(design.cell, person.response, person.rt, responses, trials.window)
     return Posterior(design, cells)
 
@@ -71,7 +73,7 @@ def fit_person(
     rng = np.random.default_rng([seed, *str(person.identifier).encode()])
     try:
         posterior = posterior_of(model, trials, person)
-        network = trained and neural_likelihood(trained, model.family, posterior.cells, rng)
+        network = trained and neural_likelihood(trained, posterior.family, posterior.cells, rng)
         outcome = METHODS[method](posterior, network, count, rng)
         scores, trouble = outcome.draws.points, outcome.draws.trouble
         if not len(scores):
@@ -87,6 +89,7 @@ def fit_person(
             outcome.efficiency,
             float(posterior.density(posterior.exact, prior=False)(scores[:_LOGLIK_DRAWS]).mean()),
             outcome.draws.ess,
+            outcome.made or outcome.draws.ess,
             posterior.design.labels,
             posterior.design.report(scores),
         )

@@ -22,6 +22,9 @@ from choicefit.likelihoods.vector_math import exp
 _TO_INTEGRAL = np.array([legendre.leg2poly(legendre.legint(c, lbnd=-1)) for c in TO_LEGENDRE.T])
 _ERROR = ORDER + 1
 
+INSIDE = 1 - 1e-13
+"""A factor that keeps a position on the table's last edge inside the last panel."""
+
 
 @routine
 def tabulate(

@@ -13,13 +13,11 @@ from choicefit.likelihoods.panels import (
     log_integral,
     panel_count,
 )
-from choicefit.likelihoods.table import mass_between, tabulate
+from choicefit.likelihoods.table import INSIDE, mass_between, tabulate
 from choicefit.likelihoods.vector_math import exp, log
 
 # A narrower non-decision range is treated as none: its effect is of order st².
 _NO_RANGE = 1e-7
-# Keeps a position on the table's last edge inside the last panel.
-_INSIDE = 1 - 1e-13
 
 
 @inline
@@ -84,7 +82,7 @@ def log_densities(
     # The family's step is for a tolerance of 1e-3, and the error goes as its eighth power.
     panels = panel_count(length, step * math.sqrt(math.sqrt(math.sqrt(1e3 * tolerance))))
     tabulate(log_density, p, response, start, length / panels, panels, work)
-    per_log, end = panels / length, panels * _INSIDE
+    per_log, end = panels / length, panels * INSIDE
     for i in range(n):
         scratch[0, i] = min(max((log(rt[i] - longest) - start) * per_log, 0.0), end)
         scratch[1, i] = min(max((log(rt[i] - shortest) - start) * per_log, 0.0), end)

@@ -39,7 +39,7 @@ _reinterpret: Any = intrinsic(_type_reinterpret)
 
 
 @inline
-def _polynomial(x: float, coefficients: tuple[float, ...]) -> float:
+def polynomial(x: float, coefficients: tuple[float, ...]) -> float:
     total = coefficients[0]
     for coefficient in coefficients[1:]:
         total = total * x + coefficient
@@ -51,7 +51,7 @@ def exp(x: float) -> float:
     """e^x for x up to 700; zero below -700."""
     shifted = min(max(x, -700.0), 700.0) * (1 / _LN2) + _ROUND
     power = _reinterpret((_reinterpret(shifted) + 1023) << 52)
-    value = _polynomial(min(x, 700.0) - (shifted - _ROUND) * _LN2, _EXP_SERIES) * power
+    value = polynomial(min(x, 700.0) - (shifted - _ROUND) * _LN2, _EXP_SERIES) * power
     return 0.0 if x < -700.0 else value
 
 
@@ -63,11 +63,11 @@ def log(x: float) -> float:
     mantissa = _reinterpret(bits - (exponent << 52))
     s = (mantissa - 1) / (mantissa + 1)
     whole = _reinterpret(exponent + _ROUND_BITS) - _ROUND
-    value = whole * _LN2 + s * _polynomial(s * s, _ATANH_SERIES)
+    value = whole * _LN2 + s * polynomial(s * s, _ATANH_SERIES)
     return value if x > 0 else -math.inf
 
 
 @inline
 def sin_pi(x: float) -> float:
     """sin(πx) for |x| <= 1/2."""
-    return x * _polynomial(x * x, _SIN_SERIES)
+    return x * polynomial(x * x, _SIN_SERIES)

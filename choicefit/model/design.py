@@ -9,8 +9,9 @@ from choicefit.compiled import Array
 from choicefit.errors import InputError, listing
 from choicefit.model.binding import bind
 from choicefit.model.coding import MOST_VALUES, group
+from choicefit.model.defaults import ACCUMULATOR, MATCH
 from choicefit.model.formulas import Formula
-from choicefit.model.model import ACCUMULATOR, MATCH, Model
+from choicefit.model.model import Model
 from choicefit.model.priors import SCORES, from_scores
 from choicefit.model.steps import Free
 
@@ -44,7 +45,7 @@ class Design:
     def __init__(
         self, model: Model, rules: list[Formula], trials: pd.DataFrame, responses: list[object]
     ) -> None:
-        self.family, self._order = model.family, model.names
+        self.family, self._order = model.family.sized(len(responses)), model.names
         self.cell, first = group(trials, list(trials.columns))
         """Each trial's cell."""
         self.cells = first.size
@@ -102,8 +103,8 @@ class Design:
         """
         step, involved = 1e-5 * np.eye(self.dimension), None
         for probe in probes:
-            change = self.values(probe + step) - self.values(probe - step)
-            jacobian = change.reshape(-1, self.dimension)
+            up, down = (self.family.normalise(self.values(probe + h)) for h in (step, -step))
+            jacobian = (up - down).reshape(-1, self.dimension)
             if not np.isfinite(jacobian).all():
                 continue
             jacobian = jacobian / np.maximum(np.linalg.norm(jacobian, axis=0), 1e-12)

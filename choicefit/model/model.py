@@ -1,17 +1,20 @@
 """A model: a family, its formulas and its priors, before it has seen any data."""
 
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from numbers import Real
 from typing import Any
+
+from scipy import stats
 
 from choicefit.errors import InputError, listing, unknown
 from choicefit.families import get_family
 from choicefit.families.family import Family, Parameter
-from choicefit.model.formulas import Formula, Variable, parse
+from choicefit.model import defaults
+from choicefit.model.defaults import ACCUMULATOR, MATCH
+from choicefit.model.formulas import Formula, parse
 from choicefit.model.labels import key
 from choicefit.model.priors import Prior
-
-ACCUMULATOR, MATCH = "accumulator", "match"
 
 
 class Model:
@@ -23,7 +26,8 @@ class Model:
             names has one value for each participant, unless its family fixes it.
         responses: The response labels in the order 0, 1, ... Without it they are sorted.
         priors: Frozen ``scipy.stats`` distributions by parameter name, on the natural scale.
-        drift_sum: Only for families with a drift for each accumulator.
+        drift_sum: For two accumulators: ``v`` drives response 1 and ``drift_sum - v`` response 0,
+            and ``sv`` is free. ``"free"`` estimates the sum.
     """
 
     def __init__(
@@ -35,15 +39,15 @@ class Model:
         drift_sum: float | str | None = None,
     ) -> None:
         self.family = get_family(family)
-        if drift_sum is not None:
-            raise InputError(f"drift_sum does not apply to the {self.family.title}.")
+        self.drift_sum = drift_sum
         self.responses = None if responses is None else self._checked_responses(responses)
         self.formulas = [parse(source) for source in formulas]
         self._declared = {p.name: p for p in self.family.parameters}
         if not isinstance(priors or {}, Mapping):
             raise InputError("priors must be a dict, such as {'v': scipy.stats.norm(0, 2)}.")
-        given = dict(priors or {})
+        given = self._drift_sum_priors() | dict(priors or {})
         used = [r.name for f in self.formulas if f.expression for r in f.expression.references]
+        used += [defaults.DRIFT_SUM] if drift_sum == "free" else []
         named = [f.name for f in self.formulas]
         self.names = list(
             dict.fromkeys([*self._declared, *(n for n in used if n in [*named, *given])])
@@ -57,16 +61,34 @@ class Model:
         for name, distribution in given.items():
             parameter = self._declared.get(name)
             self.priors[name] = Prior(name, distribution, parameter.support if parameter else None)
-        self._check_formulas(given)
+        self._check_formulas(priors or {})
 
     def _checked_responses(self, responses: Sequence[Any]) -> list[Any]:
-        count = self.family.responses
+        counts = self.family.response_counts
         ordered = hasattr(responses, "__getitem__") and not isinstance(responses, str | Mapping)
-        if not ordered or not len(responses) == len({key(r) for r in responses}) == count:
+        if (
+            not ordered
+            or len(responses) != len(set(map(key, responses)))
+            or len(responses) not in counts
+        ):
+            allowed = " to ".join(map(str, sorted({counts[0], counts[-1]})))
             raise InputError(
-                f"responses must be a list of {count} different labels, not {responses!r}."
+                f"responses must be a list of {allowed} different labels, not {responses!r}."
             )
         return list(responses)
+
+    def _drift_sum_priors(self) -> dict[str, Any]:
+        """Defaults that treat both responses alike."""
+        total = self.drift_sum
+        if total is None:
+            return {}
+        if not self.family.has_accumulators:
+            raise InputError(f"drift_sum does not apply to the {self.family.title}.")
+        if total == "free":
+            return {defaults.DRIFT: stats.norm(2, 3), defaults.DRIFT_SUM: stats.gamma(4)}
+        if not isinstance(total, Real) or not 0 < float(total) < math.inf:
+            raise InputError(f"drift_sum must be a positive number or 'free', not {total!r}.")
+        return {defaults.DRIFT: stats.norm(float(total) / 2, float(total))}
 
     def _check_formulas(self, given: Mapping[str, Any]) -> None:
         seen: dict[tuple[str, frozenset[Any]], Formula] = {}
@@ -88,44 +110,35 @@ class Model:
                     f"{name} has a prior but is not free. Add '{name} ~ 1' to free it."
                 )
 
-    def rules(self, stimulus: str | None = None, accuracy_coded: bool = False) -> list[Formula]:
+    def rules(
+        self,
+        stimulus: str | None = None,
+        accuracy_coded: bool = False,
+        responses: list[Any] | None = None,
+    ) -> list[Formula]:
         """The formulas, with the default for each parameter that has no general one."""
-        rules = []
+        rules, summed = [], self.drift_sum is not None
         for name in self.names:
             parameter = self._declared.get(name)
             own = [f for f in self.formulas if f.name == name]
             if parameter and accuracy_coded and parameter.unbiased is not None:
-                own = [self._unbiased(parameter, own)]
+                own = [defaults.unbiased(parameter, own)]
             if all(f.selector for f in own):
-                own.insert(0, parse(self._default(name, stimulus)))
-            rules += [self._crossed(f) if parameter and parameter.crossed else f for f in own]
+                freed = summed and name == defaults.DRIFT_SD
+                own.insert(0, defaults.general(name, parameter, stimulus, freed))
+            if self.drift_sum is not None and name == defaults.DRIFT:
+                labels = responses or self.responses or [0, 1]
+                own = defaults.unidimensional(own, self.drift_sum, labels)
+            # Without a bias, only the evidence can differ between the accumulators.
+            elif parameter and parameter.crossed and (parameter.by_stimulus or not accuracy_coded):
+                own = [defaults.crossed(f) for f in own]
+            rules += own
         return rules
 
-    def _default(self, name: str, stimulus: str | None) -> str:
-        parameter = self._declared.get(name)
-        if parameter and parameter.fixed is not None:
-            return f"{name} = {parameter.fixed:g}"
-        if parameter and parameter.by_stimulus and stimulus:
-            return f"{name} ~ C(`{stimulus}`)"
-        return f"`{name}` ~ 1".replace("`", "" if name.isidentifier() else "`")
-
-    @staticmethod
-    def _unbiased(parameter: Parameter, own: list[Formula]) -> Formula:
-        rule = f"{parameter.name} = {parameter.unbiased:g}"
-        for f in own:
-            constant = f.expression and not f.expression.references and f.expression.evaluate([])
-            if constant != parameter.unbiased:
-                raise InputError(f"accuracy_coded means {rule}, which {f.source!r} contradicts.")
-        return parse(rule)
-
-    @staticmethod
-    def _crossed(formula: Formula) -> Formula:
-        named = {v.name for v in formula.variables} | {column for column, _ in formula.selector}
-        if named & {ACCUMULATOR, MATCH}:
-            return formula
-        return replace(
-            formula, terms=tuple((*t, Variable(ACCUMULATOR, "C")) for t in formula.terms)
-        )
+    @property
+    def anchored(self) -> list[Parameter]:
+        """The parameters that keep one level fixed, unless a sum of drifts sets the scale."""
+        return [p for p in self.family.parameters if p.anchored and self.drift_sum is None]
 
     def columns(self, rules: list[Formula]) -> list[str]:
         """The data columns that ``rules`` need."""
@@ -153,6 +166,8 @@ class Model:
             unit = f" ({parameter.unit})" if parameter and parameter.unit else ""
             lines.append(f"{name}: {parameter.meaning if parameter else 'new parameter'}{unit}")
             lines += [f"    {rule.source}" for rule in own]
+            if parameter in self.anchored and len(own) == 1 and own[0].variables:
+                lines.append("    its first level stays at 1, to set the scale")
             if not all(rule.expression for rule in own):
                 prior = self.priors[name]
                 low, median, high = prior.quantiles([0.025, 0.5, 0.975])
@@ -162,7 +177,7 @@ class Model:
                 )
                 if any(len(rule.terms) > 1 and _has_effects(rule) for rule in own):
                     lines.append(f"    effects and slopes: normal with SD {prior.spread:.3g}")
-        limits = listing(f"{c.parameter} <= {c.text}" for c in self.family.ceilings)
+        limits = listing(self.family.constraints)
         return "\n".join([*lines, f"Constraints: {limits}", self.family.convention])
 
 

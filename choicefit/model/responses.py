@@ -13,14 +13,18 @@ from choicefit.simulators.trials import NO_RESPONSE
 
 _RIGHT = {"1", "correct", "right", "corr", "yes"}
 _WRONG = {"0", "-1", "incorrect", "wrong", "error", "err", "no"}
+# A label this rare is more likely a stray key than a response with its own accumulator.
+_RARE = 0.02
 _PER_SECOND = {"s": 1.0, "ms": 1000.0}
 # A median RT up to the first is in seconds, and from the second in milliseconds.
 _SECONDS, _MILLISECONDS = 20, 100
 
 
-def infer_responses(given: pd.Series, count: int, accuracy_coded: bool) -> list[Any]:
-    """The ``count`` most frequent labels: sorted, or wrong before right."""
-    found = levels_of(given[given.isin(given.value_counts().index[:count])])
+def infer_responses(given: pd.Series, counts: range, accuracy_coded: bool) -> list[Any]:
+    """The most frequent labels, as many as ``counts`` allows: sorted, or wrong before right."""
+    shares = given.value_counts(normalize=True)
+    count = 2 if accuracy_coded else int(np.clip((shares >= _RARE).sum(), counts[0], counts[-1]))
+    found = levels_of(given[given.isin(shares.index[:count])])
     if len(found) < count:
         raise InputError(
             f"The data have only the response {listing(map(text, found))}. Name all {count} in "

@@ -1,7 +1,7 @@
 """From a user's table to each person's trials, with an account of every row that is left out."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,12 +11,13 @@ from choicefit.compiled import Array
 from choicefit.errors import InputError, listing
 from choicefit.likelihoods.likelihood import Window
 from choicefit.model import columns, reading
+from choicefit.model.defaults import MATCH, anchor
 from choicefit.model.design import CORRECT
 from choicefit.model.expressions import Expression
 from choicefit.model.factors import check_factors
 from choicefit.model.formulas import Formula
 from choicefit.model.labels import key, matches, text
-from choicefit.model.model import MATCH, Model
+from choicefit.model.model import Model
 from choicefit.model.options import Options, as_list
 from choicefit.model.responses import infer_responses, number_responses, rt_scale
 from choicefit.model.sheet import Sheet
@@ -47,6 +48,9 @@ class Trials:
     excluded: pd.DataFrame
     """``participant``, ``reason`` and the number of ``trials``."""
     notes: list[str]
+
+    def only(self, person: int) -> "Trials":
+        return replace(self, people=[self.people[person]])
 
 
 def _filter(sheet: Sheet, options: Options) -> None:
@@ -85,12 +89,10 @@ def _count(sheet: Sheet, names: list[str]) -> None:
 
 def _respond(sheet: Sheet, model: Model, options: Options) -> list[Any]:
     """Number the responses, and return their labels."""
-    wide, count = as_list(options.count), model.family.responses
+    wide, counts = as_list(options.count), model.family.response_counts
     if len(wide) > 1:
-        if len(wide) != count:
-            raise InputError(
-                f"count must name one column, or one for each of the {count} responses."
-            )
+        if len(wide) not in counts or len(wide) != len(model.responses or wide):
+            raise InputError("count must name one column, or one for each response.")
         return model.responses or wide
     absent = matches(sheet.column(options.response).to_numpy(), as_list(options.missing))
     given = columns.typed(sheet.column(options.response).mask(absent), options.response)
@@ -98,7 +100,7 @@ def _respond(sheet: Sheet, model: Model, options: Options) -> list[Any]:
         given = sheet.merged(columns.labels(given), options.response)
     if given.isna().all():
         raise InputError(f"Column {options.response!r} has no responses.")
-    responses = model.responses or infer_responses(given, count, options.accuracy_coded)
+    responses = model.responses or infer_responses(given, counts, options.accuracy_coded)
     sheet.data["response"] = number_responses(given, responses, options.response)
     sheet.notes.append(
         f"Responses: {listing(f'{i} = {text(r)}' for i, r in enumerate(responses))}."
@@ -169,11 +171,13 @@ def prepare(model: Model, data: Any, options: Options) -> Trials:
     window = _time(sheet, options)
     if options.stimulus is not None:
         sheet.column(options.stimulus)
-    rules = model.rules(options.stimulus, options.accuracy_coded)
+    rules = model.rules(options.stimulus, options.accuracy_coded, responses)
     factors = _factors(sheet, model.columns(rules))
     if model.family.has_accumulators and any(MATCH in model.columns_of(rule) for rule in rules):
         factors[CORRECT] = _correct_responses(sheet, responses, options)
     check_factors(rules, factors)
+    for parameter in model.anchored:
+        rules += anchor(parameter, rules, factors, responses)
 
     response, rt = sheet.data["response"].to_numpy(), sheet.data["rt"].to_numpy()
     if window.deadline < window.high:

@@ -29,11 +29,12 @@ FEWEST_RESPONSES = 8
 
 
 class Description(NamedTuple):
-    """Features of some cells, and each cell's units: target = gain * coordinate + offset."""
+    """Features of some cells, and their units: target = gain * coordinates[order] + offset."""
 
     features: Array
     gain: Array
     offset: Array
+    order: Array
 
 
 @inline
@@ -113,7 +114,7 @@ def describe(family: Family, response: Array, rt: Array, windows: Array) -> Desc
     """Describe cells of equal size, as ``Simulator.cells`` lays them out."""
     features, frames = _describe(response, rt, np.sort(rt, axis=1), windows)
     centre, spread, swapped = frames.T
-    axes = [p.coordinate for p in family.slots]
+    axes = [axis for _, axis in family.axes]
     gain, offset = np.ones((len(rt), len(axes))), np.zeros((len(rt), len(axes)))
     for i, axis in enumerate(axes):
         if axis.logarithmic:
@@ -124,4 +125,5 @@ def describe(family: Family, response: Array, rt: Array, windows: Array) -> Desc
             offset[:, i] = -centre * gain[:, i]
         if axis.mirrored:
             gain[:, i] *= 1 - 2 * swapped
-    return Description(features, gain, offset)
+    order = np.where(swapped[:, None], family.swapped_axes, np.arange(len(axes)))
+    return Description(features, gain, offset, order)

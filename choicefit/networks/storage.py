@@ -53,7 +53,7 @@ def load(path: str | os.PathLike[str], family: Family) -> Trained:
         if card["family"] != family.name:
             raise ValueError(f"it was trained for {card['family']}")
         shape = Shape(**card["shape"])
-        if (shape.features, shape.targets) != (features.SIZE, len(family.slots)):
+        if (shape.features, shape.targets) != (features.SIZE, len(family.axes)):
             raise ValueError("its sizes do not match the family's")
         if not all(x.isfinite().all() for x in state.values()):
             raise ValueError("some weights are not finite")
@@ -78,6 +78,6 @@ def _shipped(path: Path, family: Family) -> Trained:
 
 
 def shipped(family: Family) -> Trained | None:
-    """The network that comes with the package, if the family has one."""
+    """The network that comes with the package, if there is one. Networks know two responses."""
     path = PRETRAINED / f"{family.name}.safetensors"
-    return _shipped(path, family) if path.exists() else None
+    return _shipped(path, family) if path.exists() and family.responses == 2 else None

@@ -29,7 +29,7 @@ def _random_model(family: Family, rng: np.random.Generator) -> Model:
     for p in family.parameters:
         if p.by_stimulus:
             formulas.append(f"{p.name} ~ C(task) * C(stimulus)")
-        elif rng.random() < 0.3:
+        elif rng.random() < 0.3 and not p.anchored:
             formulas.append(f"{p.name} ~ {'C(task)' if p.fixed is None else 1}")
     return Model(family, *formulas)
 

@@ -74,7 +74,7 @@ def run(
     first = saved["step"] if saved else 0
     began = time.monotonic() - (saved["seconds"] if saved else 0)
     pool = _Pool(family, recipe.pool, np.random.default_rng([seed, first]), device)
-    shape = Shape(features.SIZE, len(family.slots), recipe.width, recipe.blocks, recipe.components)
+    shape = Shape(features.SIZE, len(family.axes), recipe.width, recipe.blocks, recipe.components)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         network = CellNetwork(shape).to(device)

@@ -27,7 +27,7 @@ def _windows(rng: np.random.Generator, count: int) -> Array:
 
 
 def _group(family: Family, rng: np.random.Generator) -> tuple[Array, Array]:
-    mean, sd = np.array([(p.coordinate.mean, p.coordinate.sd) for p in family.slots]).T
+    mean, sd = np.array([(axis.mean, axis.sd) for _, axis in family.axes]).T
     coordinates = rng.normal(mean, sd, (_GROUP, mean.size))
     parameters = np.ascontiguousarray(family.from_coordinates(coordinates.T).T)
     # Log size is beta-distributed, to favour the 30 to 500 trials of most real cells.
@@ -38,7 +38,8 @@ def _group(family: Family, rng: np.random.Generator) -> tuple[Array, Array]:
     )
     usable = ~np.isnan(rt[:, -1]) & (np.isfinite(rt).sum(1) >= features.FEWEST_RESPONSES)
     cells = features.describe(family, response[usable], rt[usable], windows[usable])
-    return cells.features, (cells.gain * coordinates[usable] + cells.offset).astype(np.float32)
+    ordered = np.take_along_axis(coordinates[usable], cells.order, axis=1)
+    return cells.features, (cells.gain * ordered + cells.offset).astype(np.float32)
 
 
 def simulate_cells(family: Family, count: int, rng: np.random.Generator) -> tuple[Array, Array]:

@@ -30,6 +30,7 @@ def train(
     *,
     recipe: str | Recipe | None = None,
     device: str | None = None,
+    steps: int | None = None,
     seed: int = 0,
     designs: int = 96,
     overwrite: bool = False,
@@ -43,6 +44,7 @@ def train(
         out: The ``.safetensors`` file to write, for ``fit(..., network=out)``.
         recipe: ``"quick"`` (the default on a CPU), ``"long"`` or ``"full"`` (the default on a GPU).
         device: ``"cpu"`` or ``"cuda"``. By default, CUDA if it is there.
+        steps: Train for this many steps, in place of the recipe's number.
         designs: How many simulated designs the finished network is measured on.
         overwrite: Replace ``out`` and its card if they exist.
     """
@@ -55,6 +57,8 @@ def train(
         if name not in RECIPES:
             raise unknown("recipe", name, RECIPES)
         recipe = RECIPES[name]
+    if steps is not None:
+        recipe = replace(recipe, steps=whole_number("steps", steps, 1))
     whole_number("designs", designs, 1)
     if path.suffix != ".safetensors":
         raise InputError(f"The network's file name must end in .safetensors, unlike {path}.")
@@ -67,7 +71,7 @@ def train(
 
     checkpoint = path.with_suffix(".checkpoint")
     network, seconds = loop.run(family, recipe, seed, device, checkpoint, not quiet)
-    axes = {p.name: p.coordinate for p in family.slots}
+    axes = {family.slots[slot].name: axis for slot, axis in family.axes}
     card = {
         "family": family.name,
         "prior": {n: {"axis": c.name, "mean": c.mean, "sd": c.sd} for n, c in axes.items()},

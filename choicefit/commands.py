@@ -1,0 +1,98 @@
+"""What each subcommand does with its arguments."""
+
+import json
+import re
+import warnings
+from typing import Any
+
+from scipy import stats
+
+import choicefit
+from choicefit.analysis import demo as example
+from choicefit.analysis import tables
+from choicefit.errors import InputError, unknown
+from choicefit.model.model import Model
+
+
+def _prior(text: str) -> tuple[str, Any]:
+    """``name=distribution(numbers)``, looked up in scipy.stats and never evaluated."""
+    unreadable = f"Cannot read the prior {text!r}. Write it like 'v=norm(0, 2)'."
+    if not (parts := re.fullmatch(r"\s*([\w.]+)\s*[=~]\s*(\w+)\((.*)\)\s*", text)):
+        raise InputError(unreadable)
+    known = {name: x for name, x in vars(stats).items() if isinstance(x, stats.rv_continuous)}
+    if parts[2] not in known:
+        raise unknown("scipy.stats distribution", parts[2], known)
+    arguments = [item.rpartition("=") for item in map(str.strip, parts[3].split(",")) if item]
+    try:
+        keywords = {name.strip(): float(value) for name, _, value in arguments if name}
+        return parts[1], known[parts[2]](
+            *(float(x) for name, _, x in arguments if not name), **keywords
+        )
+    except (TypeError, ValueError):
+        raise InputError(unreadable) from None
+
+
+def _model(arguments: dict[str, Any]) -> Model:
+    return Model(
+        arguments.pop("family", "ddm"),
+        *arguments.pop("formula", []),
+        responses=arguments.pop("responses", None),
+        priors=dict(map(_prior, arguments.pop("prior", []))),
+        drift_sum=arguments.pop("drift_sum", None),
+    )
+
+
+def _folder(arguments: dict[str, Any], files: tuple[str, ...]) -> Any:
+    out, overwrite = arguments.pop("out", None), arguments.pop("overwrite", False)
+    if out:
+        tables.reserve(out, files, overwrite)
+    return out
+
+
+def fit(arguments: dict[str, Any]) -> None:
+    model, out = _model(arguments), _folder(arguments, tables.FIT_FILES)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Checks FAILED")  # the last line says so
+        result = choicefit.fit(model, **arguments)
+    try:
+        if out:
+            tables.write_fit(result, out)
+    finally:
+        shown = map(tables.as_text, (result.summary(), result.checks))
+        print("", *shown, result.verdict, sep="\n\n")
+
+
+def validate(arguments: dict[str, Any]) -> None:
+    table, picture = "validation.csv", "posteriors.png"
+    if "data" not in arguments and arguments.keys() & {
+        "formula",
+        "responses",
+        "prior",
+        "drift_sum",
+    }:
+        raise InputError("To validate a model of your own, give its data too.")
+    model = _model(arguments) if "data" in arguments else arguments.pop("family", "ddm")
+    out = _folder(arguments, (table, picture))
+    result = choicefit.validate(model, **arguments)
+    print("", tables.as_text(result.table), "Medians, and the number ok:", sep="\n\n")
+    print(tables.as_text(result.summary()))
+    if out:
+        tables.write(out / table, tables.as_csv(result.table))
+        result.plot().savefig(out / picture, dpi=120)
+
+
+def demo(arguments: dict[str, Any]) -> None:
+    print(
+        f"Simulating a recognition experiment: 4 cells of {example.TRIALS_PER_CELL} trials.\n"
+        f"Fitting the diffusion model with {' and '.join(example.FORMULAS)}.\n"
+        "The first run compiles the kernels, which takes about half a minute.\n",
+        flush=True,
+    )
+    result, table = example.demo(arguments["seed"])
+    print(tables.as_text(table), result.verdict, sep="\n\n")
+
+
+def train(arguments: dict[str, Any]) -> None:
+    out = arguments.setdefault("out", f"{arguments['family']}.safetensors")
+    card = choicefit.train(**arguments)
+    print(json.dumps(card["accuracy"], indent=2), f"Wrote {out}. Use it with --network.", sep="\n")

@@ -1,0 +1,118 @@
+"""Races of accumulators: ballistic (the LBA) and noisy."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import stats
+
+from choicefit.compiled import Array
+from choicefit.families.family import POSITIVE, REAL, Constraint, Coordinate, Family, Parameter
+from choicefit.families.timing import TIMING, TIMING_CEILING, from_root, timing_readings
+from choicefit.likelihoods import lba, race
+from choicefit.likelihoods.likelihood import Likelihood
+from choicefit.simulators.accumulators import decide_lba, decide_race
+from choicefit.simulators.trials import Simulator
+
+
+def _accumulator(drift_power: float, distance_power: float) -> tuple[Parameter, ...]:
+    """v, A and B. The powers say how they change with the unit of time."""
+    return (
+        Parameter(
+            "v",
+            "mean of the normal drift, before it is truncated to be positive",
+            "1/s",
+            REAL,
+            stats.norm(2, 2),
+            Coordinate("v", 2.0, 1.9, time_power=drift_power),
+            by_stimulus=True,
+            per_accumulator=True,
+            crossed=True,
+        ),
+        Parameter(
+            "A",
+            "range of the uniform start point",
+            "",
+            POSITIVE,
+            stats.halfnorm(scale=1),
+            # Not the LBA's full power: where RTs hardly vary, that would make the axis huge.
+            Coordinate("A", 0.6, 0.75, time_power=0.5),
+            per_accumulator=True,
+        ),
+        Parameter(
+            "B",
+            "gap from the highest start point to the threshold",
+            "",
+            POSITIVE,
+            stats.gamma(2, scale=0.6),
+            Coordinate("sqrt(B)", 1.05, 0.34, np.sqrt, from_root, time_power=distance_power / 2),
+            closed=False,
+            per_accumulator=True,
+            crossed=True,
+        ),
+    )
+
+
+_T0, _ST, _LAPSE = TIMING
+_TIMING = (
+    _T0,
+    replace(_ST, fixed=0.0, coordinate=Coordinate("st", 0.05, 0.12, time_power=1)),
+    _LAPSE,
+)
+_SV = ("sv", "SD of the drift across trials", "1/s", POSITIVE)
+
+
+def _in_units_of_sv(values: Array) -> Array:
+    """Scaling one ballistic accumulator's v, A, B and sv together changes nothing."""
+    own = values[:-3].reshape(4, -1, *values.shape[1:])
+    return np.concatenate([(own / own[3]).reshape(-1, *values.shape[1:]), values[-3:]])
+
+
+LBA = Family(
+    name="lba",
+    title="linear ballistic accumulator",
+    convention="Starts are uniform on (0, A), thresholds are A + B, and drifts are positive.",
+    responses=2,
+    parameters=(
+        *_accumulator(0, 1),
+        Parameter(
+            *_SV,
+            stats.lognorm(1, scale=0.7),
+            None,
+            closed=False,
+            fixed=1.0,
+            anchored=True,
+            per_accumulator=True,
+        ),
+        *_TIMING,
+    ),
+    constraints=(TIMING_CEILING,),
+    simulator=Simulator(decide_lba),
+    likelihood=Likelihood(lba.log_density, lba.span),
+    readings=timing_readings,
+    normalise=_in_units_of_sv,
+)
+
+RACE = Family(
+    name="race",
+    title="race of noisy accumulators",
+    convention=f"{LBA.convention} Within-trial noise is 1.",
+    responses=2,
+    parameters=(
+        *_accumulator(-0.5, 0.5),
+        Parameter(
+            *_SV,
+            stats.halfnorm(scale=1),
+            Coordinate("sv", 0.3, 0.8, time_power=-0.5),
+            fixed=0.0,
+            per_accumulator=True,
+        ),
+        *_TIMING,
+    ),
+    constraints=(
+        Constraint("v", ">", "0 where sv = 0", lambda p: np.where(p["sv"] > 0, -np.inf, 1e-9)),
+        TIMING_CEILING,
+    ),
+    simulator=Simulator(decide_race),
+    likelihood=Likelihood(race.log_density, race.span),
+    readings=timing_readings,
+)

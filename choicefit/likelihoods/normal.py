@@ -1,0 +1,57 @@
+"""Integrals of the normal density that keep their relative accuracy in the tails, and vectorise."""
+
+import math
+
+from numpy.polynomial import Chebyshev, Polynomial
+from scipy import special
+
+from choicefit.compiled import Array, inline
+from choicefit.likelihoods.vector_math import exp, polynomial
+
+PEAK = 1 / math.sqrt(2 * math.pi)
+# A narrower interval is widened to this. Rounding then costs 1e-12, and the widening about 1e-9.
+NARROWEST = 1e-4
+_KNEE = 4.0
+
+
+def _flattened_mills(y: Array) -> Array:
+    """(z + knee) Q(z) / φ(z), which is smooth in y = (z - knee) / (z + knee) out to infinity."""
+    z = _KNEE * (1 + y) / (1 - y)
+    return (z + _KNEE) * math.sqrt(math.pi / 2) * special.erfcx(z / math.sqrt(2))
+
+
+_SERIES = Chebyshev.interpolate(_flattened_mills, 19).convert(kind=Polynomial).coef[::-1].tolist()
+# In two halves, because LLVM does not unroll, and so does not vectorise, one of this length.
+_ODD, _EVEN = tuple(_SERIES[::2]), tuple(_SERIES[1::2])
+
+
+@inline
+def mills(z: float) -> float:
+    """The upper tail over the density, Q(z) / φ(z), for z >= 0, to about 1e-13."""
+    inverse = 1 / (z + _KNEE)
+    y = 1 - 2 * _KNEE * inverse
+    return (polynomial(y * y, _EVEN) + y * polynomial(y * y, _ODD)) * inverse
+
+
+@inline
+def scaled_cdf(z: float) -> tuple[float, float]:
+    """(e, f) such that Φ(z) = f exp(e), which never underflow."""
+    tail, exponent = PEAK * mills(abs(z)), -0.5 * z * z
+    return (exponent, tail) if z < 0 else (0.0, 1 - tail * exp(exponent))
+
+
+@inline
+def interval(middle: float, width: float) -> tuple[float, float, float, float, float]:
+    """(e, mass, φ at the first end, φ at the last, the mean of the nearer tail) over an interval.
+
+    All four are to be multiplied by exp(e). The nearer tail is Q if ``middle`` >= 0, and else Φ.
+    """
+    near, far = abs(middle) - 0.5 * width, abs(middle) + 0.5 * width
+    # One exponential serves both ends where the interval excludes zero; otherwise e = 0.
+    shrink = PEAK * exp(-0.5 * min(near, 0.0) ** 2)
+    at_near, at_far = shrink, shrink * exp(-abs(middle) * width)
+    tail_near, tail_far = at_near * mills(abs(near)), at_far * mills(far)
+    tail_near = tail_near if near >= 0 else 1 - tail_near
+    mean_tail = ((at_near - near * tail_near) - (at_far - far * tail_far)) / width
+    first, last = (at_near, at_far) if middle >= 0 else (at_far, at_near)
+    return -0.5 * max(near, 0.0) ** 2, tail_near - tail_far, first, last, mean_tail

@@ -1,0 +1,109 @@
+"""Racing noisy accumulators: the LBA's starts and drifts, with within-trial noise 1.
+
+With ``sv = 0`` both the density and the survivor have closed forms (Tillman, Van Zandt & Logan
+2020). With ``sv > 0`` the density has one for each start point, and the rest is quadrature.
+"""
+
+import math
+
+from choicefit.compiled import Array, inline, routine
+from choicefit.likelihoods.accumulators import crossing, log_race
+from choicefit.likelihoods.normal import NARROWEST, PEAK, interval, mills, scaled_cdf
+from choicefit.likelihoods.panels import log_integral, panel_count, workspace
+from choicefit.likelihoods.starts import earliest_passage, log_mean_over_starts
+from choicefit.likelihoods.table import INSIDE, mass_between, tabulate
+from choicefit.likelihoods.vector_math import exp, log
+from choicefit.simulators.accumulators import accumulator, accumulators
+
+# A smaller sv counts as none, and a slower fixed drift as this one, at which nothing cancels yet.
+_NO_SV, _SLOWEST = 1e-5, 1e-5
+
+
+@inline
+def _passage(t: float, away: float, distance: float, sv: float) -> tuple[float, float]:
+    """(e, f): the density f exp(e) at ``t``, over normal drifts (mean -away) that are positive."""
+    widening = 1 / math.sqrt(1 + sv * sv * t)
+    per_sd = widening / math.sqrt(t)
+    exponent, positive = scaled_cdf((sv * distance - away / sv) * widening)
+    exponent -= 0.5 * ((distance + away * t) * per_sd) ** 2
+    return exponent, PEAK * distance * per_sd / t * positive
+
+
+@routine
+def _winner(p: Array, which: int, t: Array, n: int, out: Array, scratch: Array) -> None:
+    v, start_range, gap, sv = accumulator(p, which)
+    if sv < _NO_SV:
+        for i in range(n):
+            exponent, factor = crossing(t[i], max(v, 0.0), start_range, gap, 1 / math.sqrt(t[i]))
+            out[i] = exponent + log(factor)
+        return
+    process = (-v, gap + 0.5 * start_range, sv, start_range, -max(v, 0.0))
+    log_mean_over_starts(_passage, process, 1.0, t, n, out, scratch)
+    scale, positive = scaled_cdf(v / sv)
+    scale += math.log(positive)
+    for i in range(n):
+        out[i] -= scale
+
+
+@routine
+def _own_span(p: Array, which: int) -> tuple[float, float, float]:
+    """The span of one accumulator. Drifts near zero give it a tail as heavy as 1 / √t."""
+    v, start_range, gap, sv = accumulator(p, which)
+    v, far = max(v, 0.0), start_range + gap
+    latest = 1e9 * (far * far + far / (sv + _NO_SV))
+    if sv < _NO_SV:
+        latest = min(latest, 3 * far / v + 100 / (v * v))
+    return earliest_passage(gap, v, sv), latest, 0.8 / math.sqrt(1 + far * (v + sv) / 6)
+
+
+@inline
+def _fixed_drift_survivor(t: float, v: float, start_range: float, gap: float) -> float:
+    """The mean over starts x of Φ(z) - exp(2vx) Φ(-y), with z, y = (x ∓ vt) / √t."""
+    root = math.sqrt(t)
+    width, middle = max(start_range / root, NARROWEST), (gap + 0.5 * start_range) / root - v * root
+    exponent, mass, first, last, tail = interval(middle, width)
+    y = middle + 2 * v * root
+    reflected = last * mills(y + 0.5 * width) - first * mills(y - 0.5 * width) + mass
+    reflected /= 2 * v * root * width
+    scale = exp(exponent)
+    return 1 - scale * (tail + reflected) if middle >= 0 else scale * (tail - reflected)
+
+
+@routine
+def _loser(p: Array, which: int, t: Array, n: int, out: Array, scratch: Array) -> None:
+    v, start_range, gap, sv = accumulator(p, which)
+    if sv < _NO_SV:
+        for i in range(n):
+            out[i] += log(_fixed_drift_survivor(t[i], max(v, _SLOWEST), start_range, gap))
+        return
+    earliest, _, step = _own_span(p, which)
+    start, work = math.log(earliest), workspace()
+    length = max(math.log(t[:n].max()) - start, 0.01)
+    panels = panel_count(length, 0.7 * step)
+    tabulate(_winner, p, which, start, length / panels, panels, work)
+    for i in range(n):
+        scratch[0, i] = min(max((log(t[i]) - start) * (panels / length), 0.0), panels * INSIDE)
+    for i in range(n):
+        scratch[0, i], scratch[1, i] = mass_between(work.table, 0.0, scratch[0, i])
+    for i in range(n):
+        survivor = 1 - scratch[0, i]
+        scratch[0, i] = log(survivor) if scratch[1, i] + 1e-8 < 1e-4 * survivor else math.nan
+    for i in range(n):
+        if math.isnan(scratch[0, i]):
+            rest = (t[i], math.inf)
+            scratch[0, i] = log_integral(_winner, _own_span, p, which, rest, (1.0, 0.0), 0.0, work)
+        out[i] += scratch[0, i]
+
+
+@routine
+def log_density(p: Array, response: int, t: Array, n: int, out: Array, scratch: Array) -> None:
+    log_race(_winner, _loser, p, response, t, n, out, scratch)
+
+
+@routine
+def span(p: Array, response: int) -> tuple[float, float, float]:
+    earliest, latest, step = _own_span(p, response)
+    for i in range(accumulators(p)):
+        _, other_latest, other_step = _own_span(p, i)
+        latest, step = min(latest, other_latest), min(step, other_step)
+    return min(earliest, 0.01 * latest), latest, step
