@@ -1,77 +1,55 @@
 """Each method's accuracy and speed on one core, against DE-MCMC in the same run.
 
-Usage: python benchmarks/accuracy.py [--data FOLDER] [--people N] [STUDY ...]
+Usage: python benchmarks/accuracy.py STUDY [--family NAME] [--data FOLDER] [--people N]
 
-"laplace" is the correction of "auto" started without the network. Speed is the effective draws of
-the worst parameter per CPU-second, counting DE-MCMC's whole chains and not only the kept draws.
+This is ``choicefit validate`` on the studies in ``studies.py``, plus "laplace": the correction of
+"auto" started without a network.
 """
 
 import argparse
-import re
 import time
 from pathlib import Path
 from unittest import mock
 
-import numpy as np
 import pandas as pd
-import torch
-from sbi.utils.metrics import c2st
 
 import choicefit as cf
+from choicefit.analysis.validation import Validation
+from choicefit.inference.methods import largest_shift
 
 import studies
 
 
-def run(study: studies.Study, person: object, method: str) -> tuple[cf.Fit, float]:
-    data, start = study.data[study.data["id"] == person], time.process_time()
-    options = {"participant": "id", "seed": 1, "quiet": True, **study.options}
-    if method == "laplace":
-        with mock.patch("choicefit.networks.storage.shipped", return_value=None):
-            fit = cf.fit(study.model, data, **options)
-    else:
-        fit = cf.fit(study.model, data, method=method, **options)
-    return fit, time.process_time() - start
-
-
-def compare(study: studies.Study, person: object) -> list[dict[str, object]]:
-    rows, exact = [], None
-    for method in ("demcmc", "auto", "laplace", "npe"):
-        fit, seconds = run(study, person, method)
-        x, checks = fit.draws().iloc[:, 2:].to_numpy(), fit.checks.iloc[0]
-        chains = re.search(r"effective size (\d+)", checks.note)
-        ess = float(chains[1]) if chains and method == "demcmc" else fit.summary()["ess"].min()
-        row = {"person": person, "method": method, "ok": checks.ok, "seconds": seconds}
-        row |= {"ess/s": ess / seconds, "efficiency": checks.efficiency}
-        if exact is None:
-            exact = x
-        else:
-            row["shift"] = np.abs((x.mean(0) - exact.mean(0)) / exact.std(0)).max()
-            row["sd error"] = np.abs(x.std(0) / exact.std(0) - 1).max()
-        if method in ("auto", "npe"):
-            pair = (torch.tensor(y, dtype=torch.float32) for y in (exact, x))
-            row["c2st"] = c2st(*pair, n_folds=3).item()
-        rows.append(row | {"× demcmc": row["ess/s"] / (rows[0] if rows else row)["ess/s"]})
-    return rows
+def without_network(study: studies.Study, who: object, result: Validation) -> dict[str, object]:
+    data, start = study.data[study.data["id"] == who], time.process_time()
+    with mock.patch("choicefit.networks.storage.shipped", return_value=None):
+        fit = cf.fit(study.model, data, participant="id", seed=0, quiet=True, **study.options)
+    seconds, (person,) = time.process_time() - start, fit.people
+    shift = largest_shift(person.values.mean(axis=0), result.fits[who]["demcmc"].values)
+    row = {"participant": who, "method": "laplace", "ok": person.ok, "shift": shift}
+    return row | {"seconds": seconds, "ess_per_second": person.made / seconds}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("studies", nargs="*", default=["simulated"], help="or speed_acc, forstmann")
+    parser.add_argument("study", choices=["simulated", "speed_acc", "forstmann"])
+    parser.add_argument("--family", default="ddm", help="for forstmann")
     parser.add_argument("--data", type=Path, help="the folder of the real data sets")
     parser.add_argument("--people", type=int, default=17)
-    arguments = parser.parse_args()
-    for method in ("auto", "laplace", "ml"):  # compile and import before timing
-        run(studies.simulated(1, 200), 1, method)
-    for name in arguments.studies:
-        study = getattr(studies, name)(arguments.people if name == "simulated" else arguments.data)
-        people = study.data["id"].unique()[: arguments.people]
-        table = pd.DataFrame([row for person in people for row in compare(study, person)])
-        groups = table.drop(columns="person").groupby("method", sort=False)
-        print(f"\n{name}", table.round(3).to_string(index=False), sep="\n")
-        for statistic in ("median", "min", "max"):
-            print(
-                f"\n{statistic}", groups.agg(statistic).round(3).to_string(), sep="\n", flush=True
-            )
+    given = parser.parse_args()
+    study = {
+        "simulated": lambda: studies.simulated(given.people),
+        "speed_acc": lambda: studies.speed_acc(given.data),
+        "forstmann": lambda: studies.forstmann(given.data, given.family),
+    }[given.study]()
+    options = {"participant": "id", "people": given.people, "quiet": True, **study.options}
+    result = cf.validate(study.model, study.data, **options)
+    extra = pd.DataFrame([without_network(study, who, result) for who in result.fits])
+    table = pd.concat([result.table, extra], ignore_index=True)
+    reference = table[table["method"] == "demcmc"].set_index("participant")["ess_per_second"]
+    table["× demcmc"] = table["ess_per_second"] / table["participant"].map(reference)
+    print(table.round(3).to_string(index=False), end="\n\n")
+    print(Validation(table, result.fits).summary().round(3).to_string(index=False))
 
 
 if __name__ == "__main__":

@@ -35,7 +35,15 @@ def measure(title: str, words: list[str], **environment: str) -> None:
 def fit(title: str, study: studies.Study, *extra: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
         study.data.to_csv(path := f"{folder}/trials.csv", index=False)
-        words = [COMMAND, "fit", path, "--participant=id", "--seed=1", f"--out={folder}/results"]
+        words = [
+            COMMAND,
+            "fit",
+            path,
+            "--participant=id",
+            f"--family={study.family}",
+            "--seed=1",
+            f"--out={folder}/results",
+        ]
         words += [
             f"--responses={','.join(study.responses)}",
             *(f"--formula={f}" for f in study.formulas),

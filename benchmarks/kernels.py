@@ -1,4 +1,4 @@
-"""The DDM's simulator and likelihoods on one core, beside ssm-simulators and hddm-wfpt.
+"""Simulators and likelihoods on one core, beside ssm-simulators and hddm-wfpt.
 
 Usage: python benchmarks/kernels.py   (needs the ``peers`` extra, on Python 3.12)
 """
@@ -15,6 +15,7 @@ from ssms.basic_simulators.simulator import simulator
 
 import choicefit as cf
 from choicefit.families import get_family
+from choicefit.families.distributions import Distribution
 from choicefit.likelihoods.likelihood import Cells, Window
 
 FULL = {"v": 1.5, "a": 1.3, "z": 0.5, "t0": 0.4, "sv": 1.0, "sz": 0.2, "st": 0.15, "lapse": 0.0}
@@ -74,6 +75,43 @@ def sampling(name: str, p: dict[str, float], cells: int, n: int) -> Row:
     return title, ours / rt.size, peer / rt.size, error
 
 
+def accumulators() -> list[Row]:
+    """Simulation beside ssm-simulators, and the sampling likelihood beside our own DDM's."""
+    n, rows = 100_000, []
+    peers = {
+        "LBA": (cf.LBA([1, 3], 0.5, 0.8, 0.3), "lba2", [0.5, 1.3, 1.0, 3.0]),
+        "race of 3": (
+            cf.Race([1, 2, 2.5], 0.5, 0.8, 0.3),
+            "racing_diffusion_3",
+            [1, 2, 2.5, 0.5, 1.3, 0.3],
+        ),
+    }
+    for name, (ours, model, theta) in peers.items():
+        peer = seconds(partial(simulator, theta, model, n // 10, random_state=1), 3) / (n // 10)
+        rows.append((f"simulate {name}", seconds(partial(ours.sample, n, 1)) / n, peer, np.nan))
+    ddm = partial(cf.DDM, 1.5, 1.3, 0.5, 0.4, sv=1, lapse=0.02)
+    lba, race = (partial(kind, [1, 3], 0.5, 0.8, 0.3, lapse=0.02) for kind in (cf.LBA, cf.Race))
+    pairs = {
+        "default LBA, beside the default DDM": (lba(), ddm(st=0.15)),
+        "default race, beside the default DDM": (race(), ddm(st=0.15)),
+        "LBA, both without st": (lba(), ddm()),
+        "race, both without st": (race(), ddm()),
+        "LBA, both with st": (lba(st=0.15), ddm(st=0.15)),
+        "race, both with st": (race(st=0.15), ddm(st=0.15)),
+        "race with sv, beside the DDM with sz": (race(sv=1), ddm(sz=0.2)),
+    }
+    return rows + [(name, *map(one_cell, pair), np.nan) for name, pair in pairs.items()]
+
+
+def one_cell(distribution: Distribution, n: int = 188) -> float:
+    trials = distribution.sample(n, seed=1)
+    data = Cells.from_trials(np.zeros(n, int), trials.response, trials.rt, 2, Window())
+    values = np.tile(distribution.values[:, None, None], 8 * BATCH)
+    return seconds(partial(distribution.family.likelihood.of_cells, values, data), 30) / (
+        8 * BATCH * n
+    )
+
+
 def main() -> None:
     numba.set_num_threads(1)
     variants = {
@@ -86,6 +124,7 @@ def main() -> None:
     rows += [sampling(name, p, 8, 1500) for name, p in variants.items()]
     rows += [sampling("sv, st", variants["sv, st"], *size) for size in ((2, 100), (12, 60_000))]
     rows += [density(name, p, n) for name, p in variants.items() for n in (200, 100_000)]
+    rows += accumulators()
     table = pd.DataFrame(rows, columns=["work", "choicefit ns", "peer ns", "error of sum"])
     table[["choicefit ns", "peer ns"]] *= 1e9
     table.insert(3, "ratio", table["peer ns"] / table["choicefit ns"])

@@ -17,10 +17,11 @@ class Study(NamedTuple):
     responses: list[str]
     data: pd.DataFrame
     options: dict[str, Any]
+    family: str = "ddm"
 
     @property
     def model(self) -> cf.Model:
-        return cf.Model("ddm", *self.formulas, responses=self.responses)
+        return cf.Model(self.family, *self.formulas, responses=self.responses)
 
 
 def simulated(people: int, trials: int = 1500, seed: int = 0) -> Study:
@@ -57,7 +58,8 @@ def speed_acc(folder: Path) -> Study:
     return Study(formulas, ["nonword", "word"], pd.read_csv(folder / "speed_acc.csv.gz"), options)
 
 
-def forstmann(folder: Path) -> Study:
-    """Random dots (Forstmann et al. 2008): 6 cells, 10 parameters."""
+def forstmann(folder: Path, family: str = "ddm") -> Study:
+    """Random dots (Forstmann et al. 2008): 6 cells, with the threshold set by the emphasis."""
     data = pd.read_csv(folder / "forstmann2008.csv.gz").rename(columns={"subjects": "id"})
-    return Study(["v ~ S", "a ~ E"], ["left", "right"], data, {"response": "R"})
+    formulas = ["v ~ S", "a ~ E"] if family == "ddm" else ["v ~ match", "B ~ E"]
+    return Study(formulas, ["left", "right"], data, {"response": "R", "stimulus": "S"}, family)

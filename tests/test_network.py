@@ -1,3 +1,4 @@
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -13,15 +14,14 @@ from choicefit.networks import features, storage
 from choicefit.networks.estimator import CellEstimator
 from choicefit.training import loop
 from choicefit.training.assessment import assess
-from choicefit.training.recipes import RECIPES, Recipe
+from choicefit.training.recipes import RECIPES, Recipe, Stage
 from choicefit.training.stream import simulate_cells
 
 from helpers import estimates, two_stimuli
 
 FAMILY = get_family("ddm")
-TINY = Recipe(
-    width=32, blocks=1, components=2, steps=300, batch=256, reuse=8, pool=4000, learning_rate=1e-2
-)
+TINY = Recipe(32, 1, 2, Stage(300, 256, 8, 4000, 1e-2), Stage(20, 128, 8, 500, 1e-3))
+SHIPPED = [get_family(path.stem) for path in sorted(storage.PRETRAINED.glob("*.safetensors"))]
 
 
 @pytest.fixture(scope="module")
@@ -38,12 +38,14 @@ def test_the_shipped_network_meets_its_bar_on_fresh_designs():
     assert assess(storage.shipped(FAMILY), FAMILY, 32, seed=123)["median_efficiency"] >= 0.4
 
 
-def test_the_shipped_card_describes_the_familys_training_prior():
-    card = storage.shipped(FAMILY).card
-    for p in FAMILY.slots:
-        axis = p.coordinate
-        assert card["prior"][p.name] == {"axis": axis.name, "mean": axis.mean, "sd": axis.sd}
+@pytest.mark.parametrize("family", SHIPPED, ids=str)
+def test_a_shipped_card_describes_its_familys_training_prior(family):
+    card = storage.shipped(family).card
+    for slot, axis in family.axes:
+        expected = {"axis": axis.name, "mean": axis.mean, "sd": axis.sd}
+        assert card["prior"][family.slots[slot].name] == expected
     assert {"recipe", "seed", "hardware", "accuracy"} < card.keys()
+    assert json.loads((storage.PRETRAINED / f"{family.name}.json").read_text()) == card
 
 
 def test_the_estimators_density_is_its_mixture(estimator, cells):
@@ -51,6 +53,7 @@ def test_the_estimators_density_is_its_mixture(estimator, cells):
     log_weights, means, factors = (x.double() for x in estimator.net.mixture(inputs))
     components = MultivariateNormal(means, precision_matrix=factors.mT @ factors)
     expected = (log_weights + components.log_prob(targets[:, None].double())).logsumexp(1)
+    assert (-estimator.loss(targets, inputs)).tolist() == pytest.approx(expected.tolist(), abs=0.01)
     assert isinstance(estimator, ConditionalDensityEstimator)
     assert estimator.log_prob(targets[None], inputs)[0].tolist() == pytest.approx(
         expected.tolist(), abs=0.01

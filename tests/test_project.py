@@ -10,7 +10,7 @@ import pytest
 
 from choicefit.analysis.demo import experiment
 from choicefit.cli import main
-from choicefit.families import get_family
+from choicefit.families import FAMILIES
 from choicefit.model.model import Model
 
 ROOT = Path(__file__).parents[1]
@@ -46,12 +46,13 @@ def test_the_readmes_command_runs(folder):
     assert pd.read_csv(folder / "results" / "checks.csv").ok.all()
 
 
-def test_the_manual_lists_the_declared_priors():
-    page, model = (ROOT / "docs" / "ddm.md").read_text("utf-8"), Model("ddm")
-    for p in get_family("ddm").parameters:
-        assert re.search(
-            rf"^\| `{p.name}` .*`{re.escape(str(model.priors[p.name]))}` \|$", page, re.M
-        )
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_manual_lists_the_declared_priors(family):
+    page = ROOT / "docs" / ("ddm.md" if family == "ddm" else "accumulators.md")
+    model = Model(family)
+    for p in model.family.parameters:
+        row = rf"^\| `{p.name}` .*`{re.escape(str(model.priors[p.name]))}`"
+        assert re.search(row, page.read_text("utf-8"), re.M)
 
 
 def test_imports_run_down_the_layers():

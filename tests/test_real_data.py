@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import choicefit as cf
 from choicefit.cli import main
@@ -25,15 +26,16 @@ def test_ml_reproduces_fddms_fit_of_med_dec(shared):
     assert coding @ found[:4] == pytest.approx([-0.5924, -2.6447, 0.2890, -1.4987], abs=3e-3)
 
 
-def test_ml_reproduces_rtdists_fits_of_rr98(shared):
+def fit_rr98(shared, model):
     data = pd.read_csv(shared / "data/rr98.csv.gz")
     data["level"] = np.digitize(data.strength, [11, 14, 17, 20])
-    model = cf.Model(
-        "ddm", "v ~ C(level)", "sz ~ 1", "st = 0", "lapse = 0", responses=["dark", "light"]
-    )
-    fit = cf.fit(
+    return cf.fit(
         model, data, participant=["id", "instruction"], where="not outlier", method="ml", seed=1
     )
+
+
+def test_ml_reproduces_rtdists_fits_of_rr98(shared):
+    fit = fit_rr98(shared, cf.Model("ddm", "v ~ C(level)", "sz ~ 1", "st = 0", "lapse = 0"))
     found, checks = fit.draws().set_index("participant"), fit.checks.set_index("participant")
     assert checks.ok.all()
     for row in pd.read_csv(shared / "reference/rr98_rtdists_ddm.csv").itertuples():
@@ -58,3 +60,29 @@ def test_the_command_fits_all_of_speed_acc(shared, tmp_path, capsys):
     assert checks.participant.tolist() == list(range(1, 18)) and checks.ok.all()
     a = summary[summary.parameter == "a"].pivot_table("mean", "participant", "condition")
     assert (a["condition=accuracy"] > a["condition=speed"]).mean() > 0.9
+
+
+def test_ml_reaches_rtdists_lba_objectives_on_rr98(shared):
+    threshold = "B = b + max(A[accumulator=dark], A[accumulator=light]) - A"
+    formulas = "v ~ C(level)", "A ~ accumulator", threshold, "lapse = 0"
+    model = cf.Model("lba", *formulas, drift_sum=1, priors={"b": stats.lognorm(1, scale=0.3)})
+    checks = fit_rr98(shared, model).checks.set_index("participant")
+    assert checks.ok.all()
+    for row in pd.read_csv(shared / "reference/rr98_rtdists_lba.csv").itertuples():
+        assert -checks.loglik[f"{row.id}/{row.instruction}"] < row.objective + 0.1
+
+
+@pytest.mark.parametrize("family", ["lba", "race"])
+def test_three_accumulators_find_the_stroop_effect(shared, family):
+    data = pd.read_csv(shared / "data/pratte2010_stroop3.csv.gz").query("resp != 4")
+    data = data[data["sub"].isin(data["sub"].unique()[:2])]
+    model = cf.Model(family, "v ~ match * C(cond)")
+    options = {"response": "resp", "stimulus": "color", "participant": "sub", "rt_range": (0.2, 3)}
+    fit = cf.fit(model, data, **options, draws=500, seed=1)
+    assert fit.checks.ok.all() and fit.checks.note.str.contains("Laplace").all()
+    means = fit.draws().mean()
+    assert (
+        means["v[match=True, cond=1]"]
+        > means["v[match=True, cond=0]"]
+        > means["v[match=False, cond=0]"]
+    )

@@ -61,7 +61,8 @@ class Validation:
         for i, label in enumerate(labels):
             axes = figure.add_subplot(rows, columns, i + 1, yticks=[])
             pooled = np.concatenate([fit.values[:, i] for fit in fits.values()])
-            bins = np.linspace(*np.quantile(pooled, [0.001, 0.999]), 30).tolist()
+            low, high = np.quantile(pooled, [0.001, 0.999])
+            bins = np.linspace(low, high, 30).tolist()
             axes.hist(fits[REFERENCE].values[:, i], bins, color="0.8", label=REFERENCE)
             for method, (colour, dashes) in _STYLES.items():
                 x = fits[method].values[:, i]
@@ -91,7 +92,8 @@ def simulated_study(family: str | Family, people: int, seed: int) -> tuple[Model
     formulas = [f"{p.name} ~ stimulus * task" for p in parameters if p.by_stimulus]
     model = Model(family, *formulas, "t0 ~ task", responses=[0, 1])
     cells = pd.DataFrame(list(product("AB", "XY")), columns=["stimulus", "task"])
-    design, frames = Design(model, model.rules(), cells, [0, 1]), []
+    design = Design(model, model.rules(), cells, [0, 1])
+    frames: list[pd.DataFrame] = []
     rows = np.arange(design.cells).repeat(_TRIALS_PER_CELL)
     while len(frames) < people:
         truth = design.values(rng.normal(0, 0.6, (1, design.dimension)))[..., 0]

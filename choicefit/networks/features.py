@@ -36,6 +36,17 @@ class Description(NamedTuple):
     offset: Array
     order: Array
 
+    def to_targets(self, coordinates: Array) -> Array:
+        """For coordinates (..., cells, axes)."""
+        return self.gain * self._reordered(coordinates) + self.offset
+
+    def to_coordinates(self, targets: Array) -> Array:
+        return self._reordered((targets - self.offset) / self.gain)
+
+    def _reordered(self, x: Array) -> Array:
+        """Swapping the responses twice changes nothing, so this is its own inverse."""
+        return np.take_along_axis(x, np.broadcast_to(self.order, x.shape), axis=-1)
+
 
 @inline
 def _warp(rt: float, centre: float, spread: float) -> float:

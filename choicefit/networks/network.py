@@ -10,8 +10,8 @@ from choicefit.compiled import Array
 
 
 @dataclass(frozen=True)
-class Shape:
-    """The sizes of a network."""
+class Sizes:
+    """How large a network is."""
 
     features: int
     targets: int
@@ -35,29 +35,29 @@ class CellNetwork(nn.Module):
     target_sd: Tensor
     pairs: Tensor
 
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, sizes: Sizes) -> None:
         super().__init__()
-        self.shape = shape
-        width, targets = shape.width, shape.targets
-        self.register_buffer("feature_mean", torch.zeros(shape.features))
-        self.register_buffer("feature_sd", torch.ones(shape.features))
+        self.sizes = sizes
+        width, targets = sizes.width, sizes.targets
+        self.register_buffer("feature_mean", torch.zeros(sizes.features))
+        self.register_buffer("feature_sd", torch.ones(sizes.features))
         self.register_buffer("target_mean", torch.zeros(targets))
         self.register_buffer("target_sd", torch.ones(targets))
         self.register_buffer("pairs", torch.triu_indices(targets, targets, 1), persistent=False)
-        self.entry = nn.Linear(shape.features, width)
+        self.entry = nn.Linear(sizes.features, width)
         self.blocks = nn.ModuleList(
             nn.Sequential(nn.Linear(width, width), nn.SiLU(), nn.Linear(width, width))
-            for _ in range(shape.blocks)
+            for _ in range(sizes.blocks)
         )
-        self._sizes = [1, targets, targets, self.pairs.shape[1]]
+        self._parts = [1, targets, targets, self.pairs.shape[1]]
         self.location = nn.Linear(width, targets)
-        self.head = nn.Linear(width, sum(self._sizes) * shape.components)
+        self.head = nn.Linear(width, sum(self._parts) * sizes.components)
         with torch.no_grad():
             for layer in (self.location, self.head):
                 layer.weight.mul_(0.05)
                 layer.bias.zero_()
             # Components start apart, or they would all learn the same thing.
-            self.head.bias[shape.components : (1 + targets) * shape.components].normal_(0, 0.5)
+            self.head.bias[sizes.components : (1 + targets) * sizes.components].normal_(0, 0.5)
 
     def standardise(self, features: Tensor, targets: Tensor) -> None:
         """Take the units of inputs and outputs from a sample of training cells."""
@@ -74,7 +74,7 @@ class CellNetwork(nn.Module):
         outputs = torch.addmm(self.head.bias[:, None], self.head.weight, hidden.T).float()
         with torch.autocast(features.device.type, enabled=False):
             location = self.location(hidden).T.contiguous()
-        logits, *rest = outputs.view(-1, self.shape.components, len(features)).split(self._sizes)
+        logits, *rest = outputs.view(-1, self.sizes.components, len(features)).split(self._parts)
         return location, logits[0].log_softmax(0), *rest
 
     def log_prob(self, targets: Tensor, features: Tensor) -> Tensor:
@@ -83,7 +83,7 @@ class CellNetwork(nn.Module):
         centred = ((targets - self.target_mean) / self.target_sd).T.contiguous() - location
         scaled = log_scale.exp() * centred[:, None] - shift
         white = scaled.index_add(0, self.pairs[0], shear * scaled.index_select(0, self.pairs[1]))
-        constant = self.target_sd.log().sum() + 0.5 * self.shape.targets * math.log(2 * math.pi)
+        constant = self.target_sd.log().sum() + 0.5 * self.sizes.targets * math.log(2 * math.pi)
         return (log_weights + (log_scale - 0.5 * white * white).sum(0)).logsumexp(0) - constant
 
     def mixture(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -14,7 +14,7 @@ import torch
 from choicefit.errors import InputError
 from choicefit.families.family import Family
 from choicefit.networks import features
-from choicefit.networks.network import CellNetwork, Shape
+from choicefit.networks.network import CellNetwork, Sizes
 
 FORMAT = 1
 """Raise this, and migrate older files, whenever the features or the layers change meaning."""
@@ -34,7 +34,7 @@ def save(trained: Trained, path: Path) -> None:
     """Write the weights to ``path``, and a readable copy of the card beside them."""
     state = trained.network.state_dict()
     tensors = {name: x.half() if x.ndim > 1 else x for name, x in state.items()}
-    card = {"format": FORMAT, **trained.card, "shape": asdict(trained.network.shape)}
+    card = {"format": FORMAT, **trained.card, "sizes": asdict(trained.network.sizes)}
     text = json.dumps(card, indent=2) + "\n"
     partial = path.with_name(path.name + ".partial")
     partial.write_bytes(safetensors.torch.save(tensors, {"card": text}))
@@ -52,13 +52,13 @@ def load(path: str | os.PathLike[str], family: Family) -> Trained:
             raise ValueError("it was written by a newer choicefit")
         if card["family"] != family.name:
             raise ValueError(f"it was trained for {card['family']}")
-        shape = Shape(**card["shape"])
-        if (shape.features, shape.targets) != (features.SIZE, len(family.axes)):
+        sizes = Sizes(**card["sizes"])
+        if (sizes.features, sizes.targets) != (features.SIZE, len(family.axes)):
             raise ValueError("its sizes do not match the family's")
         if not all(x.isfinite().all() for x in state.values()):
             raise ValueError("some weights are not finite")
         with torch.random.fork_rng(devices=[]):  # building layers must not use up the user's seed
-            network = CellNetwork(shape)
+            network = CellNetwork(sizes)
         network.load_state_dict(state)
     except (
         OSError,

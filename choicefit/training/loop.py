@@ -1,5 +1,6 @@
 """The training loop: fresh simulations feed a pool, and batches are drawn from the pool."""
 
+import math
 import time
 from dataclasses import asdict
 from pathlib import Path
@@ -10,12 +11,9 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from choicefit.errors import InputError
-from choicefit.families.family import Family
-from choicefit.networks import features
-from choicefit.networks.estimator import CellEstimator
-from choicefit.networks.network import CellNetwork, Shape
-from choicefit.training.recipes import Recipe
-from choicefit.training.stream import simulate_cells
+from choicefit.networks.network import CellNetwork
+from choicefit.training.objectives import Truth
+from choicefit.training.recipes import Stage
 
 _CHECKPOINT_EVERY = 500
 _REFILL_EVERY = 10
@@ -24,25 +22,28 @@ _CPU_PIECE = 1024
 
 
 class _Pool:
-    """The latest simulated cells, kept on the training device."""
+    """The latest examples, kept on the training device."""
 
-    def __init__(self, family: Family, size: int, rng: np.random.Generator, device: str) -> None:
-        self._family, self._rng, self._device, self._next = family, rng, device, 0
-        self.features, self.targets = self._simulate(size)
+    def __init__(self, objective: Truth, size: int, rng: np.random.Generator, device: str) -> None:
+        self._objective, self._rng, self._device, self._next = objective, rng, device, 0
+        self.columns = self._simulate(size)
 
     def _simulate(self, count: int) -> list[Tensor]:
-        cells = simulate_cells(self._family, count, self._rng)
-        return [torch.from_numpy(part).to(self._device) for part in cells]
+        columns = self._objective.examples(count, self._rng)
+        return [torch.from_numpy(column).to(self._device) for column in columns]
 
     def refill(self, count: int) -> None:
-        inputs, targets = self._simulate(count)
-        rows = (self._next + torch.arange(len(inputs), device=self._device)) % len(self.features)
-        self.features[rows], self.targets[rows] = inputs, targets
-        self._next += len(inputs)
+        fresh = self._simulate(count)
+        rows = (self._next + torch.arange(len(fresh[0]), device=self._device)) % len(
+            self.columns[0]
+        )
+        for column, part in zip(self.columns, fresh, strict=True):
+            column[rows] = part
+        self._next += len(rows)
 
-    def batch(self, size: int) -> tuple[Tensor, Tensor]:
-        rows = torch.from_numpy(self._rng.integers(len(self.features), size=size)).to(self._device)
-        return self.targets.index_select(0, rows), self.features.index_select(0, rows)
+    def batch(self, size: int) -> list[Tensor]:
+        rows = torch.from_numpy(self._rng.integers(len(self.columns[0]), size=size))
+        return [column.index_select(0, rows.to(self._device)) for column in self.columns]
 
 
 def _optimisers(network: CellNetwork, rate: float) -> list[torch.optim.Optimizer]:
@@ -63,54 +64,60 @@ def _has_fast_bfloat16(device: str) -> bool:
     )
 
 
-def run(
-    family: Family, recipe: Recipe, seed: int, device: str, checkpoint: Path, progress: bool
-) -> tuple[CellNetwork, float]:
-    """A trained network and the seconds it took, continuing from ``checkpoint`` if that exists."""
-    settings = {"family": family.name, "seed": seed, **asdict(recipe)}
-    saved = torch.load(checkpoint, device, weights_only=True) if checkpoint.exists() else None
-    if saved and saved["settings"] != settings:
-        raise InputError(f"{checkpoint} is from another recipe or seed. Delete it to start again.")
-    first = saved["step"] if saved else 0
-    began = time.monotonic() - (saved["seconds"] if saved else 0)
-    pool = _Pool(family, recipe.pool, np.random.default_rng([seed, first]), device)
-    shape = Shape(features.SIZE, len(family.axes), recipe.width, recipe.blocks, recipe.components)
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
-        network = CellNetwork(shape).to(device)
-    network.standardise(pool.features, pool.targets)
-    estimator, optimisers = CellEstimator(network), _optimisers(network, recipe.learning_rate)
+def run(objective: Truth, stage: Stage, seed: int, checkpoint: Path, title: str | None) -> float:
+    """Train the objective's network, continuing from ``checkpoint`` if that exists.
+
+    Returns the seconds that the stage took in all. With a ``title``, it shows a progress bar.
+    """
+    network = objective.estimator.net
+    device = network.target_sd.device.type
+    settings = {
+        "family": objective.family.name,
+        "seed": seed,
+        **asdict(network.sizes),
+        **asdict(stage),
+    }
+    optimisers = _optimisers(network, stage.learning_rate)
     parts: list[torch.nn.Module | torch.optim.Optimizer] = [network, *optimisers]
-    if saved:
+    first, began = 0, time.monotonic()
+    if checkpoint.exists():
+        saved = torch.load(checkpoint, device, weights_only=True)
+        if saved["settings"] != settings:
+            raise InputError(
+                f"{checkpoint} is from another recipe or seed. Delete it to start again."
+            )
         for part, state in zip(parts, saved["states"], strict=True):
             part.load_state_dict(state)
+        first, began = saved["step"], began - saved["seconds"]
+    if first == stage.steps:
+        return time.monotonic() - began
 
-    bar = tqdm(range(first, recipe.steps), "Training", unit="step", disable=not progress)
-    total = torch.zeros((), device=device)
-    piece = min(recipe.batch, _CPU_PIECE) if device == "cpu" else recipe.batch
+    pool = _Pool(objective, stage.pool, np.random.default_rng([seed, stage.steps, first]), device)
+    piece = min(stage.batch, _CPU_PIECE) if device == "cpu" else stage.batch
+    bar = tqdm(range(first, stage.steps), title, stage.steps, initial=first, disable=not title)
+    losses = []
     for step in bar:
         # Warm up over the first 2% of the steps, then fall linearly to zero.
-        rate = recipe.learning_rate * min(50 * (step + 1), recipe.steps - step) / recipe.steps
+        rate = stage.learning_rate * min(50 * (step + 1), stage.steps - step) / stage.steps
         if step % _REFILL_EVERY == 0:
-            pool.refill(_REFILL_EVERY * recipe.batch // recipe.reuse)
+            pool.refill(_REFILL_EVERY * stage.batch // stage.reuse)
         network.zero_grad()
-        for _ in range(recipe.batch // piece):
+        for _ in range(stage.batch // piece):
             with torch.autocast(device, torch.bfloat16, enabled=_has_fast_bfloat16(device)):
-                loss = estimator.loss(*pool.batch(piece)).sum() / recipe.batch
-            loss.backward()
-            total += loss.detach()
+                loss = objective.loss(pool.batch(piece)).mean()
+            (loss * piece / stage.batch).backward()
+            losses.append(loss.detach())
         torch.nn.utils.clip_grad_norm_(network.parameters(), 2.0)
         for optimiser in optimisers:
             optimiser.param_groups[0]["lr"] = rate
             optimiser.step()
-        if (step + 1) % _CHECKPOINT_EVERY == 0:
-            if not total.isfinite():
+        if (step + 1) % _CHECKPOINT_EVERY == 0 or step + 1 == stage.steps:
+            mean, losses = torch.stack(losses).mean().item(), []
+            if not math.isfinite(mean):
                 raise FloatingPointError(f"Training diverged before step {step + 1}.")
-            bar.set_postfix(loss=f"{total.item() / _CHECKPOINT_EVERY:.3f}")
-            total.zero_()
-            states = [part.state_dict() for part in parts]
+            bar.set_postfix(loss=f"{mean:.3f}")
+            done = {"step": step + 1, "seconds": time.monotonic() - began, "settings": settings}
             partial = checkpoint.with_suffix(".partial")
-            done = {"step": step + 1, "seconds": time.monotonic() - began}
-            torch.save({"settings": settings, "states": states, **done}, partial)
+            torch.save({"states": [part.state_dict() for part in parts], **done}, partial)
             partial.replace(checkpoint)
-    return network.cpu().eval(), time.monotonic() - began
+    return time.monotonic() - began

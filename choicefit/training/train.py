@@ -7,14 +7,18 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from choicefit.errors import InputError, unknown, whole_number
 from choicefit.families import get_family
 from choicefit.families.family import Family
-from choicefit.networks import storage
+from choicefit.networks import features, storage
+from choicefit.networks.estimator import CellEstimator
+from choicefit.networks.network import CellNetwork, Sizes
 from choicefit.training import loop, stream
 from choicefit.training.assessment import assess
+from choicefit.training.objectives import Shape, Truth
 from choicefit.training.recipes import RECIPES, Recipe
 
 
@@ -24,13 +28,24 @@ def _hardware(device: str) -> str:
     return f"{platform.machine()} CPU, {torch.get_num_threads()} thread(s)"
 
 
+def _untrained(family: Family, recipe: Recipe, seed: int, device: str) -> CellEstimator:
+    sizes = Sizes(features.SIZE, len(family.axes), recipe.width, recipe.blocks, recipe.components)
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        network = CellNetwork(sizes)
+    sample = stream.simulate_cells(
+        family, min(recipe.truth.pool, 50_000), np.random.default_rng(seed)
+    )
+    network.standardise(*map(torch.from_numpy, sample))
+    return CellEstimator(network.to(device))
+
+
 def train(
     family: str | Family,
     out: str | os.PathLike[str],
     *,
     recipe: str | Recipe | None = None,
     device: str | None = None,
-    steps: int | None = None,
     seed: int = 0,
     designs: int = 96,
     overwrite: bool = False,
@@ -42,9 +57,8 @@ def train(
 
     Args:
         out: The ``.safetensors`` file to write, for ``fit(..., network=out)``.
-        recipe: ``"quick"`` (the default on a CPU), ``"long"`` or ``"full"`` (the default on a GPU).
+        recipe: ``"quick"`` (the default on a CPU), ``"medium"``, ``"long"`` or ``"full"``.
         device: ``"cpu"`` or ``"cuda"``. By default, CUDA if it is there.
-        steps: Train for this many steps, in place of the recipe's number.
         designs: How many simulated designs the finished network is measured on.
         overwrite: Replace ``out`` and its card if they exist.
     """
@@ -57,8 +71,6 @@ def train(
         if name not in RECIPES:
             raise unknown("recipe", name, RECIPES)
         recipe = RECIPES[name]
-    if steps is not None:
-        recipe = replace(recipe, steps=whole_number("steps", steps, 1))
     whole_number("designs", designs, 1)
     if path.suffix != ".safetensors":
         raise InputError(f"The network's file name must end in .safetensors, unlike {path}.")
@@ -69,8 +81,13 @@ def train(
             )
     path.parent.mkdir(parents=True, exist_ok=True)
 
-    checkpoint = path.with_suffix(".checkpoint")
-    network, seconds = loop.run(family, recipe, seed, device, checkpoint, not quiet)
+    estimator, seconds = _untrained(family, recipe, seed, device), 0.0
+    stages = {"truth": (Truth, recipe.truth), "shape": (Shape, recipe.shape)}
+    checkpoints = {name: path.with_suffix(f".{name}.checkpoint") for name in stages}
+    for name, (objective, stage) in stages.items():
+        title = None if quiet else f"Training ({name})"
+        seconds += loop.run(objective(family, estimator), stage, seed, checkpoints[name], title)
+    network = estimator.net.cpu()
     axes = {family.slots[slot].name: axis for slot, axis in family.axes}
     card = {
         "family": family.name,
@@ -88,5 +105,6 @@ def train(
     saved = storage.load(path, family)
     card = {**saved.card, "accuracy": assess(saved, family, designs, seed)}
     storage.save(replace(saved, card=card), path)
-    checkpoint.unlink(missing_ok=True)
+    for checkpoint in checkpoints.values():
+        checkpoint.unlink()
     return card

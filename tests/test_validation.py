@@ -1,0 +1,33 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import choicefit as cf
+from choicefit.analysis.validation import compare_draws
+from choicefit.cli import main
+from choicefit.families import FAMILIES
+
+from helpers import two_stimuli
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_auto_matches_demcmc_for_every_family(family):
+    table = cf.validate(family, people=1, quiet=True).table.set_index("method")
+    assert table.ok["auto"] and table.ok["demcmc"]
+    assert table["shift"]["auto"] < 0.2 and table.c2st["auto"] <= 0.55
+
+
+def test_the_comparison_sees_a_shift_and_a_wrong_spread():
+    reference, other = np.random.default_rng(0).normal(size=(2, 600, 2))
+    found = compare_draws(other * [1, 0.5] + [1, 0], reference)
+    assert found["shift"] == pytest.approx(1, abs=0.15) and found["c2st"] > 0.6
+    assert found["sd_ratio_low"] == pytest.approx(0.5, abs=0.05)
+
+
+def test_the_command_validates_a_users_model(tmp_path):
+    two_stimuli(60).replace({"old": r"$\oops$"}).to_csv(tmp_path / "trials.csv", index=False)
+    words = ["validate", str(tmp_path / "trials.csv"), "-f", "v ~ stimulus", "-f", "st = 0.1"]
+    assert main([*words, "--out", str(tmp_path)]) == 0
+    assert pd.read_csv(tmp_path / "validation.csv").method.tolist() == ["demcmc", "npe", "auto"]
+    assert (tmp_path / "posteriors.png").read_bytes().startswith(b"\x89PNG")
+    assert main(["validate", "-f", "v ~ stimulus"]) == 2
