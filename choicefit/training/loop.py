@@ -107,12 +107,13 @@ def run(objective: Truth, stage: Stage, seed: int, checkpoint: Path, title: str 
                 loss = objective.loss(pool.batch(piece)).mean()
             (loss * piece / stage.batch).backward()
             losses.append(loss.detach())
-        torch.nn.utils.clip_grad_norm_(network.parameters(), 2.0)
-        for optimiser in optimisers:
-            optimiser.param_groups[0]["lr"] = rate
-            optimiser.step()
+        # One freak example can overflow. Its step is skipped, or it would ruin every weight.
+        if torch.nn.utils.clip_grad_norm_(network.parameters(), 2.0).isfinite():
+            for optimiser in optimisers:
+                optimiser.param_groups[0]["lr"] = rate
+                optimiser.step()
         if (step + 1) % _CHECKPOINT_EVERY == 0 or step + 1 == stage.steps:
-            mean, losses = torch.stack(losses).mean().item(), []
+            mean, losses = torch.stack(losses).nanmedian().item(), []
             if not math.isfinite(mean):
                 raise FloatingPointError(f"Training diverged before step {step + 1}.")
             bar.set_postfix(loss=f"{mean:.3f}")

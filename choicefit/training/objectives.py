@@ -17,6 +17,8 @@ from choicefit.training import stream
 _POINTS, _GROUP = 12, 64
 # Draws are widened, since other cells pull a shared parameter away from this cell's centre.
 _SPREAD = 1.15
+# A rarely used component can be very wide, so draws are kept within this many prior SDs.
+_REACH = 6.0
 # A point this many nats under a cell's best counts as just that far.
 _DEPTH = 30.0
 # Keeps q a calibrated posterior, also past the bounds where no point falls.
@@ -69,10 +71,12 @@ class Shape(Truth):
             draws = self.estimator.sample(
                 torch.Size([_POINTS]), features, generator=generator, spread=_SPREAD
             )
-        values = family.from_coordinates(described.to_coordinates(draws.cpu().numpy()).T)
+        mean, sd = stream.training_prior(family)
+        drawn = described.to_coordinates(draws.cpu().numpy())
+        values = family.from_coordinates(drawn.clip(mean - _REACH * sd, mean + _REACH * sd).T)
         cell = np.arange(cells).repeat(size)
         trials = Cells.from_trials(cell, response.ravel(), rt.ravel(), 2, Window(*window[0]))
-        coordinates, (mean, sd) = family.to_coordinates(values).T, stream.training_prior(family)
+        coordinates = family.to_coordinates(values).T
         exact = family.likelihood.of_cells(values, trials).clip(-1e30)
         exact -= 0.5 * (((coordinates - mean) / sd) ** 2).sum(axis=-1).T
         exact = np.maximum(exact - exact.max(axis=1, keepdims=True), -_DEPTH)
