@@ -132,10 +132,12 @@ def draw(
             promise = screen(points) - log_q
             if bar is None:  # above the weights of all but the top tenth of the mass
                 order = np.sort(promise)
-                bar = order[np.searchsorted(np.cumsum(normalised(order)), 0.9).clip(0, size - 1)]
+                bar = order[
+                    np.searchsorted(np.cumsum(normalised(order)), 0.9).clip(0, order.size - 1)
+                ]
             # Every point keeps some chance, or mass that the screen misses could never be seen.
             chance = np.exp(np.fmax(np.minimum(promise - bar, 0.0), np.log(0.03)))
-            passed = rng.random(size) < chance
+            passed = rng.random(len(points)) < chance
             points, log_q = points[passed], log_q[passed] + np.log(chance[passed])
         kept.append(points)
         logs.append(f(points) - log_q)

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import special
 
 from choicefit.compiled import Array
+from choicefit.inference.warp import NOWHERE, Warp
 
 # E √(1 + z²) for a standard normal z.
 _MEAN_BEND = 1.3545
@@ -15,7 +16,7 @@ _MOST_SKEW = 0.6
 # An axis that the data leave this wide tends to end in a plateau where only the prior falls off,
 # as when a variability nears zero. It is stretched by z -> core sinh(tail z) / tail.
 _LOOSE_SD, _MOST_LOOSE = 0.15, 6
-_CORE, _TAIL = 0.88, 0.5
+_CORE, _TAIL = 0.96, 0.3
 
 
 def _bend(z: Array) -> Array:
@@ -54,7 +55,7 @@ def _scale_and_skew(
 
 @dataclass(frozen=True)
 class Proposal:
-    """x[order] = mean + A z + B bend(z), with A and B lower triangular.
+    """warp(x)[order] = mean + A z + B bend(z), with A and B lower triangular.
 
     B's diagonal skews each axis, and the rest of it lets later axes curve with earlier ones. z is a
     latent Student t vector whose first ``loose`` axes have been given longer tails.
@@ -65,6 +66,7 @@ class Proposal:
     bent: Array
     order: Array
     loose: int = 0
+    warp: Warp | None = None
 
     @classmethod
     def around(cls, mean: Array, covariance: Array) -> "Proposal":
@@ -75,8 +77,9 @@ class Proposal:
     def fit(cls, points: Array, weights: Array) -> "Proposal":
         """Match weighted points by regressing each axis on those before it."""
         size, weights = points.shape[1], weights / weights.sum()
+        variances, warp = weights @ (points - weights @ points) ** 2, Warp.fit(points, weights)
+        points = warp.forward(points)
         noise, centre = float(np.sqrt(weights @ weights)), weights @ points
-        variances = weights @ (points - centre) ** 2
         # The widest axes feel the prior's nonlinear map the most, so the others depend on them.
         order, root = np.argsort(-variances), np.sqrt(weights)
         coefficients = np.zeros((size, 2 * size + 1))
@@ -96,7 +99,7 @@ class Proposal:
             gram[: new.stop, new] = gram[new, : new.stop].T
         linear, bent = coefficients[:, 1::2].copy(), coefficients[:, 2::2].copy()
         loose = min(int((variances > _LOOSE_SD**2).sum()), _MOST_LOOSE)
-        return cls(centre[order] + coefficients[:, 0], linear, bent, order, loose)
+        return cls(centre[order] + coefficients[:, 0], linear, bent, order, loose, warp)
 
     @property
     def freedom(self) -> float:
@@ -116,12 +119,12 @@ class Proposal:
         constant = special.gammaln((nu + size) / 2) - special.gammaln(nu / 2)
         constant -= 0.5 * size * np.log(nu * np.pi) + np.log(scale).sum()
         radius = np.einsum("nd,nd->n", latent, latent)
-        return points, constant - 0.5 * (nu + size) * np.log1p(radius / nu) - np.log(
-            stretch.prod(1)
-        )
+        log_q = constant - 0.5 * (nu + size) * np.log1p(radius / nu) - np.log(stretch.prod(1))
+        return self.warp.inverse(points, log_q) if self.warp else (points, log_q)
 
     def pull(self, points: Array) -> Array:
         """The latent vectors of points."""
+        points = self.warp.forward(points) if self.warp else points
         rest = points.T[self.order] - self.mean[:, None]
         z, bends = np.empty_like(rest), np.empty_like(rest)
         for j, scale in enumerate(np.diag(self.linear)):
@@ -132,9 +135,11 @@ class Proposal:
         return z.T
 
     def sample(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Points and their log densities."""
+        """Up to ``count`` points, and their log densities. The few with no inverse are left out."""
         spread = np.sqrt(self.freedom / rng.chisquare(self.freedom, (count, 1)))
-        return self.push(spread * rng.standard_normal((count, self.mean.size)))
+        points, log_q = self.push(spread * rng.standard_normal((count, self.mean.size)))
+        somewhere = points[:, 0] != NOWHERE
+        return (points, log_q) if somewhere.all() else (points[somewhere], log_q[somewhere])
 
     def nudge(self, z: Array, step: Array, rng: np.random.Generator) -> Array:
         """A Crank-Nicolson move that leaves the t distribution as it is.

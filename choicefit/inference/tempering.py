@@ -61,7 +61,7 @@ def anneal(
         scale, points = _mix(particles, guide, scale), particles.points
         if beta > 1 - 1e-12:
             break
-    return points, refit(points, np.zeros(size), guide), scale
+    return points, refit(points, np.zeros(len(points)), guide), scale
 
 
 def temper(f: LogDensity, base: Mixture, count: int, rng: np.random.Generator) -> Draws:
