@@ -8,6 +8,7 @@ import numpy as np
 
 from choicefit.compiled import Array
 from choicefit.inference import demcmc, importance, optimise, peaks
+from choicefit.inference.chains import LEAST_ESS
 from choicefit.inference.compose import NeuralLikelihood
 from choicefit.inference.correct import Correction
 from choicefit.inference.importance import Draws, effective_size, normalised, resample
@@ -100,7 +101,7 @@ def auto(
     if draws is None or draws.trouble:
         draws = _settle(exact, [proposal, *rivals], count, rng)
     if not screen:
-        why = "the network was too far off" if network else "no network applies to these cells"
+        why = "the network was too far off" if network else "no network applies"
         draws = replace(draws, notes=(f"started from a Laplace approximation: {why}", *draws.notes))
     if network is None or raw_errors is None or not len(draws.points):
         return Outcome(draws, "auto")
@@ -137,15 +138,19 @@ def reference(posterior: Posterior, network: None, count: int, rng: Generator) -
     run = demcmc.sample(exact, np.resize(starts, (chains, posterior.dimension)), count, rng)
     note = f"{chains} chains of {run.steps} steps; R-hat {run.rhat:.3f}"
     draws = replace(run.draws(count, rng), notes=(note, f"effective size {run.ess:.0f}"))
-    # Chains that all sit on one peak agree with each other, so R-hat cannot see a second.
-    points = run.history.reshape(-1, posterior.dimension)
-    visited = Proposal.fit(points, np.ones(len(points)))
-    if not draws.trouble and (rivals := peaks.rivals(posterior, visited, False, rng)):
-        mixture = importance.adapt_each(exact, [visited, *rivals], rng)
-        everywhere = importance.draw(exact, mixture, _SPOT_DRAWS, rng).points
-        if largest_shift(everywhere.mean(axis=0), points) > _SPOT_SHIFT:
-            draws = replace(draws, trouble="the chains missed a peak; use method='auto'")
+    if not draws.trouble and _missed_a_peak(posterior, run.draws(LEAST_ESS, rng).points, rng):
+        draws = replace(draws, trouble="the chains missed a peak; use method='auto'")
     return Outcome(draws, "demcmc", made=run.ess)
+
+
+def _missed_a_peak(posterior: Posterior, points: Array, rng: Generator) -> bool:
+    """Chains that all sit on one peak agree with each other, so R-hat cannot see a second."""
+    exact, visited = posterior.density(posterior.exact), Proposal.fit(points, np.ones(len(points)))
+    if not (rivals := peaks.rivals(posterior, visited, False, rng)):
+        return False
+    mixture = importance.adapt_each(exact, [visited, *rivals], rng)
+    everywhere = importance.draw(exact, mixture, _SPOT_DRAWS, rng).points
+    return largest_shift(everywhere.mean(axis=0), points) > _SPOT_SHIFT
 
 
 def maximum_likelihood(posterior: Posterior, network: None, count: int, rng: Generator) -> Outcome:

@@ -54,10 +54,13 @@ def posterior_of(model: Model, trials: Trials, person: Person) -> Posterior:
 
 
 def _about_priors(design: Design, scores: Array) -> list[str]:
+    far_out = np.abs(scores.mean(axis=0)) > _FAR_OUT
     findings = {
         "the prior decides": scores.std(axis=0) > _UNINFORMED,
-        "far outside the prior, so check the data or widen it": np.abs(scores.mean(0)) > _FAR_OUT,
+        "far outside the prior, so check the data or widen it": far_out,
     }
+    if len(scores) == 1:  # a maximum, which no prior holds back
+        findings = {"at a bound or extreme": far_out}
     return [
         f"{finding}: {listing(dict.fromkeys(design.free[i] for i in np.flatnonzero(which)), 6)}"
         for finding, which in findings.items()
@@ -78,8 +81,7 @@ def fit_person(
         scores, trouble = outcome.draws.points, outcome.draws.trouble
         if not len(scores):
             raise InputError(f"Sampling failed: {trouble}.")
-        notes = [trouble, *outcome.draws.notes]
-        notes += _about_priors(posterior.design, scores) if len(scores) > 1 else []
+        notes = [trouble, *outcome.draws.notes, *_about_priors(posterior.design, scores)]
         return PersonFit(
             person.identifier,
             person.rt.size,
