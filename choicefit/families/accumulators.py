@@ -63,8 +63,8 @@ _SV = ("sv", "SD of the drift across trials", "1/s", POSITIVE)
 
 def _in_units_of_sv(values: Array) -> Array:
     """Scaling one ballistic accumulator's v, A, B and sv together changes nothing."""
-    own = values[:-3].reshape(4, -1, *values.shape[1:])
-    return np.concatenate([(own / own[3]).reshape(-1, *values.shape[1:]), values[-3:]])
+    own = np.split(values[:-3], 4)
+    return np.concatenate([*(part / own[3] for part in own), values[-3:]])
 
 
 LBA = Family(

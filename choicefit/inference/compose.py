@@ -16,8 +16,10 @@ from choicefit.simulators.trials import NO_RESPONSE
 if TYPE_CHECKING:
     from choicefit.networks.storage import Trained
 
-# A component as wide as the training prior would grow without bound once divided by it.
-_LEAST_PRECISION = 1.05
+# Dividing by the training prior magnifies whatever lies far out in it, once for every cell. So a
+# component wider than this (as a precision, in units of that prior) is narrowed, or dropped if it
+# is also this light, and the division stops growing at this many SDs.
+_LEAST_PRECISION, _LIGHT, _REACH = 0.6, 0.05, 4.0
 _LANES = 128
 
 
@@ -57,7 +59,7 @@ def _log_mixtures(
                 total[i] = peak[i] + log(total[i])
             for j in range(slots):
                 for i in range(n):
-                    total[i] += 0.5 * x[j, i] * x[j, i]
+                    total[i] += 0.5 * min(x[j, i] * x[j, i], _REACH**2)
             for i in range(n):
                 out[cell[piece], first + i] += total[i]
     return out
@@ -128,12 +130,14 @@ def neural_likelihood(
     if not np.isfinite(precision).all():
         return None
     strengths, axes = np.linalg.eigh(precision)
+    heights = log_weights + 0.5 * np.log(np.maximum(strengths, 1e-30)).sum(-1)
+    heights[(strengths[..., 0] < _LEAST_PRECISION) & (log_weights < math.log(_LIGHT))] = -1e30
     strengths = np.maximum(strengths, _LEAST_PRECISION)
     factors = np.linalg.qr(np.sqrt(strengths)[..., None] * axes.mT).R
     return NeuralLikelihood(
         covered,
         np.repeat(list(pieces), [len(parts) for parts in pieces.values()]),
-        np.ascontiguousarray(log_weights + 0.5 * np.log(strengths).sum(-1)),
+        np.ascontiguousarray(heights),
         np.ascontiguousarray(factors),
         (factors @ means[..., None])[..., 0].copy(),
         prior.copy(),

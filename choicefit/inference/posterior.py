@@ -57,8 +57,8 @@ class Posterior:
 
         def of_batch(scores: Array) -> Array:
             values = self.design.values(scores)
-            nearest = self.family.clip(values)
             with np.errstate(invalid="ignore", over="ignore"):
+                nearest = self.family.clip(values)
                 values -= nearest
                 beyond = np.einsum("scn,scn->n", values, values)
                 allowed = beyond < (np.inf if soft else 1e-24)
