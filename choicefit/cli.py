@@ -96,7 +96,7 @@ def _add_train(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("family", help="ddm, lba or race")
     add("--out", metavar="FILE", help="default: FAMILY.safetensors")
-    add("--recipe", help="quick (default on a CPU), medium, long, or full (default on a GPU)")
+    add("--recipe", help="quick (default on a CPU), long, or full (default on a GPU)")
     add("--device", choices=["cpu", "cuda"], help="default: cuda if it is there")
     add("--seed", type=int, help="default: 0")
     add("--designs", type=int, help="simulated designs to measure the network on; default: 96")

@@ -64,8 +64,8 @@ class Validation:
             low, high = np.quantile(pooled, [0.001, 0.999])
             bins = np.linspace(low, high, 30).tolist()
             axes.hist(fits[REFERENCE].values[:, i], bins, color="0.8", label=REFERENCE)
-            for method, (colour, dashes) in _STYLES.items():
-                x = fits[method].values[:, i]
+            for method in (method for method in METHODS if method in fits):
+                x, (colour, dashes) = fits[method].values[:, i], _STYLES[method]
                 axes.hist(x, bins, histtype="step", color=colour, linestyle=dashes, label=method)
             axes.set_xlabel(str(label).replace(", ", ",\n"), fontsize=9, parse_math=False)
             axes.spines[["top", "left", "right"]].set_visible(False)
@@ -141,6 +141,8 @@ def validate(
     for person in tqdm(chosen, "Validating", unit="person", disable=quiet, leave=False):
         for method in (REFERENCE, *METHODS):
             fit, seconds = run(person, method, _DRAWS)
+            if fit.method != method:  # no network applies, so there is no raw posterior
+                continue
             own = fits.setdefault(fit.participant, {})
             own[method] = fit
             rows.append({"participant": fit.participant, "method": method, "ok": fit.ok})

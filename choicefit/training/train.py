@@ -57,7 +57,7 @@ def train(
 
     Args:
         out: The ``.safetensors`` file to write, for ``fit(..., network=out)``.
-        recipe: ``"quick"`` (the default on a CPU), ``"medium"``, ``"long"`` or ``"full"``.
+        recipe: ``"quick"`` (the default on a CPU), ``"long"`` or ``"full"``.
         device: ``"cpu"`` or ``"cuda"``. By default, CUDA if it is there.
         designs: How many simulated designs the finished network is measured on.
         overwrite: Replace ``out`` and its card if they exist.
