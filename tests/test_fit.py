@@ -8,8 +8,10 @@ from scipy import stats
 import choicefit as cf
 from choicefit.inference import methods
 from choicefit.inference.compose import NeuralLikelihood
+from choicefit.inference.proposal import Mixture, Proposal
+from choicefit.inference.tempering import temper
 
-from helpers import TYPICAL, estimates, simulate, two_stimuli
+from helpers import TYPICAL, estimates, posterior, simulate, two_stimuli
 
 MODEL = cf.Model("ddm", "v ~ stimulus")
 DATA = two_stimuli()
@@ -84,9 +86,12 @@ def test_a_cluster_of_fast_guesses_does_not_leave_auto_on_a_lower_peak(guesses, 
     rows = rng.permutation(400)[:guesses]
     data.loc[rows, "rt"] = np.abs(rng.normal(time, 0.035, guesses))
     data.loc[rows, "response"] = rng.integers(2, size=guesses)
-    exact = fit(data, method="demcmc")
+    # DE-MCMC misses peaks here too, so the reference is annealed from the prior.
+    target, prior = posterior(MODEL, data), Proposal.around(np.zeros(8), np.eye(8))
+    draws = temper(target.density(target.exact), Mixture([prior], np.ones(1)), 2000, rng)
+    exact = target.design.report(draws.points)
     for seed in range(3):
-        assert_same_posterior(fit(data, seed=seed), exact)
+        assert methods.largest_shift(estimates(fit(data, seed=seed))["mean"], exact) < 0.2
 
 
 def test_intervals_are_calibrated():

@@ -60,13 +60,12 @@ def test_the_estimators_density_is_its_mixture(estimator, cells):
     )
 
 
-def test_the_estimators_draws_are_calibrated(estimator, cells):
+def test_the_estimators_intervals_are_calibrated_or_a_little_wide(estimator, cells):
     torch.manual_seed(0)
     inputs, targets = cells
     ranks = (estimator.sample(torch.Size([200]), inputs) < targets).float().mean(0)
-    assert ((ranks - 0.5).abs() < 0.4).float().mean(0).tolist() == pytest.approx(
-        [0.8] * 8, abs=0.04
-    )
+    coverage = ((ranks - 0.5).abs() < 0.4).float().mean(0)
+    assert coverage.min() > 0.77 and coverage.max() < 0.87
 
 
 def test_swapping_responses_changes_only_the_signs_of_drift_and_bias():

@@ -48,7 +48,7 @@ def timing_readings(rt: Array) -> list[dict[str, float]]:
     """The fastest trials as guesses, as a wide non-decision range, and as quick decisions."""
     early, late = 0.7 * rt.min(), float(np.quantile(rt, 0.45))
     return [
-        {"t0": late, "st": 0.3 * late, "lapse": 0.2},
+        {"t0": late, "st": 0.2 * late, "lapse": 0.5},
         {"t0": 0.8 * late, "st": 1.4 * late, "lapse": 0.05},
         {"t0": early, "st": 0.3 * early, "lapse": 0.003},
     ]

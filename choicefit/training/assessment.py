@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from choicefit.families.family import Family
-from choicefit.inference import methods
+from choicefit.inference import methods, peaks
 from choicefit.inference.compose import neural_likelihood
-from choicefit.inference.importance import effective_size, normalised
+from choicefit.inference.importance import adapt_each, draw, effective_size, normalised
 from choicefit.inference.posterior import Posterior
 from choicefit.likelihoods.likelihood import Cells, Window
 from choicefit.model.design import Design
@@ -63,7 +63,10 @@ def assess(trained: Trained, family: Family, designs: int, seed: int) -> dict[st
     for posterior in simulated_people(family, designs, seed):
         network = neural_likelihood(trained, family, posterior.cells, rng)
         assert network
-        points = methods.npe(posterior, network, _DRAWS, rng).draws.points
+        # As method="npe" draws, but without its tempering, which a weak network makes very slow.
+        raw = posterior.neural(network)
+        density, start = posterior.density(raw), peaks.laplace(posterior, raw, 1, rng)
+        points = draw(density, adapt_each(density, [start], rng), _DRAWS, rng).points
         errors = methods.network_errors(posterior, network, points)
         shift = methods.largest_shift(normalised(errors) @ points, points)
         rows.append((posterior.design.cells, effective_size(errors) / _DRAWS, shift))

@@ -21,7 +21,7 @@ _SPREAD = 1.15
 _REACH = 6.0
 # A point this many nats under a cell's best counts as just that far.
 _DEPTH = 30.0
-# Keeps q a calibrated posterior, also past the bounds where no point falls.
+# Keeps q near a calibrated posterior, also past the bounds where no point falls.
 _TRUTH_WEIGHT = 0.05
 
 
