@@ -77,7 +77,7 @@ def validate(arguments: dict[str, Any]) -> None:
     print("", tables.as_text(result.table), "Medians, and the number ok:", sep="\n\n")
     print(tables.as_text(result.summary()))
     if out:
-        tables.write(out / table, tables.as_csv(result.table))
+        tables.write(out / table, result.table)
         result.plot().savefig(out / picture, dpi=120)
 
 
@@ -85,7 +85,7 @@ def demo(arguments: dict[str, Any]) -> None:
     print(
         f"Simulating a recognition experiment: 4 cells of {example.TRIALS_PER_CELL} trials.\n"
         f"Fitting the diffusion model with {' and '.join(example.FORMULAS)}.\n"
-        "The first run compiles the kernels, which takes about half a minute.\n",
+        "The first run compiles the kernels, which takes some seconds.\n",
         flush=True,
     )
     result, table = example.demo(arguments["seed"])

@@ -25,13 +25,6 @@ def _inert(cell: Any) -> Any:
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
 
 
-def as_csv(table: pd.DataFrame) -> str:
-    for name in table.select_dtypes(exclude=["number", "bool"]):
-        table = table.assign(**{str(name): table[name].map(_inert)})
-    table = table.rename(columns=_inert)
-    return str(table.to_csv(index=False, float_format="%.8g", lineterminator="\n"))
-
-
 def reserve(folder: Path, files: tuple[str, ...], overwrite: bool) -> None:
     """Make the folder, or refuse it, before any time is spent on fitting."""
     taken = [name for name in files if (folder / name).exists()]
@@ -40,15 +33,20 @@ def reserve(folder: Path, files: tuple[str, ...], overwrite: bool) -> None:
     folder.mkdir(parents=True, exist_ok=True)
 
 
-def write(path: Path, content: str) -> None:
-    """Write a file so that it appears whole or not at all."""
+def write(path: Path, content: pd.DataFrame | str) -> None:
+    """Write text, or a table as CSV, so that the file appears whole or not at all."""
     partial = path.with_name(f"{path.name}.partial")
-    partial.write_text(content, encoding="utf-8")
+    if isinstance(content, str):
+        partial.write_text(content, encoding="utf-8")
+    else:
+        labels = content.select_dtypes(exclude=["number", "bool"])
+        table = content.assign(**{str(name): labels[name].map(_inert) for name in labels})
+        table.rename(columns=_inert).to_csv(partial, index=False, float_format="%.8g")
     partial.replace(path)
 
 
 def write_fit(fit: Fit, folder: Path) -> None:
-    tables = map(as_csv, (fit.summary(), fit.checks, fit.draws(), fit.excluded))
     notes = [fit.model.describe(fit.trials.rules), *fit.trials.notes, f"Seed: {fit.seed}", ""]
-    for name, content in zip(FIT_FILES, [*tables, "\n".join(notes)], strict=True):
+    contents = fit.summary(), fit.checks, fit.draws(), fit.excluded, "\n".join(notes)
+    for name, content in zip(FIT_FILES, contents, strict=True):
         write(folder / name, content)
