@@ -27,11 +27,8 @@ class Posterior:
     def __init__(self, design: Design, cells: Cells) -> None:
         self.design, self.cells, self.family = design, cells, design.family
         self.dimension = design.dimension
-        self.evaluations = 0
-        """How often the exact likelihood has been evaluated."""
 
     def exact(self, values: Array) -> Array:
-        self.evaluations += values.shape[-1]
         return self.family.likelihood.of_cells(values, self.cells)
 
     def neural(
