@@ -1,4 +1,4 @@
-"""Fast, checked Bayesian fits of models of choice and response time."""
+"""Fast, checked Bayesian fits of models of choice, confidence and response time."""
 
 from importlib import import_module, metadata
 from typing import TYPE_CHECKING, Any
@@ -6,19 +6,42 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from choicefit.analysis.validation import validate
     from choicefit.errors import InputError
-    from choicefit.families.distributions import DDM, LBA, Race
+    from choicefit.families.distributions import (
+        DDM,
+        LBA,
+        SDT,
+        DualProcess,
+        MixtureSDT,
+        Race,
+        TwoHighThreshold,
+    )
     from choicefit.inference.fitting import fit
     from choicefit.inference.result import Fit
     from choicefit.model.model import Model
     from choicefit.training.train import train
 
-__all__ = ["DDM", "LBA", "Fit", "InputError", "Model", "Race", "fit", "train", "validate"]
+__all__ = [
+    "DDM",
+    "LBA",
+    "SDT",
+    "DualProcess",
+    "Fit",
+    "InputError",
+    "MixtureSDT",
+    "Model",
+    "Race",
+    "TwoHighThreshold",
+    "fit",
+    "train",
+    "validate",
+]
 
 # Each name is imported when it is first used, so that ``choicefit --help`` answers at once.
 _HOMES = {
-    "DDM": "families.distributions",
-    "LBA": "families.distributions",
-    "Race": "families.distributions",
+    **dict.fromkeys(
+        ("DDM", "LBA", "Race", "SDT", "DualProcess", "MixtureSDT", "TwoHighThreshold"),
+        "families.distributions",
+    ),
     "Fit": "inference.result",
     "InputError": "errors",
     "Model": "model.model",

@@ -11,9 +11,18 @@ from pathlib import Path
 import choicefit
 from choicefit.errors import InputError
 
+_FAMILIES = "ddm, lba, race, sdt, dpsd, mixture-sdt or 2ht"
+
 
 def _names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",")]
+
+
+def _counts(flags: list[str]) -> list[str] | dict[str, list[str]]:
+    stimuli = {name.strip(): _names(rest) for name, _, rest in (f.rpartition("=") for f in flags)}
+    if len(stimuli) < len(flags) or ("" in stimuli and len(flags) > 1):
+        raise InputError("Give --count once, or once for each stimulus as STIMULUS=COLUMNS.")
+    return stimuli.get("", stimuli)
 
 
 def _range(text: str) -> tuple[float | None, ...]:
@@ -30,7 +39,7 @@ def _drift_sum(text: str) -> float | str:
 
 def _add_model_and_data(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("model").add_argument
-    add("--family", help="ddm (the default), lba or race")
+    add("--family", help=f"{_FAMILIES}; default: ddm")
     add("-f", "--formula", action="append", help="such as 'v ~ stimulus'; may be repeated")
     add("--responses", type=_names, metavar="A,B", help="labels in order; default: sorted")
     add(
@@ -44,9 +53,14 @@ def _add_model_and_data(parser: argparse.ArgumentParser) -> None:
     add(
         "--stimulus",
         metavar="COLUMN",
-        help="the drift varies by it, unless a formula says otherwise",
+        help="drift or strength varies by it, unless a formula says otherwise",
     )
-    add("--count", type=_names, metavar="COLUMNS", help="frequencies of the rows")
+    add(
+        "--count",
+        action="append",
+        metavar="COLUMNS",
+        help="frequencies: one column, one for each response, or STIMULUS=COLUMNS repeated",
+    )
     add("--where", metavar="FILTER", help="rows to keep, such as \"block > 0 and key != 'x'\"")
     add("--missing", type=_names, action="extend", metavar="CODES", help="codes for no response")
     add("--accuracy-coded", action="store_true", help="responses are wrong or right, so no bias")
@@ -94,7 +108,7 @@ def _add_validate(parser: argparse.ArgumentParser) -> None:
 
 def _add_train(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("family", help="ddm, lba or race")
+    add("family", help=_FAMILIES)
     add("--out", metavar="FILE", help="default: FAMILY.safetensors")
     add("--recipe", help="quick (default on a CPU), long, or full (default on a GPU)")
     add("--device", choices=["cpu", "cuda"], help="default: cuda if it is there")
@@ -141,6 +155,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = _attach_negative_values(sys.argv[1:] if argv is None else argv)
     arguments = vars(_parser().parse_args(words))
     try:
+        if "count" in arguments:
+            arguments["count"] = _counts(arguments["count"])
         getattr(import_module("choicefit.commands"), arguments.pop("command"))(arguments)
     except (InputError, OSError) as error:
         print(f"choicefit: {error}", file=sys.stderr)

@@ -10,7 +10,7 @@ from scipy import stats
 import choicefit
 from choicefit.analysis import demo as example
 from choicefit.analysis import tables
-from choicefit.errors import InputError, unknown
+from choicefit.errors import FailedChecks, InputError, unknown
 from choicefit.model.model import Model
 
 
@@ -52,7 +52,7 @@ def _folder(arguments: dict[str, Any], files: tuple[str, ...]) -> Any:
 def fit(arguments: dict[str, Any]) -> None:
     model, out = _model(arguments), _folder(arguments, tables.FIT_FILES)
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Checks FAILED")  # the last line says so
+        warnings.simplefilter("ignore", FailedChecks)  # the last line says so
         result = choicefit.fit(model, **arguments)
     try:
         if out:

@@ -10,6 +10,10 @@ class InputError(ValueError):
     """The data, model or an argument cannot be used. The message says why and what to do."""
 
 
+class FailedChecks(UserWarning):
+    """Some participant's fit cannot be trusted."""
+
+
 def listing(items: Iterable[object], limit: int = 12) -> str:
     """Items as a comma-separated list, cut short after ``limit``.
 

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 import choicefit as cf
+from choicefit.families import FAMILIES
 from choicefit.inference.person import posterior_of
 from choicefit.model.options import Options
 from choicefit.model.trials import prepare
@@ -55,12 +56,35 @@ def random_accumulators(kind, seed):
     return kind(np.where(sv > 0, v, abs(v)), start_range, gap, 0.3, sv, st, lapse)
 
 
+def random_ratings(kind, seed):
+    rng = np.random.default_rng(seed)
+    cuts, (first, second) = np.sort(rng.random(1 + seed % 9)), rng.random(2)
+    if kind is cf.TwoHighThreshold:
+        return kind(first, cuts[::-1], seed % 2, second)
+    own = {cf.DualProcess: {"R": first}, cf.MixtureSDT: {"attention": first, "residual": second}}
+    evidence = {"mu": rng.normal(0, 2), "sd": rng.lognormal(0, 0.5), "sc": seed % 3 * rng.random()}
+    return kind(c=6 * cuts - 3, **evidence, **own.get(kind, {}))
+
+
 RANDOM = {
     "ddm": random_ddm,
     "lba": partial(random_accumulators, cf.LBA),
     "race": partial(random_accumulators, cf.Race),
+    "sdt": partial(random_ratings, cf.SDT),
+    "dpsd": partial(random_ratings, cf.DualProcess),
+    "mixture-sdt": partial(random_ratings, cf.MixtureSDT),
+    "2ht": partial(random_ratings, cf.TwoHighThreshold),
 }
 """For each family, a function from a seed to a distribution anywhere in its range."""
+
+TIMED = [name for name, family in FAMILIES.items() if family.timed]
+
+
+def rated(cells, n=400, seed=0):
+    """Trials for a list of (factor levels, distribution), with ratings from 1."""
+    rng = np.random.default_rng(seed)
+    frames = [pd.DataFrame({**at, "response": d.sample(n, rng).response + 1}) for at, d in cells]
+    return pd.concat(frames, ignore_index=True)
 
 
 def total_cdf(distribution, rt):

@@ -8,25 +8,36 @@ from scipy import integrate, stats
 import choicefit as cf
 from choicefit.families import FAMILIES
 
-from helpers import RANDOM, total_cdf
+from helpers import RANDOM, TIMED, total_cdf
 
 each_family = pytest.mark.parametrize("family", FAMILIES)
+
+
+def observed_and_expected(distribution, n, seed):
+    """Counts by response, and by RT bin if there are RTs."""
+    sample, each = distribution.sample(n, seed), np.arange(distribution.family.responses)
+    if not distribution.family.timed:
+        observed = np.bincount(sample.response, minlength=each.size)
+        return observed, n * np.diff(distribution.cdf(each), prepend=0)
+    edges = np.r_[0, np.quantile(sample.rt, [0.002, *np.arange(1, 20) / 20, 0.998]), np.inf]
+    observed = [np.histogram(sample.rt[sample.response == r], edges)[0] for r in each]
+    return np.array(observed), n * np.diff(distribution.cdf(each[:, None], edges))
+
+
+def total(distribution):
+    if distribution.family.timed:
+        return total_cdf(distribution, np.inf)
+    return np.exp(distribution.logpdf(range(distribution.family.responses))).sum()
 
 
 @each_family
 def test_simulator_matches_the_cdf_across_the_parameter_range(family):
     p_values = []
     for seed in range(40):
-        distribution = RANDOM[family](seed)
-        sample, responses = distribution.sample(50_000, seed), distribution.family.responses
-        edges = np.r_[0, np.quantile(sample.rt, [0.002, *np.arange(1, 20) / 20, 0.998]), np.inf]
-        expected = 50_000 * np.diff(distribution.cdf(np.arange(responses)[:, None], edges))
-        observed = [
-            np.histogram(sample.rt[sample.response == r], edges)[0] for r in range(responses)
-        ]
+        observed, expected = observed_and_expected(RANDOM[family](seed), 50_000, seed)
         common = expected > 10
-        terms = (np.array(observed) - expected)[common] ** 2 / expected[common]
-        p_values.append(stats.chi2.sf(terms.sum(), common.sum() - 1))
+        terms = (observed - expected)[common] ** 2 / expected[common]
+        p_values.append(stats.chi2.sf(terms.sum(), max(common.sum() - 1, 1)))
     assert min(p_values) > 0.01 / len(p_values)
     assert stats.kstest(p_values, "uniform").pvalue > 0.01
 
@@ -35,24 +46,27 @@ def test_simulator_matches_the_cdf_across_the_parameter_range(family):
 @pytest.mark.parametrize("seed", range(12))
 def test_density_integrates_to_the_cdf_and_to_one(family, seed):
     distribution = RANDOM[family](seed)
-    rt = np.linspace(*np.quantile(distribution.sample(1000, 0).rt, [0.05, 0.9]), 20_001)
-    for response in range(distribution.family.responses):
-        area = integrate.simpson(np.exp(distribution.logpdf(response, rt)), x=rt)
-        assert area == pytest.approx(np.diff(distribution.cdf(response, rt[[0, -1]]))[0], abs=1e-5)
-    assert total_cdf(distribution, np.inf) == pytest.approx(1, abs=1e-6)
+    assert total(distribution) == pytest.approx(1, abs=1e-6)
+    if family in TIMED:
+        rt = np.linspace(*np.quantile(distribution.sample(1000, 0).rt, [0.05, 0.9]), 20_001)
+        for r in range(distribution.family.responses):
+            area = integrate.simpson(np.exp(distribution.logpdf(r, rt)), x=rt)
+            assert area == pytest.approx(np.diff(distribution.cdf(r, rt[[0, -1]]))[0], abs=1e-5)
 
 
 @each_family
 def test_a_seed_gives_one_result_at_any_thread_count(family):
     distribution, threads = RANDOM[family](4), numba.get_num_threads()
-    many = distribution.sample(100_000, seed=5)
+    many = distribution.sample(500_000, seed=5)
     numba.set_num_threads(1)
     try:
-        one = distribution.sample(100_000, seed=5)
+        one = distribution.sample(500_000, seed=5)
     finally:
         numba.set_num_threads(threads)
-    assert np.array_equal(one.rt, many.rt) and np.array_equal(one.response, many.response)
-    assert not np.isin(distribution.sample(1000, seed=6).rt, one.rt).any()
+    np.testing.assert_equal(vars(one), vars(many))
+    other = distribution.sample(1000, seed=6)
+    assert not np.array_equal(other.response, one.response[:1000])
+    assert family not in TIMED or not np.isin(other.rt, one.rt).any()
 
 
 DIFFUSION = [{"v": 500}, {"v": -1e-12}, {"a": 1e-3}, {"a": 200}, {"z": 1e-6}, {"sz": 1}]
@@ -64,14 +78,22 @@ EXTREMES = [(cf.DDM, {"v": 1, "a": 1, **x}) for x in DIFFUSION + SHARED]
 EXTREMES += [
     (kind, {"v": 2, "A": 0.5, "B": 0.5, **x}) for kind in (cf.LBA, cf.Race) for x in RACING + SHARED
 ]
+EXTREMES = [(kind, {"t0": 0.3, "st": 0.1, **x}) for kind, x in EXTREMES]
+EVIDENCE = [{"mu": 500}, {"mu": -500}, {"sd": 1e-8}, {"sc": 1e6}, {"c": [1, 1, 1]}]
+RIVALS = {cf.SDT: {}, cf.DualProcess: {"R": 1}, cf.MixtureSDT: {"attention": 0}}
+EXTREMES += [
+    (k, {"mu": 1, "c": [-1, 0, 2], **own, **x}) for k, own in RIVALS.items() for x in EVIDENCE
+]
+EXTREMES += [(cf.TwoHighThreshold, {"D": x, "g": [1, 1, 0], "spill": x}) for x in (0, 1)]
 
 
 @pytest.mark.parametrize(
     ("kind", "extreme"), EXTREMES, ids=lambda x: getattr(x, "__name__", str(x))
 )
 def test_extreme_parameters_give_finite_answers(kind, extreme):
-    distribution = kind(**{"t0": 0.3, "st": 0.1, **extreme})
+    distribution = kind(**extreme)
     sample = distribution.sample(2000, seed=0)
-    assert np.isfinite(distribution.logpdf(sample.response, sample.rt)).all()
-    assert total_cdf(distribution, np.inf) == pytest.approx(1, abs=1e-5)
-    assert total_cdf(distribution, np.median(sample.rt)) == pytest.approx(0.5, abs=0.04)
+    assert np.isfinite(distribution.logpdf(**vars(sample))).all()
+    assert total(distribution) == pytest.approx(1, abs=1e-5)
+    if distribution.family.timed:
+        assert total_cdf(distribution, np.median(sample.rt)) == pytest.approx(0.5, abs=0.04)

@@ -6,9 +6,9 @@ import pytest
 import choicefit as cf
 from choicefit.likelihoods.likelihood import Cells, Window
 
-from helpers import RANDOM, TYPICAL, total_cdf
+from helpers import RANDOM, TIMED, TYPICAL, total_cdf
 
-each_family = pytest.mark.parametrize("family", RANDOM)
+each_family = pytest.mark.parametrize("family", TIMED)
 
 
 def sampling_loglik(model, response, rt, window):

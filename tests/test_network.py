@@ -5,13 +5,14 @@ import numpy as np
 import pytest
 import torch
 from sbi.neural_nets.estimators import ConditionalDensityEstimator
-from torch.distributions import MultivariateNormal
 
 import choicefit as cf
 from choicefit.cli import main
-from choicefit.families import get_family
+from choicefit.families import FAMILIES, get_family
 from choicefit.networks import features, storage
 from choicefit.networks.estimator import CellEstimator
+from choicefit.networks.evaluation import Density
+from choicefit.networks.network import CellNetwork, Sizes
 from choicefit.training import loop
 from choicefit.training.assessment import assess
 from choicefit.training.recipes import RECIPES, Recipe, Stage
@@ -20,7 +21,7 @@ from choicefit.training.stream import simulate_cells
 from helpers import estimates, two_stimuli
 
 FAMILY = get_family("ddm")
-TINY = Recipe(32, 1, 2, Stage(300, 256, 8, 4000, 1e-2), Stage(20, 128, 8, 500, 1e-3))
+TINY = Recipe(32, 1, 2, 2, Stage(300, 256, 8, 4000, 1e-2), Stage(20, 128, 8, 500, 1e-3))
 SHIPPED = [get_family(path.stem) for path in sorted(storage.PRETRAINED.glob("*.safetensors"))]
 
 
@@ -34,30 +35,48 @@ def estimator():
     return CellEstimator(storage.shipped(FAMILY).network)
 
 
-def test_the_shipped_network_meets_its_bar_on_fresh_designs():
-    assert assess(storage.shipped(FAMILY), FAMILY, 32, seed=123)["median_efficiency"] >= 0.4
+@pytest.mark.parametrize("family", SHIPPED, ids=str)
+def test_a_shipped_network_meets_its_bar_on_fresh_designs(family):
+    assert assess(storage.shipped(family), family, 24, seed=123)["median_efficiency"] >= 0.4
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_every_family_has_a_network(name):
+    assert storage.shipped(get_family(name))
 
 
 @pytest.mark.parametrize("family", SHIPPED, ids=str)
 def test_a_shipped_card_describes_its_familys_training_prior(family):
     card = storage.shipped(family).card
-    for slot, axis in family.axes:
+    for slot, axis in family.taught.axes:
         expected = {"axis": axis.name, "mean": axis.mean, "sd": axis.sd}
-        assert card["prior"][family.slots[slot].name] == expected
+        assert card["prior"][family.taught.slots[slot].name] == expected
     assert {"recipe", "seed", "hardware", "accuracy"} < card.keys()
     assert json.loads((storage.PRETRAINED / f"{family.name}.json").read_text()) == card
 
 
-def test_the_estimators_density_is_its_mixture(estimator, cells):
-    inputs, targets = (x[:50] for x in cells)
-    log_weights, means, factors = (x.double() for x in estimator.net.mixture(inputs))
-    components = MultivariateNormal(means, precision_matrix=factors.mT @ factors)
-    expected = (log_weights + components.log_prob(targets[:, None].double())).logsumexp(1)
-    assert (-estimator.loss(targets, inputs)).tolist() == pytest.approx(expected.tolist(), abs=0.01)
+def test_the_compiled_density_is_the_estimators(estimator, cells):
+    torch.manual_seed(0)
+    inputs = cells[0][:50]
+    draws = estimator.sample(torch.Size([70]), inputs)
+    compiled = Density.of(estimator.net, inputs.numpy())(draws.permute(1, 2, 0).double().numpy())
+    assert pytest.approx(estimator.log_prob(draws, inputs).numpy(), abs=0.01) == compiled.T
     assert isinstance(estimator, ConditionalDensityEstimator)
-    assert estimator.log_prob(targets[None], inputs)[0].tolist() == pytest.approx(
-        expected.tolist(), abs=0.01
-    )
+
+
+def test_a_networks_density_is_that_of_its_draws():
+    torch.manual_seed(0)
+    network, inputs = CellNetwork(Sizes(3, 2, 8, 1, 3, 4)).requires_grad_(False), torch.ones(1, 3)
+    for weights in (network.couplings.last, network.head.weight):
+        weights.mul_(12)
+    grid = torch.cartesian_prod(*[torch.linspace(-15, 15, 400)] * 2)
+    mass = network.log_prob(grid[:, None], inputs)[:, 0].exp() * (30 / 399) ** 2
+    assert mass.sum() == pytest.approx(1, abs=0.01)
+    draws = network.sample(50_000, inputs)[:, 0]
+    for moment in (torch.sin, torch.cos, lambda x: x.prod(1, True).tanh()):
+        assert moment(draws).mean(0).numpy() == pytest.approx(
+            (mass @ moment(grid)).numpy(), abs=0.015
+        )
 
 
 def test_the_estimators_intervals_are_calibrated_or_a_little_wide(estimator, cells):
@@ -101,7 +120,10 @@ def test_training_resumes_and_its_network_fits(tmp_path, monkeypatch, cells):
 
     inputs, targets = cells
     ignorant = torch.distributions.Normal(targets.mean(0), targets.std(0)).log_prob(targets).sum(1)
-    assert storage.load(path, FAMILY).network.log_prob(targets, inputs).mean() > ignorant.mean() + 3
+    assert (
+        storage.load(path, FAMILY).network.log_prob(targets[None], inputs).mean()
+        > ignorant.mean() + 3
+    )
     model, data = cf.Model("ddm", "v ~ stimulus"), two_stimuli()
     own, shipped = (estimates(cf.fit(model, data, network=x, seed=1)) for x in (path, None))
     assert (abs(own["mean"] - shipped["mean"]) / shipped["sd"]).max() < 0.2

@@ -48,7 +48,8 @@ def test_the_readmes_command_runs(folder):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_manual_lists_the_declared_priors(family):
-    page = ROOT / "docs" / ("ddm.md" if family == "ddm" else "accumulators.md")
+    pages = {"ddm": "ddm.md", "lba": "accumulators.md", "race": "accumulators.md"}
+    page = ROOT / "docs" / pages.get(family, "ratings.md")
     model = Model(family)
     for p in model.family.parameters:
         row = rf"^\| `{p.name}` .*`{re.escape(str(model.priors[p.name]))}`"

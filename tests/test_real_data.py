@@ -86,3 +86,26 @@ def test_three_accumulators_find_the_stroop_effect(shared, family):
         > means["v[match=True, cond=0]"]
         > means["v[match=False, cond=0]"]
     )
+
+
+@pytest.mark.parametrize(
+    ("model", "published"),
+    [(("sdt", "sd ~ stimulus"), 1820.57), (("dpsd",), 2074.19), (("mixture-sdt",), 1345.60)],
+    ids=["sdt", "dpsd", "mixture-sdt"],
+)
+def test_ml_reaches_mptinrs_fits_of_roc6(shared, model, published):
+    data = pd.read_csv(shared / "data/roc6.csv.gz")
+    count = {"new": data.columns[6:12], "old": data.columns[:6]}
+    fit = cf.fit(cf.Model(*model), data, count=count, participant="id", method="ml", seed=1)
+    assert fit.checks.ok.all()
+    assert 0.99 * published < fit.goodness_of_fit().g2.sum() < published + 1
+
+
+def test_the_command_fits_a_binary_roc_from_wide_counts(shared, tmp_path):
+    words = ["fit", str(shared / "data/broeder2009.csv.gz"), "--family", "sdt", "--seed", "1"]
+    words += ["--count", "new=cr,fa", "--count", "old=miss,hit", "--participant", "subject"]
+    words += ["-f", "c ~ C(base_rate_level)", "-f", "sd ~ stimulus", "--out", str(tmp_path)]
+    assert main(words) == 0
+    assert pd.read_csv(tmp_path / "checks.csv").ok.sum() == 40
+    criteria = pd.read_csv(tmp_path / "summary.csv").query("parameter == 'c'")
+    assert criteria.groupby("condition")["mean"].mean().is_monotonic_decreasing

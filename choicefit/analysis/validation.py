@@ -13,22 +13,23 @@ from sbi.utils.metrics import c2st
 from tqdm.auto import tqdm
 
 from choicefit.compiled import Array
-from choicefit.errors import InputError, unknown, whole_number
+from choicefit.errors import FailedChecks, InputError, unknown, whole_number
+from choicefit.families import get_family
 from choicefit.families.family import Family
 from choicefit.inference.fitting import fit_trials
 from choicefit.inference.methods import largest_shift
 from choicefit.inference.person import PersonFit
-from choicefit.model.design import Design
 from choicefit.model.model import Model
 from choicefit.model.options import Options
 from choicefit.model.trials import prepare
+from choicefit.model.truths import draw_truth, planned
 from choicefit.simulators.streams import key_from
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 REFERENCE, METHODS = "demcmc", ("npe", "auto")
-_TRIALS_PER_CELL, _DRAWS = 200, 2000
+_TRIALS_PER_CELL, _RATINGS, _DRAWS = 200, 6, 2000
 # Okabe and Ito's colours; the dashes tell the methods apart without them.
 _STYLES = {"npe": ("#D55E00", "--"), "auto": ("#0072B2", "-")}
 
@@ -88,17 +89,20 @@ def compare_draws(draws: Array, reference: Array) -> dict[str, float]:
 
 def simulated_study(family: str | Family, people: int, seed: int) -> tuple[Model, pd.DataFrame]:
     """Two stimuli by two tasks, with true values from the middle of the default priors."""
-    parameters, rng = Model(family).family.parameters, np.random.default_rng(seed)
-    formulas = [f"{p.name} ~ stimulus * task" for p in parameters if p.by_stimulus]
-    model = Model(family, *formulas, "t0 ~ task", responses=[0, 1])
+    family, rng = get_family(family), np.random.default_rng(seed)
+    formulas = [f"{p.name} ~ stimulus * task" for p in family.parameters if p.by_stimulus]
+    formulas += [f"{p.name} ~ task" for p in family.parameters if p.order or p.name == "t0"]
+    responses = list(range(_RATINGS if family.ordinal else 2))
+    model = Model(family, *formulas, responses=responses)
     cells = pd.DataFrame(list(product("AB", "XY")), columns=["stimulus", "task"])
-    design = Design(model, model.rules(), cells, [0, 1])
+    design = planned(model, cells, responses, "stimulus")
     frames: list[pd.DataFrame] = []
     rows = np.arange(design.cells).repeat(_TRIALS_PER_CELL)
     while len(frames) < people:
-        truth = design.values(rng.normal(0, 0.6, (1, design.dimension)))[..., 0]
-        if (design.family.clip(truth) == truth).all():
-            response, rt = design.family.simulator.trials(truth.T.copy(), rows, 2, key_from(rng))
+        truth = draw_truth(design, rng, 0.6)
+        response, rt = family.simulator.trials(truth, rows, len(responses), key_from(rng))
+        lure, target = response.reshape(2, -1).mean(axis=1)
+        if target > lure or not family.ordinal:
             frames.append(cells.iloc[rows].assign(id=len(frames) + 1, response=response, rt=rt))
     return model, pd.concat(frames, ignore_index=True)
 
@@ -122,7 +126,10 @@ def validate(
     if isinstance(model, Model) == (data is None) or (data is None and options):
         raise InputError("Give a model with its data, or just a family to simulate from.")
     if not isinstance(model, Model):
-        (model, data), options = simulated_study(model, people, seed), {"participant": "id"}
+        (model, data), options = (
+            simulated_study(model, people, seed),
+            {"participant": "id", "stimulus": "stimulus"},
+        )
     trials = prepare(model, data, Options(**options))
     if not quiet:
         print(*trials.notes, sep="\n", flush=True)
@@ -130,7 +137,7 @@ def validate(
     def run(person: int, method: str, draws: int) -> tuple[PersonFit, float]:
         start, alone = time.process_time(), trials.only(person)
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Checks FAILED")  # the table has them
+            warnings.simplefilter("ignore", FailedChecks)  # the table has them
             result = fit_trials(model, alone, method, network, draws, seed, jobs=1, quiet=True)
         return result.people[0], time.process_time() - start
 

@@ -1,10 +1,21 @@
 """One short declaration for each family."""
 
 from choicefit.errors import unknown
-from choicefit.families import accumulators, ddm
+from choicefit.families import accumulators, ddm, ratings
 from choicefit.families.family import Family
 
-FAMILIES = {family.name: family for family in (ddm.FAMILY, accumulators.LBA, accumulators.RACE)}
+FAMILIES = {
+    family.name: family
+    for family in (
+        ddm.FAMILY,
+        accumulators.LBA,
+        accumulators.RACE,
+        ratings.SDT,
+        ratings.DUAL_PROCESS,
+        ratings.MIXTURE,
+        ratings.TWO_HIGH_THRESHOLD,
+    )
+}
 
 
 def get_family(family: str | Family) -> Family:

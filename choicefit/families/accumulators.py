@@ -6,12 +6,22 @@ import numpy as np
 from scipy import stats
 
 from choicefit.compiled import Array
-from choicefit.families.family import POSITIVE, REAL, Constraint, Coordinate, Family, Parameter
+from choicefit.families.family import Family
+from choicefit.families.parameter import (
+    ACCUMULATOR,
+    POSITIVE,
+    REAL,
+    Constraint,
+    Coordinate,
+    Parameter,
+)
 from choicefit.families.timing import TIMING, TIMING_CEILING, from_root, timing_readings
 from choicefit.likelihoods import lba, race
 from choicefit.likelihoods.likelihood import Likelihood
 from choicefit.simulators.accumulators import decide_lba, decide_race
 from choicefit.simulators.trials import Simulator
+
+_MOST_ACCUMULATORS = 32
 
 
 def _accumulator(drift_power: float, distance_power: float) -> tuple[Parameter, ...]:
@@ -25,7 +35,7 @@ def _accumulator(drift_power: float, distance_power: float) -> tuple[Parameter, 
             stats.norm(2, 2),
             Coordinate("v", 2.0, 1.9, time_power=drift_power),
             by_stimulus=True,
-            per_accumulator=True,
+            elements=ACCUMULATOR,
             crossed=True,
         ),
         Parameter(
@@ -36,7 +46,7 @@ def _accumulator(drift_power: float, distance_power: float) -> tuple[Parameter, 
             stats.halfnorm(scale=1),
             # Not the LBA's full power: where RTs hardly vary, that would make the axis huge.
             Coordinate("A", 0.6, 0.75, time_power=0.5),
-            per_accumulator=True,
+            elements=ACCUMULATOR,
         ),
         Parameter(
             "B",
@@ -46,7 +56,7 @@ def _accumulator(drift_power: float, distance_power: float) -> tuple[Parameter, 
             stats.gamma(2, scale=0.6),
             Coordinate("sqrt(B)", 1.05, 0.34, np.sqrt, from_root, time_power=distance_power / 2),
             closed=False,
-            per_accumulator=True,
+            elements=ACCUMULATOR,
             crossed=True,
         ),
     )
@@ -61,27 +71,27 @@ _TIMING = (
 _SV = ("sv", "SD of the drift across trials", "1/s", POSITIVE)
 
 
-def _in_units_of_sv(values: Array) -> Array:
-    """Scaling one ballistic accumulator's v, A, B and sv together changes nothing."""
-    own = np.split(values[:-3], 4)
-    return np.concatenate([*(part / own[3] for part in own), values[-3:]])
+class _Ballistic(Family):
+    def normalise(self, values: Array) -> Array:
+        """Scaling one ballistic accumulator's v, A, B and sv together changes nothing."""
+        own = np.split(values[:-3], 4)
+        return np.concatenate([*(part / own[3] for part in own), values[-3:]])
 
 
-LBA = Family(
+LBA = _Ballistic(
     name="lba",
     title="linear ballistic accumulator",
     convention="Starts are uniform on (0, A), thresholds are A + B, and drifts are positive.",
-    responses=2,
+    most_responses=_MOST_ACCUMULATORS,
     parameters=(
         *_accumulator(0, 1),
         Parameter(
             *_SV,
             stats.lognorm(1, scale=0.7),
-            None,
             closed=False,
             fixed=1.0,
-            anchored=True,
-            per_accumulator=True,
+            reference=1.0,
+            elements=ACCUMULATOR,
         ),
         *_TIMING,
     ),
@@ -89,14 +99,13 @@ LBA = Family(
     simulator=Simulator(decide_lba),
     likelihood=Likelihood(lba.log_density, lba.span),
     readings=timing_readings,
-    normalise=_in_units_of_sv,
 )
 
 RACE = Family(
     name="race",
     title="race of noisy accumulators",
     convention=f"{LBA.convention} Within-trial noise is 1.",
-    responses=2,
+    most_responses=_MOST_ACCUMULATORS,
     parameters=(
         *_accumulator(-0.5, 0.5),
         Parameter(
@@ -104,7 +113,7 @@ RACE = Family(
             stats.halfnorm(scale=1),
             Coordinate("sv", 0.3, 0.8, time_power=-0.5),
             fixed=0.0,
-            per_accumulator=True,
+            elements=ACCUMULATOR,
         ),
         *_TIMING,
     ),

@@ -5,15 +5,8 @@ import math
 import numpy as np
 from scipy import special, stats
 
-from choicefit.families.family import (
-    FRACTION,
-    POSITIVE,
-    REAL,
-    Constraint,
-    Coordinate,
-    Family,
-    Parameter,
-)
+from choicefit.families.family import Family
+from choicefit.families.parameter import FRACTION, POSITIVE, REAL, Constraint, Coordinate, Parameter
 from choicefit.families.timing import TIMING, TIMING_CEILING, timing_readings
 from choicefit.likelihoods.ddm import log_density, span
 from choicefit.likelihoods.likelihood import Likelihood
@@ -24,7 +17,6 @@ FAMILY = Family(
     name="ddm",
     title="diffusion decision model",
     convention="Within-trial noise is 1. Response 0 is the lower boundary, response 1 the upper.",
-    responses=2,
     parameters=(
         Parameter(
             "v",

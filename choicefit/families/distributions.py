@@ -1,87 +1,10 @@
 """The public distributions: one condition with known parameters."""
 
-from dataclasses import dataclass
-from typing import Any
-
-import numpy as np
 from numpy.typing import ArrayLike
 
-from choicefit.compiled import Array
-from choicefit.errors import InputError, whole_number
-from choicefit.families import accumulators, ddm
+from choicefit.families import accumulators, ddm, ratings
+from choicefit.families.cell import Distribution, Ratings
 from choicefit.families.family import Family
-from choicefit.simulators.streams import key_from
-
-
-@dataclass(frozen=True)
-class Sample:
-    """Simulated trials: 0-based responses, and RTs in seconds."""
-
-    response: Array
-    rt: Array
-
-
-class Distribution:
-    """The joint distribution of response and RT in one cell of a family."""
-
-    def __init__(self, family: Family, **parameters: Any) -> None:
-        self.parameters = parameters
-        arrays = {name: np.asarray(value) for name, value in parameters.items()}
-        count = max(value.size for value in arrays.values())
-        self.family = family.sized(max(count, 2)) if family.has_accumulators else family
-        values: list[float] = []
-        for p in family.parameters:
-            given, size = arrays[p.name], self.family.responses if p.per_accumulator else 1
-            if given.dtype.kind not in "iuf" or given.shape not in ((), (size,)):
-                options = f", or {size}: one for each accumulator" if p.per_accumulator else ""
-                raise InputError(
-                    f"{p.name} must be one number{options}, not {parameters[p.name]!r}."
-                )
-            values += given.tolist() if given.ndim else [given.item()] * size
-        self.family.check(np.array(values, dtype=float))
-        self.values = self.family.clip(np.array(values, dtype=float))
-        """The parameters in the order of the family's slots."""
-
-    def __repr__(self) -> str:
-        values = ", ".join(f"{name}={value}" for name, value in self.parameters.items())
-        return f"{type(self).__name__}({values})"
-
-    def sample(self, n: int, seed: int | np.random.Generator | None = None) -> Sample:
-        """Draw ``n`` trials, on all cores. A seed gives one result at any thread count."""
-        family, rows = self.family, np.broadcast_to(np.int64(0), whole_number("n", n, 0))
-        return Sample(
-            *family.simulator.trials(self.values[None], rows, family.responses, key_from(seed))
-        )
-
-    def logpdf(self, response: ArrayLike, rt: ArrayLike) -> Array:
-        """The log of the joint density of ``response`` and ``rt``, which are broadcast."""
-        return self._evaluate("logpdf", response, rt)
-
-    def cdf(self, response: ArrayLike, rt: ArrayLike) -> Array:
-        """The probability of giving ``response`` by ``rt``. At infinity, that of the response."""
-        return self._evaluate("cdf", response, rt)
-
-    def _evaluate(self, kind: str, response: ArrayLike, rt: ArrayLike) -> Array:
-        family = self.family
-        try:
-            response, rt = np.broadcast_arrays(response, np.asarray(rt, dtype=float))
-        except ValueError as error:
-            raise InputError(
-                f"response and rt must be numbers of matching shapes: {error}"
-            ) from None
-        if np.isnan(rt).any():
-            raise InputError("rt contains NaN.")
-        chosen = [response == r for r in range(family.responses)]
-        if sum(np.count_nonzero(rows) for rows in chosen) != rt.size:
-            raise InputError(f"A response must be a whole number from 0 to {family.responses - 1}.")
-        out = np.empty(rt.shape)
-        for r, rows in enumerate(chosen):
-            out[rows] = family.likelihood.of_trials(
-                kind, self.values, r, family.responses, rt[rows]
-            )
-        if kind == "logpdf":
-            out[np.isinf(rt)] = -np.inf
-        return out[()]
 
 
 class DDM(Distribution):
@@ -91,7 +14,7 @@ class DDM(Distribution):
     ``sz`` are fractions of ``a``. ``t0`` is the mean non-decision time and ``st`` its full range.
 
     >>> ddm = DDM(v=1, a=2, z=0.5, t0=0.3)
-    >>> print(ddm.cdf(1, np.inf).round(4))  # 1 / (1 + exp(-v a))
+    >>> print(ddm.cdf(1, float("inf")).round(4))  # 1 / (1 + exp(-v a))
     0.8808
     """
 
@@ -133,7 +56,7 @@ class LBA(_Accumulators):
     Starts are uniform on (0, ``A``) and thresholds are ``A + B``. Drifts are normal with SD ``sv``
     (1 by default), truncated to be positive. ``A = 0`` is LATER.
 
-    >>> print(LBA(v=[2, 2, 2], A=0.5, B=0.5).cdf(0, np.inf).round(4))
+    >>> print(LBA(v=[2, 2, 2], A=0.5, B=0.5).cdf(0, float("inf")).round(4))
     0.3333
     """
 
@@ -144,3 +67,51 @@ class Race(_Accumulators):
     """Racing noisy accumulators: the LBA plus within-trial noise 1. ``sv`` is 0 by default."""
 
     _FAMILY = accumulators.RACE
+
+
+class SDT(Ratings):
+    """Normal evidence, cut into K ratings by K - 1 criteria ``c``.
+
+    ``sc`` is the SD of all but the middle criterion.
+
+    >>> SDT(mu=1, sd=1, c=[0, 1]).probabilities().round(3)
+    array([0.159, 0.341, 0.5  ])
+    """
+
+    def __init__(self, mu: float, sd: float = 1.0, c: ArrayLike = 0.0, sc: float = 0.0) -> None:
+        super().__init__(ratings.SDT, mu=mu, sd=sd, c=c, sc=sc)
+
+
+class DualProcess(Ratings):
+    """``SDT``, except that a share ``R`` of trials is recollected and gets the highest rating."""
+
+    def __init__(self, mu: float, R: float, c: ArrayLike, sd: float = 1.0, sc: float = 0.0) -> None:
+        super().__init__(ratings.DUAL_PROCESS, mu=mu, R=R, c=c, sd=sd, sc=sc)
+
+
+class MixtureSDT(Ratings):
+    """``SDT`` with the mean ``mu`` on a share ``attention`` of trials, else ``residual * mu``."""
+
+    def __init__(
+        self,
+        mu: float,
+        attention: float,
+        c: ArrayLike,
+        residual: float = 0.0,
+        sd: float = 1.0,
+        sc: float = 0.0,
+    ) -> None:
+        super().__init__(
+            ratings.MIXTURE, mu=mu, attention=attention, c=c, residual=residual, sd=sd, sc=sc
+        )
+
+
+class TwoHighThreshold(Ratings):
+    """Detection with chance ``D``, or else a guess that is above each criterion with chance ``g``.
+
+    >>> TwoHighThreshold(D=0.5, g=0.4, target=False).probabilities()
+    array([0.8, 0.2])
+    """
+
+    def __init__(self, D: float, g: ArrayLike, target: bool = True, spill: float = 0.0) -> None:
+        super().__init__(ratings.TWO_HIGH_THRESHOLD, D=D, g=g, target=int(target), spill=spill)

@@ -1,122 +1,46 @@
 """What a family declares. Everything else in the package derives from this."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from typing import Any
+from typing import ClassVar
 
 import numpy as np
 
 from choicefit.compiled import Array
 from choicefit.errors import InputError
+from choicefit.families.parameter import (
+    ACCUMULATOR,
+    CRITERION,
+    MATCH,
+    Constraint,
+    Coordinate,
+    Parameter,
+)
 from choicefit.likelihoods.likelihood import Likelihood
+from choicefit.likelihoods.ratings import RatingLikelihood
+from choicefit.simulators.ratings import RatingSimulator
 from choicefit.simulators.trials import Simulator
-
-# How near a value may come to an end of its support that it may not reach.
-_OPEN_END = 1e-9
-_MOST_ACCUMULATORS = 32
-
-
-@dataclass(frozen=True)
-class Coordinate:
-    """One axis on which a network sees a cell, with its normal training prior.
-
-    ``time_power`` is the power of seconds in the axis's unit. The network predicts the axis in
-    units of the cell's own RT spread, and relative to the cell's own RTs if it is ``a_latency``.
-    """
-
-    name: str
-    mean: float
-    sd: float
-    forward: Callable[[Array], Array] = np.asarray
-    inverse: Callable[[Array], Array] = np.asarray
-    time_power: float = 0.0
-    logarithmic: bool = False
-    a_latency: bool = False
-    mirrored: bool = False
-    """Whether swapping the two responses changes the axis's sign."""
-
-
-@dataclass(frozen=True)
-class Parameter:
-    """One parameter. Its ``support`` sets its link."""
-
-    name: str
-    meaning: str
-    unit: str
-    support: tuple[float, float]
-    prior: Any
-    coordinate: Coordinate | None
-    """None if ``Family.normalise`` always turns it into its ``fixed`` value."""
-    closed: bool = True
-    """Whether it may sit on the ends of its support."""
-    fixed: float | None = None
-    """Its value unless a formula says otherwise."""
-    anchored: bool = False
-    """Whether one of its values stays at ``fixed`` when a formula frees it, to set the scale."""
-    unbiased: float | None = None
-    """Its value when responses are coded as wrong or right."""
-    by_stimulus: bool = False
-    """Whether it varies by the stimulus column unless a formula says otherwise."""
-    per_accumulator: bool = False
-    """Whether it has one element for each response."""
-    crossed: bool = False
-    """Whether those elements differ even where its formula does not say so."""
-
-    @property
-    def bounds(self) -> tuple[float, float]:
-        """The lowest and highest value allowed."""
-        inset = 0.0 if self.closed else _OPEN_END
-        return self.support[0] + inset, self.support[1] - inset
-
-    def check(self, values: Any) -> None:
-        """Raise an error unless all ``values`` are numbers within the support."""
-        for value in np.ravel(values):
-            if isinstance(value, str) or not (
-                math.isfinite(value) and self.bounds[0] <= value <= self.bounds[1]
-            ):
-                low, high = self.support
-                below, above = (
-                    "<=" if self.closed and math.isfinite(x) else "<" for x in (low, high)
-                )
-                rule = f"{low:g} {below} {self.name} {above} {high:g}"
-                raise InputError(f"{self.name} = {value} is not allowed: it must keep to {rule}.")
-
-
-@dataclass(frozen=True)
-class Constraint:
-    """``parameter`` must be "<=" or ">" a ``limit`` that depends on the other parameters."""
-
-    parameter: str
-    sign: str
-    text: str
-    limit: Callable[[dict[str, Array]], Array]
-
-    def __str__(self) -> str:
-        return f"{self.parameter} {self.sign} {self.text}"
-
-    def nearest(self, named: dict[str, Array]) -> Array:
-        bound = np.minimum if self.sign == "<=" else np.maximum
-        return bound(named[self.parameter], self.limit(named))
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Family:
     """A model of one cell. Arrays of its parameters have them on the first axis, in order."""
 
+    timed: ClassVar[bool] = True
+    """Whether its trials have response times."""
+
     name: str
     title: str
     convention: str
-    responses: int
     parameters: tuple[Parameter, ...]
     constraints: tuple[Constraint, ...]
-    simulator: Simulator
-    likelihood: Likelihood
-    readings: Callable[[Array], list[dict[str, float]]]
+    simulator: Simulator | RatingSimulator
+    likelihood: Likelihood | RatingLikelihood
+    readings: Callable[[Array], list[dict[str, float]]] = lambda rt: []
     """From a person's RTs to positive values from which to search for rival posterior peaks."""
-    normalise: Callable[[Array], Array] = np.asarray
-    """Removes from a cell's parameters what no data from that cell could show."""
+    responses: int = 2
+    most_responses: int = 2
 
     def __repr__(self) -> str:
         return f"<family {self.name}>"
@@ -124,22 +48,28 @@ class Family:
     @cached_property
     def slots(self) -> list[Parameter]:
         """The parameter at each position of an array, repeated for each of its elements."""
-        return [
-            p for p in self.parameters for _ in range(self.responses if p.per_accumulator else 1)
-        ]
+        return [p for p in self.parameters for _ in range(p.size(self.responses))]
 
     @property
-    def has_accumulators(self) -> bool:
-        return any(p.per_accumulator for p in self.parameters)
+    def element_names(self) -> tuple[str, ...]:
+        """What formulas may use, besides columns, to tell the elements of a vector apart."""
+        kinds = {p.elements for p in self.parameters}
+        return (ACCUMULATOR, MATCH) * (ACCUMULATOR in kinds) + (CRITERION,) * (CRITERION in kinds)
+
+    @property
+    def ordinal(self) -> bool:
+        """Whether its responses form a scale."""
+        return CRITERION in self.element_names
 
     @property
     def response_counts(self) -> range:
         """The numbers of responses that the family can have."""
-        return (
-            range(2, _MOST_ACCUMULATORS + 1)
-            if self.has_accumulators
-            else range(self.responses, self.responses + 1)
-        )
+        return range(2, self.most_responses + 1)
+
+    @property
+    def taught(self) -> "Family":
+        """The family whose cells its network is trained on."""
+        return self
 
     @cache  # noqa: B019 (families live as long as the program)
     def sized(self, responses: int) -> "Family":
@@ -195,6 +125,10 @@ class Family:
             named[rule.parameter][...] = rule.nearest(named)
         return clipped
 
+    def normalise(self, values: Array) -> Array:
+        """A cell's parameters, without what no data from that cell could show."""
+        return values
+
     def to_coordinates(self, values: Array) -> Array:
         """Parameters on the axes that a network sees."""
         values = self.normalise(values)
@@ -206,8 +140,3 @@ class Family:
         for (slot, axis), u in zip(self.axes, coordinates, strict=True):
             values[slot] = axis.inverse(u)
         return self.clip(values)
-
-
-REAL = (-math.inf, math.inf)
-POSITIVE = (0.0, math.inf)
-FRACTION = (0.0, 1.0)

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import stats
 
 from choicefit.compiled import Array
-from choicefit.families.family import FRACTION, POSITIVE, Constraint, Coordinate, Parameter
+from choicefit.families.parameter import FRACTION, POSITIVE, Constraint, Coordinate, Parameter
 
 
 def from_root(u: Array) -> Array:

@@ -3,7 +3,7 @@
 import os
 import secrets
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -11,10 +11,10 @@ import joblib
 from threadpoolctl import threadpool_limits
 from tqdm.auto import tqdm
 
-from choicefit.errors import InputError, unknown, whole_number
+from choicefit.errors import FailedChecks, InputError, unknown, whole_number
 from choicefit.families.family import Family
 from choicefit.inference.methods import METHODS, NEURAL
-from choicefit.inference.person import fit_person
+from choicefit.inference.person import fit_person, on_one_scale
 from choicefit.inference.result import Fit
 from choicefit.model.model import Model
 from choicefit.model.options import Options
@@ -53,7 +53,7 @@ def fit(
     response: str = "response",
     participant: str | Sequence[str] | None = None,
     stimulus: str | None = None,
-    count: str | Sequence[str] | None = None,
+    count: str | Sequence[str] | Mapping[Any, Sequence[str]] | None = None,
     where: str | None = None,
     missing: Any = None,
     accuracy_coded: bool = False,
@@ -72,11 +72,12 @@ def fit(
 
     Args:
         data: A data frame, a path or a glob, with a row for each trial.
-        rt: The column of response times.
+        rt: The column of response times. Models of ratings alone need none.
         response: The column of responses.
         participant: The column, or columns, that identify a person.
-        stimulus: The stimulus column. The drift varies by it unless a formula says otherwise.
-        count: A column of frequencies, or one such column for each response in order.
+        stimulus: The stimulus column. Drift or strength varies by it, unless a formula differs.
+        count: A column of frequencies, or one such column for each response in order. If a row
+            has several stimuli, a dict of such lists: ``{"new": [...], "old": [...]}``.
         where: A row filter, such as ``"response != 'error' and block > 0"``.
         missing: Codes for no response, besides an empty cell. Such trials are censored if there is
             a ``deadline``, and otherwise dropped and counted.
@@ -147,7 +148,7 @@ def fit_trials(
     errors = [person.error for person in people if person.error]
     if len(errors) == total:
         raise errors[0]
-    result = Fit(model, trials, people, seed)
-    if not all(person.ok for person in people):
-        warnings.warn(result.verdict, stacklevel=3)
+    result = Fit(model, trials, on_one_scale(people), seed)
+    if not all(person.ok for person in result.people):
+        warnings.warn(result.verdict, FailedChecks, stacklevel=3)
     return result

@@ -31,6 +31,16 @@ def random_starts(
 ) -> Array:
     """Up to ``count`` good points from around the prior's centre, and at least one."""
     starts = optimise.best_starts(f, posterior.dimension, count, rng)
+    if not len(starts):  # many constraints at once, as on criteria, leave little room to hit
+        soft = posterior.density(posterior.exact, soft=True)
+        climbs = [
+            optimise.maximise(soft, x, 0.1)
+            for x in optimise.best_starts(soft, posterior.dimension, 1, rng)
+        ]
+        near = np.array(
+            [rng.normal(peak.point, 0.01) for peak in climbs for _ in range(20 * count)]
+        )
+        starts = near[np.isfinite(f(near))][:count]
     if not len(starts):
         posterior.family.check(posterior.design.values(np.zeros((1, posterior.dimension))))
         raise InputError(

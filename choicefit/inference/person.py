@@ -1,13 +1,14 @@
 """Fitting one person, in such a way that a failure stays that person's."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from choicefit.compiled import Array
 from choicefit.errors import InputError, listing
+from choicefit.families.parameter import CRITERION
 from choicefit.inference.compose import neural_likelihood
 from choicefit.inference.methods import METHODS
 from choicefit.inference.posterior import Posterior
@@ -40,6 +41,9 @@ class PersonFit:
     """The effective draws that were made, before any were thinned away."""
     labels: list[Label] = field(default_factory=list)
     values: Array = field(default_factory=lambda: np.empty((0, 0)))
+    references: list[Label] = field(default_factory=list)
+    best: Array = field(default_factory=lambda: np.empty(0))
+    """The scores of the likeliest of the first draws."""
     error: Exception | None = None
 
 
@@ -53,10 +57,26 @@ def posterior_of(model: Model, trials: Trials, person: Person) -> Posterior:
     return Posterior(design, cells)
 
 
-def _about_priors(design: Design, scores: Array) -> list[str]:
+def _unbounded_criteria(posterior: Posterior) -> Array:
+    """For each score, whether it is a criterion with all of the person's responses on one side."""
+    counts = posterior.cells.counts.sum(axis=0)
+    unused = np.flatnonzero(np.isin(counts.cumsum()[:-1], (0, counts.sum()))) + 1
+    ordered = [p.name for p in posterior.family.parameters if p.order]
+    marks = {f"{CRITERION}={k}" for k in unused}
+    return np.array(
+        [
+            name in ordered
+            and (unused.size == counts.size - 1 or bool(marks & {*where.split(", ")}))
+            for name, where in posterior.design.free
+        ]
+    )
+
+
+def _about_priors(posterior: Posterior, scores: Array) -> list[str]:
+    design = posterior.design
     far_out = np.abs(scores.mean(axis=0)) > _FAR_OUT
     findings = {
-        "the prior decides": scores.std(axis=0) > _UNINFORMED,
+        "the prior decides": (scores.std(axis=0) > _UNINFORMED) | _unbounded_criteria(posterior),
         "far outside the prior, so check the data or widen it": far_out,
     }
     if len(scores) == 1:  # a maximum, which no prior holds back
@@ -81,7 +101,8 @@ def fit_person(
         scores, trouble = outcome.draws.points, outcome.draws.trouble
         if not len(scores):
             raise InputError(f"Sampling failed: {trouble}.")
-        notes = [trouble, *outcome.draws.notes, *_about_priors(posterior.design, scores)]
+        notes = [trouble, *outcome.draws.notes, *_about_priors(posterior, scores)]
+        logliks = posterior.density(posterior.exact, prior=False)(scores[:_LOGLIK_DRAWS])
         return PersonFit(
             person.identifier,
             person.rt.size,
@@ -89,12 +110,26 @@ def fit_person(
             not trouble,
             "; ".join(filter(None, notes)),
             outcome.efficiency,
-            float(posterior.density(posterior.exact, prior=False)(scores[:_LOGLIK_DRAWS]).mean()),
+            float(logliks.mean()),
             outcome.draws.ess,
             outcome.made or outcome.draws.ess,
             posterior.design.labels,
             posterior.design.report(scores),
+            posterior.design.references,
+            scores[logliks.argmax()].copy(),
         )
     except Exception as error:  # whatever it is, the other people's results must survive it
         note = f"not fitted: {error if isinstance(error, InputError) else repr(error)}"
         return PersonFit(person.identifier, person.rt.size, method, False, note, error=error)
+
+
+def on_one_scale(people: list[PersonFit]) -> list[PersonFit]:
+    """Fail whoever lacks the others' reference cell, and so has another value held in its place."""
+    estimated = {label for person in people for label in person.labels}
+    checked = []
+    for person in people:
+        if held := [label for label in person.references if label in estimated]:
+            note = f"no trials in the others' reference cell, so {listing(held)} sets the scale"
+            person = replace(person, ok=False, note="; ".join(filter(None, [note, person.note])))
+        checked.append(person)
+    return checked

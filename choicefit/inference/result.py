@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from choicefit.errors import listing
-from choicefit.inference.person import PersonFit
+from choicefit.errors import InputError, listing
+from choicefit.inference.goodness import Goodness, goodness
+from choicefit.inference.person import PersonFit, posterior_of
 from choicefit.model.model import Model
 from choicefit.model.trials import Trials
 
@@ -56,6 +57,23 @@ class Fit:
             values = pd.DataFrame(person.values, columns=[str(label) for label in person.labels])
             tables.append(pd.concat([pd.DataFrame(keys), values], axis=1))
         return pd.concat(tables, ignore_index=True)
+
+    def goodness_of_fit(self) -> pd.DataFrame:
+        """Each participant's ``g2``, Pearson's ``chi2`` and their ``df``, for models of ratings.
+
+        They are taken at the maximum under ``method="ml"``, and else at the likeliest of 100 draws.
+        """
+        if self.model.family.timed:
+            raise InputError("goodness_of_fit is for models without response times.")
+        rows = []
+        for person, fitted in zip(self.trials.people, self.people, strict=True):
+            if fitted.error is None:
+                own = posterior_of(self.model, self.trials, person)
+                values = own.design.values(fitted.best[None])[..., 0]
+                rows.append(
+                    (fitted.participant, *goodness(own.family, own.cells, values, own.dimension))
+                )
+        return pd.DataFrame(rows, columns=["participant", *Goodness._fields])
 
     @property
     def _fitted(self) -> list[PersonFit]:

@@ -46,6 +46,11 @@ class Cells(NamedTuple):
         return cls(rt[order], edges, np.bincount(cell[~given], minlength=count), window)
 
     @property
+    def counts(self) -> Array:
+        """How often each cell has each response."""
+        return self.edges[:, 1:] - self.edges[:, :-1]
+
+    @property
     def answered(self) -> Array:
         """How many trials with a response each cell has."""
         return self.edges[:, -1] - self.edges[:, 0]

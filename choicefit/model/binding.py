@@ -1,5 +1,6 @@
 """Binding a model's formulas to the cells that one person has."""
 
+from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 
 import numpy as np
@@ -12,6 +13,7 @@ from choicefit.model.expressions import Reference, Selector
 from choicefit.model.formulas import Formula
 from choicefit.model.labels import key, matches
 from choicefit.model.model import Model
+from choicefit.model.references import pin
 from choicefit.model.steps import Defined, Free
 
 
@@ -107,18 +109,18 @@ class _Binder:
 
 def bind(
     model: Model, rules: list[Formula], table: pd.DataFrame, weights: Array
-) -> list[Free | Defined]:
-    """The steps for the rows of ``table``, each after those that it reads."""
+) -> tuple[list[Free | Defined], list[tuple[Free, int]]]:
+    """The steps for the rows of ``table``, each after those that it reads, and reference rows."""
     binder, used = _Binder(model, rules, table), 0
     for rule in binder.in_order():
         if rule.expression:
             binder.steps[rule] = binder.define(rule)
             continue
-        rows = binder.rows[rule]
+        rows, varies_by = binder.rows[rule], [v.name for v in rule.variables]
         coding = code(rule.terms, table.iloc[rows], weights[rows])
-        place = slice(used, used := used + len(coding.names))
-        varies_by = [v.name for v in rule.variables]
-        binder.steps[rule] = Free(
-            rule, rows, varies_by, coding, model.priors[rule.name].link, place
-        )
-    return list(binder.steps.values())
+        binder.steps[rule] = Free(rule, rows, varies_by, coding, model.priors[rule.name].link)
+    steps, references = pin(model, list(binder.steps.values()), table)
+    for i, step in enumerate(steps):
+        if isinstance(step, Free):
+            steps[i] = replace(step, place=slice(used, used := used + len(step.coding.names)))
+    return steps, references

@@ -1,6 +1,6 @@
 """The terms of a ``~`` formula as a matrix from free coefficients to link-scale values."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -8,11 +8,14 @@ from scipy import linalg
 
 from choicefit.compiled import Array
 from choicefit.errors import InputError
+from choicefit.families.parameter import CRITERION
 from choicefit.model.formulas import Term
 from choicefit.model.labels import text
 
 MOST_VALUES = 300
 """The most free values for one person."""
+
+_ROUNDING = 1e-12
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,32 @@ class Coding:
     is_effect: list[bool]
     """Whether a coefficient's prior is a normal around zero, and not the parameter's own."""
     blocks: list[Block]
+
+    def zero_at(self, rows: Array) -> "Coding":
+        """The coding in which these rows of ``matrix`` are zero. Each uses up one coefficient."""
+        basis, kept = np.eye(len(self.names)), list(range(len(self.names)))
+        for row in self.matrix[rows]:
+            left = row @ basis
+            if (used := np.flatnonzero(np.abs(left) > _ROUNDING)).size:
+                pivot = used[0]
+                basis = np.delete(basis - np.outer(basis[:, pivot], left / left[pivot]), pivot, 1)
+                del kept[pivot]
+
+        def rest(matrix: Array) -> Array:
+            return np.where(np.abs(product := matrix @ basis) > _ROUNDING, product, 0.0)
+
+        names, is_effect = [self.names[i] for i in kept], [self.is_effect[i] for i in kept]
+        blocks = [replace(block, matrix=rest(block.matrix)) for block in self.blocks]
+        return Coding(rest(self.matrix), self.index, names, is_effect, blocks)
+
+    def criterion_sets(self) -> list[list[int]]:
+        """The coefficients that are values of successive criteria, for each set of criteria."""
+        sets: dict[tuple[str, ...], list[int]] = {}
+        for i, name in enumerate(self.names):
+            others = tuple(part for part in name if not part.startswith(f"{CRITERION}="))
+            if not self.is_effect[i] and len(others) < len(name):
+                sets.setdefault(others, []).append(i)
+        return list(sets.values())
 
 
 def group(rows: pd.DataFrame, columns: list[str]) -> tuple[Array, Array]:
@@ -69,20 +98,23 @@ def _factor_columns(
 ) -> tuple[Array, list[list[str]], list[bool]]:
     """Columns, names and effect flags for a sum of interactions of factors.
 
-    One interaction gets a value for each of its cells. A sum gets a grand value and orthonormal
-    contrasts, so that no level is a reference and the prior treats all levels alike.
+    One interaction gets a value for each of its cells. A sum gets a grand value, or one for each
+    criterion, and orthonormal contrasts, so that the prior treats all levels alike.
     """
     if len(terms) == 1:
         matrix, first = _indicators(rows, terms[0])
         return matrix, conditions(rows, terms[0], first), [False] * first.size
-    parts, names = [np.ones((len(rows), 1))], [["overall"]]
+    base = [CRITERION] if any(CRITERION in term for term in terms) else []
+    matrix, first = _indicators(rows, base)
+    parts, names = [matrix], [name or ["overall"] for name in conditions(rows, base, first)]
+    grand = len(names)
     for i, term in enumerate(terms):
         matrix, first = _indicators(rows, term)
-        shared = [[], *([column for column in term if column in other] for other in terms[:i])]
+        shared = [[column for column in term if column in other] for other in (base, *terms[:i])]
         covered = np.hstack([_indicators(rows.iloc[first], columns)[0] for columns in shared])
         parts.append(matrix @ linalg.null_space(covered.T))
         names += [[f"effect of {':'.join(term)}"]] * parts[-1].shape[1]
-    return np.hstack(parts), names, [False] + [True] * (len(names) - 1)
+    return np.hstack(parts), names, [i >= grand for i in range(len(names))]
 
 
 def _by_slope(terms: tuple[Term, ...]) -> dict[tuple[str, ...], list[list[str]]]:

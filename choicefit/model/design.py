@@ -7,12 +7,12 @@ import pandas as pd
 
 from choicefit.compiled import Array
 from choicefit.errors import InputError, listing
+from choicefit.families.parameter import ACCUMULATOR, CRITERION, MATCH
 from choicefit.model.binding import bind
-from choicefit.model.coding import MOST_VALUES, group
-from choicefit.model.defaults import ACCUMULATOR, MATCH
+from choicefit.model.coding import MOST_VALUES, conditions, group
 from choicefit.model.formulas import Formula
 from choicefit.model.model import Model
-from choicefit.model.priors import SCORES, from_scores
+from choicefit.model.priors import SCORES, from_scores, sorted_scores
 from choicefit.model.steps import Free
 
 CORRECT = " correct"
@@ -39,7 +39,7 @@ class Design:
     """A model bound to ``trials``, a frame of the columns that its ``rules`` need.
 
     A cell is a combination of those columns. Formulas see one row for each cell, or one for each
-    cell and accumulator if the family has accumulators.
+    cell and element if the family has vectors.
     """
 
     def __init__(
@@ -49,10 +49,24 @@ class Design:
         self.cell, first = group(trials, list(trials.columns))
         """Each trial's cell."""
         self.cells = first.size
-        self._elements = len(responses) if self.family.has_accumulators else 1
+        self._elements = max(p.size(len(responses)) for p in self.family.parameters)
         self._table = self._rows(trials.iloc[first], responses)
-        self._steps = bind(model, rules, self._table, np.bincount(self.cell).repeat(self._elements))
-        self._check_scalars()
+        weights = np.bincount(self.cell).repeat(self._elements)
+        self._steps, pinned = bind(model, rules, self._table, weights)
+        self._check_elements()
+        self.references = [
+            _label(step.rule, conditions(self._table, step.varies_by, np.array([row]))[0])
+            for step, row in pinned
+            if step.varies_by
+        ]
+        """The values that are held to set the scale."""
+        orders = {p.name: p.order for p in self.family.parameters}
+        self._ordered = [
+            (orders[step.rule.name], step.place.start + np.array(members))
+            for step in self._steps
+            if isinstance(step, Free) and orders.get(step.rule.name)
+            for members in step.coding.criterion_sets()
+        ]
 
         self.free: list[Label] = []
         """What each score stands for."""
@@ -79,21 +93,23 @@ class Design:
 
     def _rows(self, cells: pd.DataFrame, responses: list[object]) -> pd.DataFrame:
         table = cells.iloc[np.arange(self.cells).repeat(self._elements)].reset_index(drop=True)
-        if self.family.has_accumulators:
-            element = np.tile(np.arange(self._elements), self.cells)
+        element = np.tile(np.arange(self._elements), self.cells)
+        if ACCUMULATOR in self.family.element_names:
             table[ACCUMULATOR] = pd.Categorical.from_codes(element, pd.Index(responses))
             if CORRECT in table:
                 table[MATCH] = table[CORRECT] == element
+        if self.family.ordinal:  # beside accumulators, the last criterion has a spare row
+            table[CRITERION] = np.minimum(element + 1, len(responses) - 1)
         return table
 
-    def _check_scalars(self) -> None:
-        scalars = [p.name for p in self.family.parameters if not p.per_accumulator]
-        for step in self._steps if self.family.has_accumulators else []:
-            columns = {*step.varies_by, *dict(step.rule.selector)}
-            if step.rule.name in scalars and columns & {ACCUMULATOR, MATCH}:
-                raise InputError(
-                    f"In {step.rule.source!r}: all accumulators share {step.rule.name}."
-                )
+    def _check_elements(self) -> None:
+        kinds = {p.name: p.elements for p in self.family.parameters}
+        for step in (step for step in self._steps if step.rule.name in kinds):
+            for name in {*step.varies_by, *dict(step.rule.selector)} & {*self.family.element_names}:
+                if (kind := ACCUMULATOR if name == MATCH else name) != kinds[step.rule.name]:
+                    raise InputError(
+                        f"In {step.rule.source!r}: {step.rule.name} is the same for every {kind}."
+                    )
 
     def _check_identified(self, probes: Array) -> None:
         """Refuse a model in which some change of the free values changes no cell.
@@ -121,7 +137,10 @@ class Design:
             )
 
     def _evaluate(self, scores: Array) -> tuple[Array, dict[str, Array]]:
-        coefficients = from_scores(self._tables, np.ascontiguousarray(scores))
+        scores = np.array(scores, order="C")
+        for sign, members in self._ordered:
+            scores[:, members] = sign * sorted_scores(sign * scores[:, members])
+        coefficients = from_scores(self._tables, scores)
         values = dict(
             zip(
                 self._order,
@@ -141,7 +160,7 @@ class Design:
             [
                 values[p.name][element::stride]
                 for p in self.family.parameters
-                for element in range(stride if p.per_accumulator else 1)
+                for element in range(p.size(self.family.responses))
             ]
         )
 
@@ -149,8 +168,8 @@ class Design:
         coefficients, values = self._evaluate(scores)
         labels, parts = [], []
         for step in sorted(self._steps, key=lambda step: self._order.index(step.rule.name)):
-            conditions, part = step.report(coefficients, values, self._table)
-            labels += [_label(step.rule, condition) for condition in conditions]
+            names, part = step.report(coefficients, values, self._table)
+            labels += [_label(step.rule, condition) for condition in names]
             parts.append(part)
         return labels, np.concatenate(parts)
 

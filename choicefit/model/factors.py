@@ -1,5 +1,8 @@
 """Checks of formulas against everyone's data together, before anyone is fitted."""
 
+from collections.abc import Iterable
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -8,7 +11,8 @@ from choicefit.model.binding import selected
 from choicefit.model.columns import levels_of
 from choicefit.model.expressions import Selector
 from choicefit.model.formulas import Formula, Variable
-from choicefit.model.labels import text
+from choicefit.model.labels import key, text
+from choicefit.model.model import Model
 
 
 def _check_variable(rule: Formula, variable: Variable, column: pd.Series) -> None:
@@ -39,6 +43,20 @@ def check_factors(rules: list[Formula], factors: pd.DataFrame) -> None:
         for variable in rule.variables:
             if variable.name in factors:
                 _check_variable(rule, variable, factors[variable.name])
-        references = rule.expression.references if rule.expression else []
-        for selector in (rule.selector, *(reference.selector for reference in references)):
+        for selector in rule.selectors:
             _check_selector(rule, selector, factors)
+
+
+def check_elements(model: Model, elements: dict[str, Iterable[Any]], table: pd.DataFrame) -> None:
+    """Refuse an element that does not exist, and a name that is also one of the data's columns."""
+    for rule in model.formulas:
+        for name, label in (pair for selector in rule.selectors for pair in selector):
+            if name in elements and key(label) not in map(key, elements[name]):
+                error = unknown(name, label, map(text, elements[name]))
+                raise InputError(f"In {rule.source!r}: {error}")
+        for name in model.columns_of(rule):
+            if name in elements and key(name) in map(key, table.columns):
+                raise InputError(
+                    f"In {rule.source!r}: {name} picks elements of a parameter, but the data also "
+                    "have a column of that name. Rename the column."
+                )

@@ -41,6 +41,19 @@ class Formula:
     expression: Expression | None = None
 
     @property
+    def constant(self) -> float | None:
+        """The number that it fixes its values at, if it does."""
+        if self.expression is None or self.expression.references:
+            return None
+        return float(self.expression.evaluate([]))
+
+    @property
+    def selectors(self) -> list[Selector]:
+        """Its own, and those on its right."""
+        references = self.expression.references if self.expression else []
+        return [self.selector, *(reference.selector for reference in references)]
+
+    @property
     def variables(self) -> list[Variable]:
         return list(dict.fromkeys(variable for term in self.terms for variable in term))
 

@@ -9,9 +9,9 @@ from scipy import stats
 
 from choicefit.errors import InputError, listing, unknown
 from choicefit.families import get_family
-from choicefit.families.family import Family, Parameter
+from choicefit.families.family import Family
+from choicefit.families.parameter import ACCUMULATOR, Parameter
 from choicefit.model import defaults
-from choicefit.model.defaults import ACCUMULATOR, MATCH
 from choicefit.model.formulas import Formula, parse
 from choicefit.model.labels import key
 from choicefit.model.priors import Prior
@@ -82,7 +82,7 @@ class Model:
         total = self.drift_sum
         if total is None:
             return {}
-        if not self.family.has_accumulators:
+        if ACCUMULATOR not in self.family.element_names or self.family.ordinal:
             raise InputError(f"drift_sum does not apply to the {self.family.title}.")
         if total == "free":
             return {defaults.DRIFT: stats.norm(2, 3), defaults.DRIFT_SUM: stats.gamma(4)}
@@ -97,8 +97,8 @@ class Model:
             target = rule.name, frozenset((key(c), key(label)) for c, label in rule.selector)
             if (other := seen.setdefault(target, rule)) is not rule:
                 raise InputError(f"{other.source!r} and {rule.source!r} set the same values.")
-            if rule.expression and not rule.expression.references and rule.name in self._declared:
-                self._declared[rule.name].check(rule.expression.evaluate([]))
+            if rule.constant is not None and rule.name in self._declared:
+                self._declared[rule.name].check(rule.constant)
             if not rule.expression and rule.name not in self.priors:
                 raise InputError(
                     f"{rule.name} is a new parameter, so it needs a prior, such as "
@@ -118,39 +118,40 @@ class Model:
     ) -> list[Formula]:
         """The formulas, with the default for each parameter that has no general one."""
         rules, summed = [], self.drift_sum is not None
+        responses = responses or self.responses
         for name in self.names:
             parameter = self._declared.get(name)
             own = [f for f in self.formulas if f.name == name]
             if parameter and accuracy_coded and parameter.unbiased is not None:
                 own = [defaults.unbiased(parameter, own)]
+            if not own and parameter and responses and len(responses) < parameter.fewest_responses:
+                own = [defaults.fixed(name, 0)]
             if all(f.selector for f in own):
                 freed = summed and name == defaults.DRIFT_SD
                 own.insert(0, defaults.general(name, parameter, stimulus, freed))
             if self.drift_sum is not None and name == defaults.DRIFT:
-                labels = responses or self.responses or [0, 1]
-                own = defaults.unidimensional(own, self.drift_sum, labels)
+                own = defaults.unidimensional(own, self.drift_sum, responses or [0, 1])
             # Without a bias, only the evidence can differ between the accumulators.
             elif parameter and parameter.crossed and (parameter.by_stimulus or not accuracy_coded):
-                own = [defaults.crossed(f) for f in own]
+                single = responses and parameter.size(len(responses)) == 1
+                own = own if single else [defaults.crossed(f, parameter.elements) for f in own]
             rules += own
         return rules
 
     @property
     def anchored(self) -> list[Parameter]:
-        """The parameters that keep one level fixed, unless a sum of drifts sets the scale."""
-        return [p for p in self.family.parameters if p.anchored and self.drift_sum is None]
+        """The parameters that have a reference cell, unless a sum of drifts sets the scale."""
+        return [p for p in self.family.parameters if p.reference is not None and not self.drift_sum]
 
     def columns(self, rules: list[Formula]) -> list[str]:
         """The data columns that ``rules`` need."""
         names = [name for rule in rules for name in self.columns_of(rule)]
-        virtual = (ACCUMULATOR, MATCH) if self.family.has_accumulators else ()
-        return [name for name in dict.fromkeys(names) if name not in virtual]
+        return [name for name in dict.fromkeys(names) if name not in self.family.element_names]
 
     def columns_of(self, rule: Formula) -> list[str]:
         """The columns that one rule names."""
         references = rule.expression.references if rule.expression else []
-        selectors = [rule.selector, *(r.selector for r in references)]
-        names = [column for selector in selectors for column, _ in selector]
+        names = [column for selector in rule.selectors for column, _ in selector]
         names += [v.name for v in rule.variables]
         return names + [r.name for r in references if r.name not in self.names]
 
@@ -166,8 +167,11 @@ class Model:
             unit = f" ({parameter.unit})" if parameter and parameter.unit else ""
             lines.append(f"{name}: {parameter.meaning if parameter else 'new parameter'}{unit}")
             lines += [f"    {rule.source}" for rule in own]
-            if parameter in self.anchored and len(own) == 1 and own[0].variables:
-                lines.append("    its first level stays at 1, to set the scale")
+            if parameter and parameter in self.anchored and not any(r.expression for r in own):
+                cell = "the reference cell (the first, unless a selector names another)"
+                lines.append(f"    {parameter.reference:g} in {cell}, to set the scale")
+            if parameter and parameter.for_lures is not None and len(own) == 1:
+                lines.append(f"    {parameter.for_lures:g} for lures")
             if not all(rule.expression for rule in own):
                 prior = self.priors[name]
                 low, median, high = prior.quantiles([0.025, 0.5, 0.975])

@@ -1,7 +1,7 @@
 """The arguments that say how to read a table of trials."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -28,13 +28,17 @@ class Options:
     response: str = "response"
     participant: str | Sequence[str] | None = None
     stimulus: str | None = None
-    count: str | Sequence[str] | None = None
+    count: str | Sequence[str] | Mapping[Any, Sequence[str]] | None = None
     where: str | None = None
     missing: Any = None
     accuracy_coded: bool = False
     rt_unit: str | None = None
     rt_range: tuple[float | None, float | None] | None = None
     deadline: float | None = None
+
+    @property
+    def selects_by_rt(self) -> bool:
+        return self.rt_range is not None or self.deadline is not None
 
     def window(self, median_rt: float) -> Window:
         """The range and deadline, checked against the typical RT in seconds."""

@@ -14,7 +14,7 @@ from scipy import special, stats
 
 from choicefit.compiled import Array, kernel
 from choicefit.errors import InputError
-from choicefit.families.family import REAL
+from choicefit.families.parameter import REAL
 
 # Beyond a score of 7 (a tail of 1e-12) the map continues as a straight line.
 _REACH, _KNOTS = 7.0, 897
@@ -87,6 +87,15 @@ class Prior:
 
     def quantiles(self, shares: list[float]) -> Array:
         return self.link.inverse(np.interp(special.ndtri(shares), SCORES, self.table))
+
+
+def sorted_scores(scores: Array) -> Array:
+    """Independent scores (draws, n) as the sorted values of n others, by a smooth map.
+
+    The upper tails of sorted draws fall by independent exponential steps (Rényi 1953).
+    """
+    steps = special.log_ndtr(-scores) / np.arange(scores.shape[1], 0, -1)
+    return -special.ndtri_exp(np.minimum(steps.cumsum(axis=1), -1e-300))
 
 
 @kernel

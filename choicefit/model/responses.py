@@ -1,5 +1,6 @@
 """Response labels as numbers, and RTs as seconds."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ _RIGHT = {"1", "correct", "right", "corr", "yes"}
 _WRONG = {"0", "-1", "incorrect", "wrong", "error", "err", "no"}
 # A label this rare is more likely a stray key than a response with its own accumulator.
 _RARE = 0.02
+# Ratings that span more of their smallest step than this include a stray code, such as 99.
+_WIDEST_SCALE = 11
 _PER_SECOND = {"s": 1.0, "ms": 1000.0}
 # A median RT up to the first is in seconds, and from the second in milliseconds.
 _SECONDS, _MILLISECONDS = 20, 100
@@ -38,6 +41,33 @@ def infer_responses(given: pd.Series, counts: range, accuracy_coded: bool) -> li
                 "responses=[wrong, right] (--responses on the command line)."
             )
     return found
+
+
+def infer_scale(given: pd.Series, counts: range) -> list[Any]:
+    """Every label, in order, where sorting can show that order."""
+    found = levels_of(given)
+    advice = "List them from lowest to highest with responses=[...] (--responses)."
+    if len(found) not in counts:
+        raise InputError(
+            f"A scale has {counts[0]} to {counts[-1]} ratings, and the data have {len(found)}: "
+            f"{listing(map(text, found))}. {advice} Name codes for no response with missing=."
+        )
+    if len(found) == 2:
+        return found
+    # Labels such as "r1" or "1 sure new" are ordered by their numbers.
+    numbers = [
+        [label] if not isinstance(label, str) else re.findall(r"(?:^-)?\d+", label)
+        for label in found
+    ]
+    places = np.array([float(number[0]) for number in numbers if len(number) == 1])
+    if np.unique(places).size < len(found):
+        raise InputError(f"Cannot tell the order of {listing(map(text, found))}. {advice}")
+    if np.ptp(places) > _WIDEST_SCALE * np.diff(np.sort(places)).min():
+        raise InputError(
+            f"The ratings {listing(map(text, found))} are unevenly spaced. If one means that no "
+            f"response was given, name it with missing= (--missing). Otherwise: {advice}"
+        )
+    return [found[i] for i in np.argsort(places)]
 
 
 def number_responses(given: pd.Series, responses: list[Any], name: str) -> Array:

@@ -1,6 +1,6 @@
 """One formula bound to the rows that it governs: a step in computing a design's values."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,7 @@ class Free:
     varies_by: list[str]
     coding: Coding
     link: Link
-    place: slice
+    place: slice = field(default_factory=lambda: slice(0))
 
     def compute(self, coefficients: Array, values: dict[str, Array]) -> Array:
         distinct = self.link.inverse(self.coding.matrix @ coefficients[self.place])

@@ -1,6 +1,7 @@
 """From a user's table to each person's trials, with an account of every row that is left out."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,27 +10,28 @@ import pandas as pd
 
 from choicefit.compiled import Array
 from choicefit.errors import InputError, listing
+from choicefit.families.parameter import ACCUMULATOR, CRITERION, MATCH
 from choicefit.likelihoods.likelihood import Window
-from choicefit.model import columns, reading
-from choicefit.model.defaults import MATCH, anchor
+from choicefit.model import columns, lures, reading
+from choicefit.model.counts import count_columns, unfold
 from choicefit.model.design import CORRECT
 from choicefit.model.expressions import Expression
-from choicefit.model.factors import check_factors
+from choicefit.model.factors import check_elements, check_factors
 from choicefit.model.formulas import Formula
 from choicefit.model.labels import key, matches, text
 from choicefit.model.model import Model
 from choicefit.model.options import Options, as_list
-from choicefit.model.responses import infer_responses, number_responses, rt_scale
+from choicefit.model.responses import infer_responses, infer_scale, number_responses, rt_scale
 from choicefit.model.sheet import Sheet
 from choicefit.simulators.trials import NO_RESPONSE
-
-MOST_COUNTED = 20_000_000
-"""The most trials that columns of counts may add up to."""
 
 
 @dataclass(frozen=True)
 class Person:
-    """One participant's trials. A censored trial has the response ``NO_RESPONSE``."""
+    """One participant's trials. A censored trial has the response ``NO_RESPONSE``.
+
+    In a family without response times, every RT is zero.
+    """
 
     identifier: Any
     factors: pd.DataFrame
@@ -73,34 +75,29 @@ def _filter(sheet: Sheet, options: Options) -> None:
     sheet.drop(np.broadcast_to(keep == 0, len(sheet.table)), "that fail the where filter")
 
 
-def _count(sheet: Sheet, names: list[str]) -> None:
-    """Repeat each row by its count. Several columns of counts stand for the responses, in order."""
-    counts = np.stack([columns.numbers(sheet.column(name), name) for name in names], axis=1)
-    wrong = ~((counts >= 0) & (counts % 1 == 0)).all(axis=1)
-    sheet.refuse(wrong, "A count is not a whole number of 0 or more", "Correct it.")
-    if not 0 < counts.sum() <= MOST_COUNTED:
-        raise InputError(
-            f"The counts add up to {counts.sum():g}; the limits are 1 and {MOST_COUNTED}."
-        )
-    row, column = np.divmod(np.arange(counts.size).repeat(counts.ravel().astype(int)), len(names))
-    sheet.take(row)
-    sheet.data["response"] = column
-
-
 def _respond(sheet: Sheet, model: Model, options: Options) -> list[Any]:
     """Number the responses, and return their labels."""
-    wide, counts = as_list(options.count), model.family.response_counts
+    wide, counts = next(iter(count_columns(options)), []), model.family.response_counts
     if len(wide) > 1:
         if len(wide) not in counts or len(wide) != len(model.responses or wide):
-            raise InputError("count must name one column, or one for each response.")
-        return model.responses or wide
+            raise InputError(
+                "count must name one column, or one for each response. If a row has the counts of "
+                "several stimuli, pass {'new': [...], 'old': [...]} "
+                "(--count new=... --count old=...)."
+            )
+        shared = isinstance(options.count, Mapping)
+        return model.responses or (list(range(1, len(wide) + 1)) if shared else wide)
     absent = matches(sheet.column(options.response).to_numpy(), as_list(options.missing))
     given = columns.typed(sheet.column(options.response).mask(absent), options.response)
     if given.dtype == object:
         given = sheet.merged(columns.labels(given), options.response)
     if given.isna().all():
         raise InputError(f"Column {options.response!r} has no responses.")
-    responses = model.responses or infer_responses(given, counts, options.accuracy_coded)
+    responses = model.responses or (
+        infer_scale(given, counts)
+        if model.family.ordinal
+        else infer_responses(given, counts, options.accuracy_coded)
+    )
     sheet.data["response"] = number_responses(given, responses, options.response)
     sheet.notes.append(
         f"Responses: {listing(f'{i} = {text(r)}' for i, r in enumerate(responses))}."
@@ -137,6 +134,15 @@ def _time(sheet: Sheet, options: Options) -> Window:
     return window
 
 
+def _untimed(sheet: Sheet, options: Options) -> Window:
+    """Without a model of RTs, a window only selects trials."""
+    if options.selects_by_rt:
+        _time(sheet, options)
+    sheet.drop(sheet.data["response"] == NO_RESPONSE, "with no response")
+    sheet.data["rt"] = 0.0
+    return Window()
+
+
 def _factors(sheet: Sheet, names: list[str]) -> pd.DataFrame:
     """The columns that the formulas need. A row that lacks one must not be a trial."""
     advice = "If it is a new parameter, give it an entry in priors."
@@ -159,27 +165,38 @@ def _correct_responses(sheet: Sheet, responses: list[Any], options: Options) -> 
 
 def prepare(model: Model, data: Any, options: Options) -> Trials:
     """Read, filter and check ``data`` for ``model``."""
-    counts = as_list(options.count)
-    needed = [options.rt, *(counts if len(counts) > 1 else [options.response])]
+    family, counts = model.family, [name for names in count_columns(options) for name in names]
+    if options.accuracy_coded and family.ordinal:
+        raise InputError(f"The {family.title} needs the responses given, not accuracy_coded.")
+    if isinstance(options.count, Mapping):
+        options = replace(options, stimulus=options.stimulus or "stimulus")
+    needed = [options.rt] if family.timed or options.selects_by_rt else []
+    needed += counts if len(counts) > 1 else [options.response, *counts]
     sheet = Sheet(reading.read(data, needed), options)
     if counts:
-        _count(sheet, counts)
+        unfold(sheet, options)
     if options.where is not None:
         _filter(sheet, options)
     everyone = columns.levels_of(sheet.data["person"])
     responses = _respond(sheet, model, options)
-    window = _time(sheet, options)
+    window = (_time if family.timed else _untimed)(sheet, options)
     if options.stimulus is not None:
         sheet.column(options.stimulus)
     rules = model.rules(options.stimulus, options.accuracy_coded, responses)
-    factors = _factors(sheet, model.columns(rules))
-    if model.family.has_accumulators and any(MATCH in model.columns_of(rule) for rule in rules):
+    stimulus = lures.stimulus_column(model, rules, options.stimulus)
+    factors = _factors(sheet, list(dict.fromkeys(model.columns(rules) + as_list(stimulus))))
+    if MATCH in family.element_names and any(MATCH in model.columns_of(rule) for rule in rules):
         factors[CORRECT] = _correct_responses(sheet, responses, options)
     check_factors(rules, factors)
-    for parameter in model.anchored:
-        rules += anchor(parameter, rules, factors, responses)
+    elements = {ACCUMULATOR: responses, MATCH: [False, True], CRITERION: range(1, len(responses))}
+    check_elements(model, {name: elements[name] for name in family.element_names}, sheet.table)
 
     response, rt = sheet.data["response"].to_numpy(), sheet.data["rt"].to_numpy()
+    if stimulus:
+        labels = lures.lure_labels(model, stimulus, factors)
+        lures.check_direction(model, factors[stimulus], labels, response)
+        rules += lures.lure_rules(model, stimulus, labels)
+        sheet.notes.append(f"Lures: {stimulus} = {listing(labels)}.")
     if window.deadline < window.high:
         censored = int((response == NO_RESPONSE).sum())
         note = f"Trials censored for no response by {window.deadline:g} s: {censored}."

@@ -1,12 +1,13 @@
-"""A residual MLP from a cell's features to a full-covariance Gaussian mixture."""
+"""A residual MLP from a cell's features to a density: couplings, then a Gaussian mixture."""
 
 import math
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from choicefit.compiled import Array
+from choicefit.networks.couplings import Couplings
 
 
 @dataclass(frozen=True)
@@ -18,16 +19,31 @@ class Sizes:
     width: int
     blocks: int
     components: int
+    couplings: int
+    coupling_width: int = 32
 
 
-class CellNetwork(nn.Module):
-    """q(target | features), where component k whitens a standardised target y as
+class Conditions(NamedTuple):
+    """What the MLP says about each cell. Cells are on the last axis, where CPUs vectorise best.
+
+    Component k whitens a straightened target y as
 
         (I + N_k) (exp(d_k) (y - m) - δ_k),   N_k strictly upper triangular.
 
-    The shared location m carries all the precision that a large cell needs, and N and δ are
-    free of units, so every output is of order one whatever the trial count.
+    The shared location m carries all the precision that a large cell needs, and N and δ are free
+    of units, so every output is of order one whatever the trial count.
     """
+
+    context: Any
+    location: Any
+    log_weights: Any
+    shift: Any
+    log_scale: Any
+    shear: Any
+
+
+class CellNetwork(nn.Module):
+    """q(target | features)."""
 
     feature_mean: Tensor
     feature_sd: Tensor
@@ -49,15 +65,18 @@ class CellNetwork(nn.Module):
             nn.Sequential(nn.Linear(width, width), nn.SiLU(), nn.Linear(width, width))
             for _ in range(sizes.blocks)
         )
+        self.couplings = Couplings(targets, sizes.couplings, sizes.coupling_width)
         self._parts = [1, targets, targets, self.pairs.shape[1]]
+        self._split = [sum(self._parts) * sizes.components, sizes.couplings * sizes.coupling_width]
         self.location = nn.Linear(width, targets)
-        self.head = nn.Linear(width, sum(self._parts) * sizes.components)
+        self.head = nn.Linear(width, sum(self._split))
         with torch.no_grad():
             for layer in (self.location, self.head):
                 layer.weight.mul_(0.05)
                 layer.bias.zero_()
-            # Components start apart, or they would all learn the same thing.
+            # Components and hidden units start apart, or they would all learn the same thing.
             self.head.bias[sizes.components : (1 + targets) * sizes.components].normal_(0, 0.5)
+            self.head.bias[self._split[0] :].normal_(0, 0.5)
 
     def standardise(self, features: Tensor, targets: Tensor) -> None:
         """Take the units of inputs and outputs from a sample of training cells."""
@@ -66,37 +85,42 @@ class CellNetwork(nn.Module):
         self.target_mean.copy_(targets.mean(0))
         self.target_sd.copy_(targets.std(0))
 
-    def forward(self, features: Tensor) -> tuple[Tensor, ...]:
-        """m, log weights, δ, d and N. Cells are on the last axis, where CPUs vectorise best."""
+    def forward(self, features: Tensor) -> Conditions:
+        sizes, cells = self.sizes, len(features)
         hidden = self.entry((features - self.feature_mean) / self.feature_sd).float()
         for block in self.blocks:
             hidden = hidden + block(hidden)
         outputs = torch.addmm(self.head.bias[:, None], self.head.weight, hidden.T).float()
         with torch.autocast(features.device.type, enabled=False):
             location = self.location(hidden).T.contiguous()
-        logits, *rest = outputs.view(-1, self.sizes.components, len(features)).split(self._parts)
-        return location, logits[0].log_softmax(0), *rest
+        mixture, context = outputs.split(self._split)
+        logits, *rest = mixture.view(-1, sizes.components, cells).split(self._parts)
+        context = context.view(sizes.couplings, sizes.coupling_width, cells)
+        return Conditions(context, location, logits[0].log_softmax(0), *rest)
 
     def log_prob(self, targets: Tensor, features: Tensor) -> Tensor:
-        """log q for targets (cells, targets) and features (cells, features)."""
-        location, log_weights, shift, log_scale, shear = self(features)
-        centred = ((targets - self.target_mean) / self.target_sd).T.contiguous() - location
-        scaled = log_scale.exp() * centred[:, None] - shift
+        """log q (points, cells) for targets (points, cells, targets) and features (cells, ...)."""
+        context, *mixture = self(features)
+        location, log_weights, shift, log_scale, shear = (x[..., None, :] for x in mixture)
+        standard = ((targets - self.target_mean) / self.target_sd).permute(2, 0, 1).contiguous()
+        with torch.autocast(features.device.type, enabled=False):
+            y, log_stretch = self.couplings(standard, context)
+        scaled = log_scale.exp() * (y - location)[:, None] - shift
         white = scaled.index_add(0, self.pairs[0], shear * scaled.index_select(0, self.pairs[1]))
+        terms = log_weights + log_scale.sum(0) - 0.5 * (white * white).sum(0)
         constant = self.target_sd.log().sum() + 0.5 * self.sizes.targets * math.log(2 * math.pi)
-        return (log_weights + (log_scale - 0.5 * white * white).sum(0)).logsumexp(0) - constant
+        return terms.logsumexp(0) + log_stretch - constant
 
-    def mixture(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Log weights (cells, K), means (cells, K, T) and U (cells, K, T, T); precision is UᵀU."""
-        location, log_weights, *rest = self(features)
-        shift, log_scale, shear = (part.permute(2, 1, 0) for part in rest)
-        means = location.T[:, None] + shift * (-log_scale).exp()
-        factors = torch.diag_embed(torch.ones_like(shift))
-        factors[..., self.pairs[0], self.pairs[1]] = shear
-        factors = factors * (log_scale.exp() / self.target_sd)[..., None, :]
-        return log_weights.T, self.target_mean + self.target_sd * means, factors
-
-    def mixture_of(self, features: Array) -> list[Array]:
-        """``mixture`` from and to numpy."""
-        with torch.no_grad():
-            return [part.double().numpy() for part in self.mixture(torch.from_numpy(features))]
+    def sample(
+        self, count: int, features: Tensor, generator: Any = None, spread: Tensor | float = 1.0
+    ) -> Tensor:
+        """Draws (count, cells, targets). ``spread`` (count, cells) widens each one's component."""
+        context, location, log_weights, *parts = self(features)
+        chosen = torch.multinomial(log_weights.exp().T, count, True, generator=generator).T
+        shift, log_scale, shear = (x.gather(1, chosen.expand(len(x), -1, -1)) for x in parts)
+        scaled = spread * torch.randn(shift.shape, generator=generator, device=shift.device)
+        for row in reversed(range(len(scaled))):
+            scaled[row] -= (shear[self.pairs[0] == row] * scaled[row + 1 :]).sum(0)
+        y = location[:, None] + (scaled + shift) / log_scale.exp()
+        standard = self.couplings(y, context, inverse=True)[0]
+        return self.target_mean + self.target_sd * standard.permute(1, 2, 0)

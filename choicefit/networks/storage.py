@@ -13,8 +13,8 @@ import torch
 
 from choicefit.errors import InputError
 from choicefit.families.family import Family
-from choicefit.networks import features
 from choicefit.networks.network import CellNetwork, Sizes
+from choicefit.networks.views import view_of
 
 FORMAT = 1
 """Raise this, and migrate older files, whenever the features or the layers change meaning."""
@@ -50,10 +50,10 @@ def load(path: str | os.PathLike[str], family: Family) -> Trained:
             state = {name: file.get_tensor(name).float() for name in file.keys()}  # noqa: SIM118
         if card["format"] > FORMAT:
             raise ValueError("it was written by a newer choicefit")
-        if card["family"] != family.name:
+        if card["family"] != family.taught.name:
             raise ValueError(f"it was trained for {card['family']}")
         sizes = Sizes(**card["sizes"])
-        if (sizes.features, sizes.targets) != (features.SIZE, len(family.axes)):
+        if (sizes.features, sizes.targets) != (view_of(family).size, len(family.taught.axes)):
             raise ValueError("its sizes do not match the family's")
         if not all(x.isfinite().all() for x in state.values()):
             raise ValueError("some weights are not finite")
@@ -79,5 +79,6 @@ def _shipped(path: Path, family: Family) -> Trained:
 
 def shipped(family: Family) -> Trained | None:
     """The network that comes with the package, if there is one. Networks know two responses."""
-    path = PRETRAINED / f"{family.name}.safetensors"
-    return _shipped(path, family) if path.exists() and family.responses == 2 else None
+    taught = family.taught
+    path = PRETRAINED / f"{taught.name}.safetensors"
+    return _shipped(path, taught) if path.exists() and taught.responses == 2 else None

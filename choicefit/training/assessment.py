@@ -1,11 +1,13 @@
 """How close a network comes to the exact posterior, on designs that it was never trained on."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from choicefit.errors import InputError
 from choicefit.families.family import Family
 from choicefit.inference import methods, peaks
 from choicefit.inference.compose import neural_likelihood
@@ -14,6 +16,7 @@ from choicefit.inference.posterior import Posterior
 from choicefit.likelihoods.likelihood import Cells, Window
 from choicefit.model.design import Design
 from choicefit.model.model import Model
+from choicefit.model.truths import draw_truth, planned
 from choicefit.networks.storage import Trained
 from choicefit.simulators.streams import key_from
 
@@ -21,47 +24,49 @@ from choicefit.simulators.streams import key_from
 _LAYOUTS = [(1, 1), (1, 2), (1, 3), (2, 2), (2, 3), (2, 4), (2, 5), (3, 4)]
 _TRIALS_PER_CELL = (40, 400)
 _WINDOW = Window(0.15, 4.0)
-_DRAWS = 2000
+_DRAWS, _TRIES = 2000, 100
 
 
-def _random_model(family: Family, rng: np.random.Generator) -> Model:
-    formulas = []
-    for p in family.parameters:
-        if p.by_stimulus:
-            formulas.append(f"{p.name} ~ C(task) * C(stimulus)")
-        elif rng.random() < 0.3 and not p.anchored:
-            formulas.append(f"{p.name} ~ {'C(task)' if p.fixed is None else 1}")
-    return Model(family, *formulas)
+def _random_design(family: Family, layout: tuple[int, int], rng: np.random.Generator) -> Design:
+    """Random formulas, and a random length for a rating scale, redrawn until identified."""
+    table = pd.DataFrame(list(np.ndindex(layout)), columns=["task", "stimulus"])
+    for _ in range(_TRIES):
+        formulas = []
+        for p in family.parameters:
+            if p.by_stimulus:
+                formulas.append(f"{p.name} ~ C(task) * C(stimulus)")
+            elif rng.random() < 0.3 and (p.reference is None or family.ordinal):
+                by = "C(task)" if p.fixed is None else 1 if p.reference is None else "C(stimulus)"
+                formulas.append(f"{p.name} ~ {by}")
+        responses = family.responses if family.timed else rng.choice(family.response_counts)
+        with suppress(InputError):
+            return planned(Model(family, *formulas), table, list(range(responses)), "stimulus")
+    raise InputError(f"No model of the {family.title} could be identified from {layout} cells.")
 
 
 def simulated_people(family: Family, count: int, seed: int) -> Iterator[Posterior]:
     """People with random designs of 1 to 12 cells, and true values from the default priors."""
     rng = np.random.default_rng(seed)
     for i in range(count):
-        layout, model = _LAYOUTS[i % len(_LAYOUTS)], _random_model(family, rng)
-        table = pd.DataFrame(list(np.ndindex(layout)), columns=["task", "stimulus"])
-        design = Design(model, model.rules(), table, list(range(family.responses)))
+        design = _random_design(family, _LAYOUTS[i % len(_LAYOUTS)], rng)
         size = round(np.exp(rng.uniform(*np.log(_TRIALS_PER_CELL))))
-        window = _WINDOW if rng.random() < 0.5 else Window()
-        while True:
-            truth = design.values(rng.normal(size=(1, design.dimension)))[..., 0]
-            windows = np.tile(window, (design.cells, 1))
-            if (family.clip(truth) == truth).all():
-                response, rt = family.simulator.cells(
-                    truth.T.copy(), windows, size, family.responses, key_from(rng)
-                )
-                if np.isfinite(rt).all():
-                    break
+        window = _WINDOW if rng.random() < 0.5 and family.timed else Window()
+        windows, responses = np.tile(window, (design.cells, 1)), design.family.responses
+        rt = np.array([np.nan])
+        while not np.isfinite(rt).all():
+            truth = draw_truth(design, rng)
+            response, rt = family.simulator.cells(truth, windows, size, responses, key_from(rng))
         cell = np.arange(design.cells).repeat(size)
-        cells = Cells.from_trials(cell, response.ravel(), rt.ravel(), family.responses, window)
-        yield Posterior(design, cells)
+        yield Posterior(
+            design, Cells.from_trials(cell, response.ravel(), rt.ravel(), responses, window)
+        )
 
 
 def assess(trained: Trained, family: Family, designs: int, seed: int) -> dict[str, Any]:
     """The raw network's efficiency, and its largest error of a mean in posterior SDs."""
     rng, rows = np.random.default_rng(seed), []
     for posterior in simulated_people(family, designs, seed):
-        network = neural_likelihood(trained, family, posterior.cells, rng)
+        network = neural_likelihood(trained, posterior.family, posterior.cells, rng)
         assert network
         # As method="npe" draws, but without its tempering, which a weak network makes very slow.
         raw = posterior.neural(network)

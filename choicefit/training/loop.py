@@ -52,7 +52,7 @@ def _optimisers(network: CellNetwork, rate: float) -> list[torch.optim.Optimizer
     rest = [p for p in network.parameters() if all(p is not q for q in hidden)]
     return [
         torch.optim.Muon(hidden, rate, weight_decay=0.02, adjust_lr_fn="match_rms_adamw"),
-        torch.optim.AdamW(rest, rate, betas=(0.9, 0.99), weight_decay=0.01),
+        torch.optim.AdamW(rest, rate, betas=(0.9, 0.99), weight_decay=0.01, fused=True),
     ]
 
 

@@ -7,11 +7,9 @@ import numpy as np
 
 from choicefit.compiled import Array, on_all_cores
 from choicefit.families.family import Family
-from choicefit.networks import features
+from choicefit.networks.features import Description
+from choicefit.networks.views import view_of
 from choicefit.simulators.streams import key_from
-
-TRIALS = (8, 2000)
-"""The smallest and largest training cell."""
 
 WINDOWS = {
     "low": "0 for half the cells, otherwise uniform on 0.05 to 0.35 s",
@@ -27,7 +25,7 @@ class Group(NamedTuple):
 
     response: Array
     rt: Array
-    description: features.Description
+    description: Description
     targets: Array
 
 
@@ -43,18 +41,28 @@ def draw_windows(count: int, rng: np.random.Generator) -> Array:
     return np.stack([low, np.where(kind < 2, end, np.inf), np.where(kind == 2, end, np.inf)], 1)
 
 
-def simulate_group(family: Family, windows: Array, rng: np.random.Generator) -> Group:
-    """A cell for each window. Those with too few responses are left out."""
-    mean, sd = training_prior(family)
+def simulate_group(
+    family: Family, windows: Array, rng: np.random.Generator, jitter: float = 0.0
+) -> Group:
+    """A cell for each window. Those with too few responses are left out.
+
+    With ``jitter``, each third of a cell has its own parameters, up to that many prior SDs away.
+    """
+    (mean, sd), view = training_prior(family), view_of(family)
     coordinates = rng.normal(mean, sd, (len(windows), mean.size))
-    parameters = np.ascontiguousarray(family.from_coordinates(coordinates.T).T)
     # Log size is beta-distributed, to favour the 30 to 500 trials of most real cells.
-    size = round(TRIALS[0] * (TRIALS[1] / TRIALS[0]) ** rng.beta(1.4, 1.4))
-    key = key_from(rng)
-    response, rt = family.simulator.cells(parameters, windows, size, family.responses, key)
-    usable = ~np.isnan(rt[:, -1]) & (np.isfinite(rt).sum(1) >= features.FEWEST_RESPONSES)
+    fewest, most = view.trials
+    size = round(fewest * (most / fewest) ** rng.beta(1.4, 1.4))
+    parts, reach = 3 if jitter else 1, jitter * rng.random((len(windows), 1)) * sd
+    own = rng.normal(coordinates, reach, (parts, *coordinates.shape)).swapaxes(0, 1)
+    parameters = family.from_coordinates(own.reshape(-1, mean.size).T).T.copy()
+    made = family.simulator.cells(
+        parameters, windows.repeat(parts, 0), -(-size // parts), family.responses, key_from(rng)
+    )
+    response, rt = (x.reshape(len(windows), -1) for x in made)
+    usable = ~np.isnan(rt).any(axis=1) & (np.isfinite(rt).sum(1) >= fewest)
     response, rt = response[usable], rt[usable]
-    description = features.describe(family, response, rt, windows[usable])
+    description = view.describe(family, response, rt, windows[usable])
     return Group(response, rt, description, description.to_targets(coordinates[usable]))
 
 

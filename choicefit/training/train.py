@@ -13,9 +13,10 @@ import torch
 from choicefit.errors import InputError, unknown, whole_number
 from choicefit.families import get_family
 from choicefit.families.family import Family
-from choicefit.networks import features, storage
+from choicefit.networks import storage
 from choicefit.networks.estimator import CellEstimator
 from choicefit.networks.network import CellNetwork, Sizes
+from choicefit.networks.views import view_of
 from choicefit.training import loop, stream
 from choicefit.training.assessment import assess
 from choicefit.training.objectives import Shape, Truth
@@ -29,7 +30,11 @@ def _hardware(device: str) -> str:
 
 
 def _untrained(family: Family, recipe: Recipe, seed: int, device: str) -> CellEstimator:
-    sizes = Sizes(features.SIZE, len(family.axes), recipe.width, recipe.blocks, recipe.components)
+    axes = len(family.axes)
+    couplings = recipe.couplings if axes > 1 else 0
+    sizes = Sizes(
+        view_of(family).size, axes, recipe.width, recipe.blocks, recipe.components, couplings
+    )
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         network = CellNetwork(sizes)
@@ -81,19 +86,20 @@ def train(
             )
     path.parent.mkdir(parents=True, exist_ok=True)
 
-    estimator, seconds = _untrained(family, recipe, seed, device), 0.0
+    taught = family.taught
+    estimator, seconds = _untrained(taught, recipe, seed, device), 0.0
     stages = {"truth": (Truth, recipe.truth), "shape": (Shape, recipe.shape)}
     checkpoints = {name: path.with_suffix(f".{name}.checkpoint") for name in stages}
     for name, (objective, stage) in stages.items():
         title = None if quiet else f"Training ({name})"
-        seconds += loop.run(objective(family, estimator), stage, seed, checkpoints[name], title)
+        seconds += loop.run(objective(taught, estimator), stage, seed, checkpoints[name], title)
     network = estimator.net.cpu()
-    axes = {family.slots[slot].name: axis for slot, axis in family.axes}
+    axes = {taught.slots[slot].name: axis for slot, axis in taught.axes}
     card = {
-        "family": family.name,
+        "family": taught.name,
         "prior": {n: {"axis": c.name, "mean": c.mean, "sd": c.sd} for n, c in axes.items()},
-        "trials": stream.TRIALS,
-        "windows": stream.WINDOWS,
+        "trials": view_of(family).trials,
+        **({"windows": stream.WINDOWS} if family.timed else {}),
         "recipe": asdict(recipe),
         "seed": seed,
         "hardware": _hardware(device),
@@ -103,7 +109,8 @@ def train(
     storage.save(storage.Trained(network, card), path)
     # Measured as saved, in half precision.
     saved = storage.load(path, family)
-    card = {**saved.card, "accuracy": assess(saved, family, designs, seed)}
+    typical = family if taught is family else get_family(taught.name)
+    card = {**saved.card, "accuracy": assess(saved, typical, designs, seed)}
     storage.save(replace(saved, card=card), path)
     for checkpoint in checkpoints.values():
         checkpoint.unlink()

@@ -1,0 +1,70 @@
+"""Which stimuli are lures, for the families that treat lures and targets differently."""
+
+import numpy as np
+import pandas as pd
+
+from choicefit.compiled import Array
+from choicefit.errors import InputError, listing
+from choicefit.model import defaults
+from choicefit.model.columns import levels_of
+from choicefit.model.formulas import Formula
+from choicefit.model.labels import key, matches, text
+from choicefit.model.model import Model
+
+# Lures rated higher than targets by this many standard errors were surely mislabelled.
+_REVERSED = 3.0
+
+
+def stimulus_column(model: Model, rules: list[Formula], given: str | None) -> str | None:
+    """The column that tells lures from targets, if the family needs one."""
+    parameters = model.family.parameters
+    if all(p.for_lures is None for p in parameters):
+        return None
+    strength = next(p.name for p in parameters if p.by_stimulus)
+    columns = [given] if given else model.columns([r for r in rules if r.name == strength])
+    if len(columns) != 1:
+        raise InputError(
+            f"The {model.family.title} treats lures and targets differently. Name the column that "
+            "tells them apart with stimulus= (--stimulus on the command line)."
+        )
+    return columns[0]
+
+
+def lure_labels(model: Model, column: str, factors: pd.DataFrame) -> list[str]:
+    """Those that a selector gives a lure's value, or else the first."""
+    named = [
+        label
+        for p in model.family.parameters
+        for rule in model.formulas
+        if rule.name == p.name and p.marks_lures(rule.constant)
+        for name, label in rule.selector
+        if key(name) == key(column)
+    ]
+    return list(dict.fromkeys(named)) or [text(levels_of(factors[column])[0])]
+
+
+def lure_rules(model: Model, column: str, labels: list[str]) -> list[Formula]:
+    """The rules that give lures their values, except those that the user wrote."""
+    written = {(r.name, *(tuple(map(key, pair)) for pair in r.selector)) for r in model.formulas}
+    return [
+        defaults.fixed(p.name, p.for_lures, ((column, label),))
+        for p in model.family.parameters
+        for label in labels
+        if p.for_lures is not None and (p.name, (key(column), key(label))) not in written
+    ]
+
+
+def check_direction(model: Model, stimuli: pd.Series, labels: list[str], response: Array) -> None:
+    """Refuse data in which the supposed lures get the higher responses."""
+    is_lure = matches(stimuli.to_numpy(), labels)
+    lures, targets = response[is_lure], response[~is_lure]
+    if not targets.size:
+        raise InputError(f"Every {stimuli.name} is a lure ({listing(labels)}): there is no target.")
+    error = response.std() * np.sqrt(1 / lures.size + 1 / targets.size)
+    if lures.mean() - targets.mean() > _REVERSED * error:
+        p = next(p for p in model.family.parameters if p.for_lures is not None)
+        raise InputError(
+            f"{listing(labels)} was taken as the lure, but gets the higher responses. Name the "
+            f"lure with a formula such as '{p.name}[{stimuli.name}=...] = {p.for_lures:g}', "
+            "or list responses= from surest lure to surest target."
+        )

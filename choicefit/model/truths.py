@@ -1,0 +1,31 @@
+"""Designs without data, and true values to simulate from."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from choicefit.compiled import Array
+from choicefit.errors import InputError
+from choicefit.model import lures
+from choicefit.model.design import Design
+from choicefit.model.model import Model
+
+_TRIES = 10_000
+
+
+def planned(model: Model, cells: pd.DataFrame, responses: list[Any], stimulus: str) -> Design:
+    """A model bound to a table with a row for each cell."""
+    rules = model.rules(stimulus, responses=responses)
+    if lures.stimulus_column(model, rules, stimulus):
+        rules += lures.lure_rules(model, stimulus, lures.lure_labels(model, stimulus, cells))
+    return Design(model, rules, cells, responses)
+
+
+def draw_truth(design: Design, rng: np.random.Generator, spread: float = 1.0) -> Array:
+    """Valid parameters (cells, slots) from the priors, whose scores are scaled by ``spread``."""
+    for _ in range(_TRIES):
+        truth = design.values(rng.normal(0, spread, (1, design.dimension)))[..., 0]
+        if np.allclose(design.family.clip(truth), truth, rtol=0, atol=1e-12):
+            return truth.T.copy()
+    raise InputError("The priors hardly ever give values that keep to the family's constraints.")
