@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from choicefit.families.distributions import (
         DDM,
         LBA,
+        RTCON,
         SDT,
         DualProcess,
         MixtureSDT,
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 __all__ = [
     "DDM",
     "LBA",
+    "RTCON",
     "SDT",
     "DualProcess",
     "Fit",
@@ -39,7 +41,7 @@ __all__ = [
 # Each name is imported when it is first used, so that ``choicefit --help`` answers at once.
 _HOMES = {
     **dict.fromkeys(
-        ("DDM", "LBA", "Race", "SDT", "DualProcess", "MixtureSDT", "TwoHighThreshold"),
+        ("DDM", "LBA", "Race", "RTCON", "SDT", "DualProcess", "MixtureSDT", "TwoHighThreshold"),
         "families.distributions",
     ),
     "Fit": "inference.result",

@@ -11,7 +11,7 @@ from pathlib import Path
 import choicefit
 from choicefit.errors import InputError
 
-_FAMILIES = "ddm, lba, race, sdt, dpsd, mixture-sdt or 2ht"
+_FAMILIES = "ddm, lba, race, rtcon, sdt, dpsd, mixture-sdt or 2ht"
 
 
 def _names(text: str) -> list[str]:

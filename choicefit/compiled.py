@@ -8,7 +8,8 @@ from typing import Any, TypeAlias
 
 import numba
 import numpy as np
-from numba.extending import register_jitable
+from numba.core import cgutils
+from numba.extending import intrinsic, register_jitable
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
@@ -22,6 +23,17 @@ routine: Callable[..., Any] = register_jitable(**_OPTIONS)
 inline: Callable[..., Any] = register_jitable(forceinline=True, **_OPTIONS)
 """A routine inlined into its caller, so that the loop around it can be vectorised."""
 
+
+def _type_stack_memory(context: Any, size: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return cgutils.alloca_once(builder, context.get_value_type(numba.float64), count)
+
+    count = size.literal_value
+    return numba.types.CPointer(numba.float64)(size), generate
+
+
+stack_memory: Any = intrinsic(prefer_literal=True)(_type_stack_memory)
+"""A pointer to a constant number of floats. Allocating an array would cost more than a trial."""
 
 _SOURCES = sorted(
     path

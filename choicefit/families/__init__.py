@@ -1,7 +1,7 @@
 """One short declaration for each family."""
 
 from choicefit.errors import unknown
-from choicefit.families import accumulators, ddm, ratings
+from choicefit.families import accumulators, ddm, ratings, rtcon
 from choicefit.families.family import Family
 
 FAMILIES = {
@@ -10,6 +10,7 @@ FAMILIES = {
         ddm.FAMILY,
         accumulators.LBA,
         accumulators.RACE,
+        rtcon.FAMILY,
         ratings.SDT,
         ratings.DUAL_PROCESS,
         ratings.MIXTURE,

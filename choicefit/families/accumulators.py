@@ -18,6 +18,7 @@ from choicefit.families.parameter import (
 from choicefit.families.timing import TIMING, TIMING_CEILING, from_root, timing_readings
 from choicefit.likelihoods import lba, race
 from choicefit.likelihoods.likelihood import Likelihood
+from choicefit.likelihoods.timing import smooth
 from choicefit.simulators.accumulators import decide_lba, decide_race
 from choicefit.simulators.trials import Simulator
 
@@ -97,7 +98,7 @@ LBA = _Ballistic(
     ),
     constraints=(TIMING_CEILING,),
     simulator=Simulator(decide_lba),
-    likelihood=Likelihood(lba.log_density, lba.span),
+    likelihood=Likelihood(smooth(lba.log_density, lba.span)),
     readings=timing_readings,
 )
 
@@ -122,6 +123,6 @@ RACE = Family(
         TIMING_CEILING,
     ),
     simulator=Simulator(decide_race),
-    likelihood=Likelihood(race.log_density, race.span),
+    likelihood=Likelihood(smooth(race.log_density, race.span)),
     readings=timing_readings,
 )

@@ -58,9 +58,9 @@ class Cell:
         values = ", ".join(f"{name}={value}" for name, value in self.parameters.items())
         return f"{type(self).__name__}({values})"
 
-    def _simulate(self, n: int, seed: Seed) -> tuple[Array, Array]:
-        family, rows = self.family, np.broadcast_to(np.int64(0), whole_number("n", n, 0))
-        return family.simulator.trials(self.values[None], rows, family.responses, key_from(seed))
+    def _simulate(self, n: int, seed: Seed, simulator: Any, values: Array) -> tuple[Array, Array]:
+        rows = np.broadcast_to(np.int64(0), whole_number("n", n, 0))
+        return simulator.trials(values[None], rows, self.family.responses, key_from(seed))
 
     def _rows_of_each(self, response: Array) -> list[Array]:
         chosen = [response == r for r in range(self.family.responses)]
@@ -74,7 +74,7 @@ class Ratings(Cell):
 
     def sample(self, n: int, seed: Seed = None) -> Choices:
         """Draw ``n`` trials, on all cores. A seed gives one result at any thread count."""
-        return Choices(self._simulate(n, seed)[0])
+        return Choices(self._simulate(n, seed, self.family.simulator, self.values)[0])
 
     def probabilities(self) -> Array:
         """The chance of each response."""
@@ -99,7 +99,7 @@ class Distribution(Cell):
 
     def sample(self, n: int, seed: Seed = None) -> Sample:
         """Draw ``n`` trials, on all cores. A seed gives one result at any thread count."""
-        return Sample(*self._simulate(n, seed))
+        return Sample(*self._simulate(n, seed, self.family.simulator, self.values))
 
     def logpdf(self, response: ArrayLike, rt: ArrayLike) -> Array:
         """The log of the joint density of ``response`` and ``rt``, which are broadcast."""

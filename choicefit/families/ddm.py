@@ -10,6 +10,7 @@ from choicefit.families.parameter import FRACTION, POSITIVE, REAL, Constraint, C
 from choicefit.families.timing import TIMING, TIMING_CEILING, timing_readings
 from choicefit.likelihoods.ddm import log_density, span
 from choicefit.likelihoods.likelihood import Likelihood
+from choicefit.likelihoods.timing import smooth
 from choicefit.simulators.ddm import decide
 from choicefit.simulators.trials import Simulator
 
@@ -72,6 +73,6 @@ FAMILY = Family(
         TIMING_CEILING,
     ),
     simulator=Simulator(decide),
-    likelihood=Likelihood(log_density, span),
+    likelihood=Likelihood(smooth(log_density, span)),
     readings=timing_readings,
 )

@@ -1,10 +1,16 @@
 """The public distributions: one condition with known parameters."""
 
+import math
+from numbers import Real
+
+import numpy as np
 from numpy.typing import ArrayLike
 
-from choicefit.families import accumulators, ddm, ratings
-from choicefit.families.cell import Distribution, Ratings
+from choicefit.errors import InputError
+from choicefit.families import accumulators, ddm, ratings, rtcon
+from choicefit.families.cell import Distribution, Ratings, Sample, Seed
 from choicefit.families.family import Family
+from choicefit.simulators.rtcon import STEP
 
 
 class DDM(Distribution):
@@ -67,6 +73,52 @@ class Race(_Accumulators):
     """Racing noisy accumulators: the LBA plus within-trial noise 1. ``sv`` is 0 by default."""
 
     _FAMILY = accumulators.RACE
+
+
+class RTCON(Distribution):
+    """K ratings from a race of leaky accumulators, with K - 1 confidence criteria ``c``.
+
+    ``d`` are the K decision criteria, and ``d_range`` their full range across trials. ``sigma``,
+    ``k`` and ``scale`` are per millisecond, as in Ratcliff and Starns (2009); times are seconds.
+
+    >>> rtcon = RTCON(mu=0, sd=1, c=0, d=2.4, d_range=1, sigma=0.19, k=0.29, t0=0.5)
+    >>> print(rtcon.cdf(1, float("inf")).round(4))
+    0.5
+    """
+
+    def __init__(
+        self,
+        mu: float,
+        sd: float,
+        c: ArrayLike,
+        d: ArrayLike,
+        d_range: float = 0.0,
+        sigma: float | None = None,
+        k: float | None = None,
+        scale: float = 0.1,
+        t0: float = 0.0,
+        st: float = 0.0,
+        lapse: float = 0.0,
+    ) -> None:
+        race = {"d": d, "d_range": d_range, "sigma": sigma, "k": k, "scale": scale}
+        super().__init__(rtcon.FAMILY, mu=mu, sd=sd, c=c, **race, t0=t0, st=st, lapse=lapse)
+
+    def sample(self, n: int, seed: Seed = None, *, step: float = STEP, c_sd: float = 0.0) -> Sample:
+        """Draw ``n`` trials, on all cores. A seed gives one result at any thread count.
+
+        ``logpdf`` and ``cdf`` describe the defaults of the last two arguments.
+
+        Args:
+            step: The time step in seconds, from 0.0001 to 0.01.
+            c_sd: The SD of each confidence criterion across trials. Those that cross are sorted.
+        """
+        if not (isinstance(step, Real) and 1e-4 <= step <= STEP):
+            raise InputError(f"step must be 0.0001 to {STEP} seconds, not {step!r}.")
+        if not (isinstance(c_sd, Real) and 0 <= c_sd < math.inf):
+            raise InputError(f"c_sd must be a number, zero or more, not {c_sd!r}.")
+        if (step, c_sd) == (STEP, 0):
+            return super().sample(n, seed)
+        return Sample(*self._simulate(n, seed, rtcon.VARIANT, np.r_[step, c_sd, self.values]))
 
 
 class SDT(Ratings):

@@ -20,8 +20,8 @@ from choicefit.families.parameter import (
 from choicefit.likelihoods import ratings
 from choicefit.likelihoods.ratings import Rates, RatingLikelihood
 from choicefit.simulators.ratings import RatingSimulator
+from choicefit.simulators.rtcon import MOST_RATINGS
 
-MOST_RATINGS = 10
 # A rating that cannot occur has these log odds, which are still inside the training prior.
 _LONGEST_ODDS = 13.0
 

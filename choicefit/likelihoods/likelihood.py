@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from choicefit.compiled import Array, kernel, on_all_cores
-from choicefit.likelihoods.panels import BLOCK, LogDensity, Span, workspace
-from choicefit.likelihoods.timing import log_densities, probability_between, tail
+from choicefit.likelihoods.guesses import probability, probability_between
+from choicefit.likelihoods.panels import BLOCK
+from choicefit.likelihoods.timing import Timing
 
 # Bounds on one trial's relative error. Typical errors are a hundred times smaller, of either sign.
 _SAMPLING, _PUBLIC = 1e-3, 1e-6
@@ -60,48 +61,61 @@ class Cells(NamedTuple):
 
 
 class Likelihood:
-    """The kernels of a family, built from its two routines (see ``likelihoods.panels``)."""
+    """The kernels of a family, built from its routines."""
 
-    def __init__(self, log_density: LogDensity, span: Span) -> None:
+    def __init__(self, timing: Timing) -> None:
+        workspace, prepare, log_densities, tail, shares_work = timing
+        self._shares_work = shares_work
+
         @kernel
         def fill_logpdf(p: Array, response: int, responses: int, rt: Array, out: Array) -> None:
             work = workspace()
+            prepare(p, math.inf, _PUBLIC, work)
             for i in range(0, rt.size, BLOCK):
                 times, part = rt[i : i + BLOCK], out[i : i + BLOCK]
-                log_densities(log_density, span, p, response, responses, times, _PUBLIC, part, work)
+                log_densities(p, response, responses, times, _PUBLIC, part, work)
 
         @kernel
         def fill_cdf(p: Array, response: int, responses: int, rt: Array, out: Array) -> None:
             work = workspace()
+            prepare(p, math.inf, _PUBLIC, work)
             for i in range(rt.size):
-                out[i] = tail(log_density, span, p, response, responses, rt[i], False, 0.0, work)
+                out[i] = probability(tail, p, response, responses, rt[i], False, 0.0, work)
 
         @kernel
         def of_cells(
-            values: Array, rt: Array, edges: Array, censored: Array, window: Array
+            values: Array, rt: Array, edges: Array, censored: Array, window: Array, order: Array
         ) -> Array:
             slots, cells, draws = values.shape
             responses, (low, high, deadline) = edges.shape[1] - 1, window
             result, p, out = np.empty((cells, draws)), np.empty(slots), np.empty(BLOCK)
-            work = workspace()
-            for cell, draw in np.ndindex(cells, draws):
+            work, latest = workspace(), np.full(cells, high if high < math.inf else low)
+            for cell in range(cells):
+                for i in range(edges[cell, 0], edges[cell, -1]):
+                    latest[cell] = max(latest[cell], rt[i])
+                latest[cell] = max(latest[cell], deadline if censored[cell] else 0.0)
+            if shares_work:
+                latest[:] = latest.max()
+            for draw, place in np.ndindex(draws, cells):
+                cell = order[place]
                 for slot in range(slots):
                     p[slot] = values[slot, cell, draw]
+                prepare(p, latest[cell], _SAMPLING, work)
                 total = 0.0
                 for r in range(responses):
                     for i in range(edges[cell, r], edges[cell, r + 1], BLOCK):
                         times = rt[i : min(i + BLOCK, edges[cell, r + 1])]
                         log_densities(
-                            log_density, span, p, r, responses, times, _SAMPLING, out, work
+                            p, r, responses, times, _SAMPLING, out, work
                         )
                         for j in range(times.size):
                             total += out[j]
                 if censored[cell]:
                     late = probability_between(
-                        log_density, span, p, responses, deadline, high, work
+                        tail, p, responses, deadline, high, work
                     )
                     total += censored[cell] * np.log(late)
-                kept = probability_between(log_density, span, p, responses, low, high, work)
+                kept = probability_between(tail, p, responses, low, high, work)
                 total -= (edges[cell, -1] - edges[cell, 0] + censored[cell]) * np.log(kept)
                 result[cell, draw] = total if total < math.inf else -math.inf
             return result
@@ -114,9 +128,7 @@ class Likelihood:
         out = np.empty(rt.size)
 
         def work(start: int, stop: int) -> None:
-            part = slice(
-                start * BLOCK, stop * BLOCK
-            )  # whole blocks, so that threads change nothing
+            part = slice(start * BLOCK, stop * BLOCK)  # whole blocks, so threads change nothing
             self._kernels[kind](p, response, responses, rt[part], out[part])
 
         on_all_cores(work, -(-rt.size // BLOCK), _GRAIN // BLOCK)
@@ -126,4 +138,6 @@ class Likelihood:
         """Log-likelihoods (cells, draws) for valid parameters (slots, cells, draws)."""
         window = np.array(cells.window)
         values = np.ascontiguousarray(values)
-        return self._of_cells(values, cells.rt, cells.edges, cells.censored, window)
+        sort = self._shares_work and values.size
+        order = np.lexsort(values[:-3, :, 0]) if sort else np.arange(values.shape[1])
+        return self._of_cells(values, cells.rt, cells.edges, cells.censored, window, order)

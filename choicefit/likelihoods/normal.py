@@ -6,7 +6,7 @@ from numpy.polynomial import Chebyshev, Polynomial
 from scipy import special
 
 from choicefit.compiled import Array, inline
-from choicefit.likelihoods.vector_math import exp, polynomial
+from choicefit.likelihoods.vector_math import exp, expm1, log, polynomial
 
 PEAK = 1 / math.sqrt(2 * math.pi)
 # A narrower interval is widened to this. Rounding then costs 1e-12, and the widening about 1e-9.
@@ -31,6 +31,25 @@ def mills(z: float) -> float:
     inverse = 1 / (z + _KNEE)
     y = 1 - 2 * _KNEE * inverse
     return (polynomial(y * y, _EVEN) + y * polynomial(y * y, _ODD)) * inverse
+
+
+@inline
+def upper_tail(z: float) -> float:
+    tail = PEAK * exp(-0.5 * z * z) * mills(abs(z))
+    return tail if z > 0 else 1 - tail
+
+
+@inline
+def survivor_probit(hazard: float) -> float:
+    """Φ⁻¹(exp(-hazard)), to about 1e-8, by two Newton steps on the log of the smaller tail."""
+    depth = hazard if hazard > math.log(2) else -log(-expm1(-hazard))
+    root = math.sqrt(2 * depth)
+    z = root - 1.27758 / math.sqrt(root)  # zero at the median, and never 0.1 off
+    ratio = mills(abs(z))
+    z += (log(PEAK * ratio) - 0.5 * z * z + depth) * ratio
+    ratio = mills(abs(z))
+    z += (log(PEAK * ratio) - 0.5 * z * z + depth) * ratio
+    return -z if hazard > math.log(2) else z
 
 
 @inline

@@ -1,46 +1,43 @@
-"""From decision times to RTs, for every family: non-decision time, lapses and RT windows.
+"""From smooth decision-time densities to RTs, through the uniform non-decision time.
 
 A row of parameters ``p`` ends with (t0, st, lapse).
 """
 
 import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from choicefit.compiled import Array, inline, routine
+from choicefit.likelihoods.guesses import Tail, guess_density, log_mixture
 from choicefit.likelihoods.panels import (
     LogDensity,
     Span,
     Work,
     log_integral,
     panel_count,
+    workspace,
 )
 from choicefit.likelihoods.table import INSIDE, mass_between, tabulate
-from choicefit.likelihoods.vector_math import exp, log
+from choicefit.likelihoods.vector_math import log
 
-# A narrower non-decision range is treated as none: its effect is of order st².
-_NO_RANGE = 1e-7
-
-
-@inline
-def _guess_density(rt: float) -> float:
-    """The half-t density with 3 degrees of freedom and scale 1."""
-    return 4 / (math.pi * math.sqrt(3)) / (1 + rt * rt / 3) ** 2 if rt >= 0 else 0.0
+NO_RANGE = 1e-7
+"""A narrower non-decision range is as good as none: its effect is of order st²."""
 
 
-@inline
-def _guesses_after(rt: float) -> float:
-    angle = 2 * math.atan2(math.sqrt(3), max(rt, 0.0))
-    return (angle - math.sin(angle)) / math.pi
+class Timing(NamedTuple):
+    """The routines from which a family's likelihood is built."""
 
-
-@inline
-def _log_mixture(log_decided: float, log_share: float, guessed: float) -> float:
-    """log(exp(log_share + log_decided) + guessed), keeping tails that would underflow."""
-    decided = log_share + log_decided
-    return log(exp(decided) + guessed) if guessed > 0 else decided
+    workspace: Callable[[], Any]
+    prepare: Callable[[Array, float, float, Any], None]
+    """(p, the latest RT that will be asked about, tolerance, work), before the next two."""
+    log_densities: Callable[[Array, int, int, Array, float, Array, Any], None]
+    tail: Tail
+    shares_work: bool = False
+    """Whether a cell costs less after one with the same last parameters."""
 
 
 @routine
-def log_densities(
+def _log_densities(
     log_density: LogDensity,
     span: Span,
     p: Array,
@@ -59,13 +56,13 @@ def log_densities(
     t0, st, lapse, n = p[-3], p[-2], p[-1], rt.size
     times, _, scratch, table = work
     guessing, log_share = lapse / responses, log(1 - lapse)
-    if st < _NO_RANGE:
+    if st < NO_RANGE:
         for i in range(n):
             times[i] = rt[i] - t0 if rt[i] > t0 else 1.0
         log_density(p, response, times, n, out, scratch)
         for i in range(n):
             decided = out[i] if rt[i] > t0 else -math.inf
-            out[i] = _log_mixture(decided, log_share, guessing * _guess_density(rt[i]))
+            out[i] = log_mixture(decided, log_share, guessing * guess_density(rt[i]))
         return
 
     shortest, longest = t0 - 0.5 * st, t0 + 0.5 * st
@@ -93,7 +90,7 @@ def log_densities(
         # What a trial could have beyond the span's ends.
         outside = (rt[i] - longest < earliest) | (rt[i] - shortest > latest)
         error = scratch[1, i] + (1e-8 if outside & (rt[i] > shortest) else 0.0)
-        density = share * scratch[0, i] + guessing * _guess_density(rt[i])
+        density = share * scratch[0, i] + guessing * guess_density(rt[i])
         trusted = share * error <= tolerance * density
         out[i] = log(density) if trusted else math.nan
         doubtful += not trusted
@@ -101,24 +98,21 @@ def log_densities(
         if math.isnan(out[i]):
             limits = (rt[i] - longest, rt[i] - shortest)
             decided = log_integral(log_density, span, p, response, limits, (1 / st, 0.0), 0.0, work)
-            out[i] = _log_mixture(decided, log_share, guessing * _guess_density(rt[i]))
+            out[i] = log_mixture(decided, log_share, guessing * guess_density(rt[i]))
 
 
 @routine
-def tail(
+def _tail(
     log_density: LogDensity,
     span: Span,
     p: Array,
     response: int,
-    responses: int,
     rt: float,
     after: bool,
     negligible: float,
     work: Work,
 ) -> float:
-    """The probability of giving ``response`` by ``rt``, or ``after`` it."""
-    t0, st, lapse = p[-3], p[-2], p[-1]
-    st = 0.0 if st < _NO_RANGE else st
+    t0, st = p[-3], 0.0 if p[-2] < NO_RANGE else p[-2]
     first, second = rt - t0 - 0.5 * st, rt - t0 + 0.5 * st
     decided = 0.0
     for certain in (True, False):
@@ -132,36 +126,25 @@ def tail(
         if limits[0] < limits[1]:
             part = log_integral(log_density, span, p, response, limits, line, negligible, work)
             decided += math.exp(part)
-    guessed = _guesses_after(rt) if after else 1 - _guesses_after(rt)
-    return (1 - lapse) * decided + lapse / responses * guessed
+    return decided
 
 
-@routine
-def probability_between(
-    log_density: LogDensity,
-    span: Span,
-    p: Array,
-    responses: int,
-    low: float,
-    high: float,
-    work: Work,
-) -> float:
-    """The probability of an RT between ``low`` and ``high``, whatever the response."""
-    if low <= 0 and high == math.inf:
-        return 1.0
-    # One minus both tails is the cheapest form. If that cancels, subtract on the emptier side.
-    sides, negligible, before = (False, True), 1e-6, 0.0
-    if high == math.inf and low > p[-3] + p[-2]:
-        sides, negligible = (True, True), 0.0
-    for _ in range(2):
-        at_low, at_high = 0.0, 0.0
-        for r in range(responses):
-            at_low += tail(log_density, span, p, r, responses, low, sides[0], negligible, work)
-            at_high += tail(log_density, span, p, r, responses, high, sides[1], negligible, work)
-        if sides[0] == sides[1]:
-            return abs(at_high - at_low)
-        before = at_low
-        if 1 - before - at_high > 0.1:
-            break
-        sides, negligible = (before > at_high, before > at_high), 0.0
-    return 1 - before - at_high
+@inline
+def _nothing_to_prepare(p: Array, latest: float, tolerance: float, work: Work) -> None:
+    return
+
+
+def smooth(log_density: LogDensity, span: Span) -> Timing:
+    """The timing of a family with these two routines (see ``likelihoods.panels``)."""
+
+    @inline
+    def log_densities(
+        p: Array, response: int, responses: int, rt: Array, tolerance: float, out: Array, work: Work
+    ) -> None:
+        _log_densities(log_density, span, p, response, responses, rt, tolerance, out, work)
+
+    @inline
+    def tail(p: Array, response: int, rt: float, after: bool, negligible: float, work: Work) -> float:
+        return _tail(log_density, span, p, response, rt, after, negligible, work)
+
+    return Timing(workspace, _nothing_to_prepare, log_densities, tail)

@@ -71,3 +71,15 @@ def log(x: float) -> float:
 def sin_pi(x: float) -> float:
     """sin(πx) for |x| <= 1/2."""
     return x * polynomial(x * x, _SIN_SERIES)
+
+
+@inline
+def log1p(x: float) -> float:
+    """log(1 + x), to about 1e-10 of itself."""
+    return x * (1 - x * (0.5 - x * (1 / 3))) if abs(x) < 1e-4 else log(1 + x)
+
+
+@inline
+def expm1(x: float) -> float:
+    """e^x - 1, to about 1e-10 of itself."""
+    return x * (1 + x * (0.5 + x * (1 / 6))) if abs(x) < 1e-4 else exp(x) - 1

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from choicefit.compiled import inline
+from choicefit.compiled import Array, inline, routine
 
 State = np.uint64
 
@@ -46,6 +46,54 @@ def normals(state: State) -> tuple[State, float, float]:
         if radius < 1:
             factor = math.sqrt(-2 * math.log(radius) / radius)
             return state, x * factor, y * factor
+
+
+def _ziggurat(tail: float, layers: int) -> Array:
+    """The right edges of layers of equal area under exp(-x² / 2), from the base to the top."""
+    area = tail * math.exp(-0.5 * tail**2) + math.sqrt(math.pi / 2) * math.erfc(tail / math.sqrt(2))
+    edges = [area / math.exp(-0.5 * tail**2), tail]
+    for _ in range(layers - 2):
+        edges.append(math.sqrt(-2 * math.log(area / edges[-1] + math.exp(-0.5 * edges[-1] ** 2))))
+    return np.array([*edges, 0.0])
+
+
+# The base's edge at which 256 layers end at the peak (Marsaglia & Tsang 2000).
+_TAIL = 3.6541528853610088
+_EDGES = _ziggurat(_TAIL, 256)
+
+
+@inline
+def _in_a_layer(state: State) -> tuple[State, State, float]:
+    state = state + _INCREMENT
+    bits = _mix(state)
+    layer = bits & np.uint64(255)
+    return state, layer, float(np.int64(bits) >> 8) * 2.0**-55 * _EDGES[layer]
+
+
+@routine
+def _past_the_core(state: State, layer: State, x: float) -> tuple[State, float]:
+    while abs(x) >= _EDGES[layer + np.uint64(1)]:
+        state, u = uniform(state)
+        if layer == 0:
+            state, v = uniform(state)
+            excess = -math.log(u) / _TAIL
+            if -2 * math.log(v) > excess * excess:
+                return state, math.copysign(_TAIL + excess, x)
+            continue
+        low, high = _EDGES[layer], _EDGES[layer + np.uint64(1)]
+        if (1 - u) * math.exp(0.5 * (x * x - low * low)) + u * math.exp(0.5 * (x * x - high * high)) < 1:
+            break
+        state, layer, x = _in_a_layer(state)
+    return state, x
+
+
+@inline
+def normal(state: State) -> tuple[State, float]:
+    """One standard normal, by the ziggurat method."""
+    state, layer, x = _in_a_layer(state)
+    if abs(x) < _EDGES[layer + np.uint64(1)]:
+        return state, x
+    return _past_the_core(state, layer, x)
 
 
 @inline

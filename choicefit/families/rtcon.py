@@ -1,0 +1,76 @@
+"""RTCON: confidence ratings and their response times (Ratcliff & Starns 2009)."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import stats
+
+from choicefit.compiled import Array
+from choicefit.families.family import Family
+from choicefit.families.parameter import ACCUMULATOR, POSITIVE, Constraint, Parameter, in_order
+from choicefit.families.ratings import CRITERIA, MEAN
+from choicefit.families.timing import TIMING, TIMING_CEILING, timing_readings
+from choicefit.likelihoods import steps
+from choicefit.likelihoods.likelihood import Likelihood
+from choicefit.simulators.rtcon import MOST_RATINGS, decide, decide_variant
+from choicefit.simulators.trials import Simulator
+
+
+class _Rtcon(Family):
+    def normalise(self, values: Array) -> Array:
+        """Criteria count from the cell's mean, and an accumulator's unit is its noise."""
+        values = values.copy()
+        p = self.named(values)
+        p["c"] -= p["mu"]
+        p["mu"][...] = 0
+        p["k"] *= p["sigma"]
+        for name in ("d", "d_range", "scale", "sigma"):
+            p[name] /= p["sigma"]
+        return values
+
+
+FAMILY = _Rtcon(
+    name="rtcon",
+    title="RTCON model",
+    convention=(
+        "Higher responses mean a better match. Steps are 10 ms, and sigma, k and scale are per ms."
+    ),
+    most_responses=MOST_RATINGS,
+    parameters=(
+        replace(MEAN, meaning="mean of the match across trials"),
+        Parameter("sd", "its SD", "", POSITIVE, stats.lognorm(0.6, scale=0.9), by_stimulus=True),
+        replace(CRITERIA, meaning="confidence criteria, in order"),
+        Parameter(
+            "d",
+            "mean decision criterion",
+            "",
+            POSITIVE,
+            stats.lognorm(1.2, scale=10),
+            closed=False,
+            elements=ACCUMULATOR,
+            crossed=True,
+        ),
+        Parameter(
+            "d_range", "full range of each decision criterion", "", POSITIVE, stats.lognorm(1.5, scale=2)
+        ),
+        Parameter(
+            "sigma", "within-trial noise", "1/√ms", POSITIVE, stats.lognorm(0.8, scale=0.4), closed=False
+        ),
+        Parameter("k", "decay", "", POSITIVE, stats.lognorm(1.5, scale=0.05)),
+        Parameter(
+            "scale", "gain on drift and decay", "1/ms", POSITIVE, stats.lognorm(1, scale=0.1), closed=False, fixed=0.1
+        ),
+        *TIMING,
+    ),
+    constraints=(
+        in_order(CRITERIA),
+        Constraint("d_range", "<=", "2 min(d)", lambda p: 2 * p["d"].min(axis=0, keepdims=True)),
+        TIMING_CEILING,
+    ),
+    simulator=Simulator(decide),
+    likelihood=Likelihood(steps.TIMING),
+    readings=timing_readings,
+)
+
+VARIANT = Simulator(decide_variant)
+"""The simulator with another step, or with criteria that vary across trials."""

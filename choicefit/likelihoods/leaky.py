@@ -1,0 +1,160 @@
+"""When a leaky accumulator, x ← max(0, keep x + drift + ε), first reaches its threshold.
+
+Everything is in units of one step and its noise. The state's distribution is carried on
+Gauss-Legendre nodes and the atom at zero, for eight drifts at once.
+
+A high threshold would need many nodes and steps. But whatever its step, a chain between 0 and b
+behaves as a diffusion between -β and b + β that is half a step ahead (Siegmund 1985, chapter 10).
+So the chain takes longer steps, with its two ends moved to stand for the same diffusion.
+"""
+
+import math
+
+import numpy as np
+
+from choicefit.compiled import Array, inline, routine
+from choicefit.likelihoods.lanes import LANES, multiply
+from choicefit.likelihoods.normal import PEAK, survivor_probit, upper_tail
+from choicefit.likelihoods.quadrature import MOST_NODES, RULES
+from choicefit.likelihoods.vector_math import exp, expm1, log1p
+
+OVERSHOOT = 0.5825971579
+"""β = -ζ(1/2) / √(2π), the mean overshoot of a normal random walk without drift."""
+
+# Nodes for each unit of the threshold.
+_DENSITY = 1.2
+_TINY = 1e-300
+
+
+@inline
+def _longer_steps(keep: float, drift: float, threshold: float, fineness: float) -> float:
+    """How many steps one may stand for, so that the leak and the top ``drift`` stay gentle."""
+    width = threshold + 2 * OVERSHOOT
+    needed = fineness * (TUNE[0] + TUNE[1] * drift * width + TUNE[2] * (1 - keep) * width * width)
+    return max(width * width / min(needed, (MOST_NODES / _DENSITY) ** 2), 1.0)
+
+
+@routine
+def _transitions(keep: float, drifts: Array, threshold: float) -> Array:
+    """Chances (to, from, lane). The rows are the atom, the nodes, surviving and finishing."""
+    count = min(int(_DENSITY * threshold + 3), MOST_NODES)
+    nodes, weights = threshold * RULES[count, 0], threshold * RULES[count, 1]
+    mean, moves = np.empty((count + 1, LANES)), np.empty((count + 3, (count + 1) * LANES))
+    for j in range(count + 1):
+        for i in range(LANES):
+            mean[j, i] = keep * (nodes[j - 1] if j else 0.0) + drifts[i]
+    means = mean.ravel()
+    for i in range(means.size):
+        moves[0, i] = upper_tail(means[i]) + _TINY
+    for to in range(count):
+        node, weight, row = nodes[to], PEAK * weights[to], moves[to + 1]
+        for i in range(means.size):
+            row[i] = weight * exp(-0.5 * (node - means[i]) ** 2)
+    for i in range(means.size):
+        tail = upper_tail(abs(threshold - means[i])) + _TINY
+        moves[count + 1, i] = 1 - tail if threshold > means[i] else tail
+        moves[count + 2, i] = tail if threshold > means[i] else 1 - tail
+    return moves.reshape(count + 3, count + 1, LANES)
+
+
+@routine
+def _cumulative_hazards(moves: Array, steps: int, settled: float) -> Array:
+    """-log P(still running), as (steps from 1, lanes). It stops once the hazards are constant."""
+    state, moved = np.zeros((len(moves), LANES)), np.empty((len(moves), LANES))
+    odds, factor, size = np.empty((steps, LANES)), np.ones(LANES), moves.shape[1]
+    state[0] = 1.0
+    for step in range(steps):
+        multiply(moves, state, factor, moved)
+        state, moved, changing = moved, state, step < 5
+        for i in range(LANES):
+            factor[i] = 1 / (state[size, i] + _TINY)
+            odds[step, i] = state[size + 1, i] * factor[i] + _TINY
+            changing |= abs(odds[step, i] - odds[step - 1, i]) > settled * odds[step, i]
+        if not changing:
+            break
+    total = odds[: step + 1].ravel()
+    for i in range(total.size):
+        total[i] = log1p(total[i])
+    for i in range(LANES, total.size):
+        total[i] += total[i - LANES]
+    return total.reshape(-1, LANES)
+
+
+@routine
+def _probits_at(total: Array, times: Array, out: Array) -> None:
+    """At ``times`` since the diffusion's start. Times √time, the probit is nearly linear in it."""
+    last, scaled = len(total) - 1, np.empty_like(total)
+    flat, late = scaled.ravel(), out.ravel()
+    for i in range(flat.size):
+        flat[i] = survivor_probit(total.flat[i]) * math.sqrt(i // LANES + 1.5)
+    within = np.searchsorted(times, last + 1.5)
+    for t in range(within):
+        j = min(max(int(times[t] - 2.5), 0), last - 3)
+        x, per_root = times[t] - 1.5 - j, 1 / math.sqrt(times[t])
+        for i in range(LANES):
+            a, b, c, d = scaled[j, i], scaled[j + 1, i], scaled[j + 2, i], scaled[j + 3, i]
+            bend = c - 2 * b + a + (x - 2) * (1 / 3) * (d - 3 * (c - b) - a)
+            out[t, i] = (a + x * (b - a + 0.5 * (x - 1) * bend)) * per_root
+    for t in range(within, times.size):
+        for i in range(LANES):
+            rate = total[last, i] - total[last - 1, i]
+            out[t, i] = total[last, i] + rate * (times[t] - 1.5 - last)
+    late = late[within * LANES :]
+    for i in range(late.size):
+        late[i] = survivor_probit(late[i])
+
+
+@inline
+def _excess(speed: float) -> float:
+    """How far a walk at this speed lags the diffusion, beyond Siegmund's β - speed / 4.
+
+    The lag is its mean overshoot less half its speed. The constants fit that to within 0.002.
+    """
+    speed = max(speed, 0.0)
+    lag = 1 / (2 * speed + exp(-speed * (0.736 + 0.2 * speed)) * (1 / OVERSHOOT))
+    return lag - OVERSHOOT + 0.25 * speed
+
+
+@routine
+def _correct_for_speed(
+    rate: float, drifts: Array, threshold: float, stride: float, steps: Array, out: Array
+) -> None:
+    """Take out the lag that longer steps add at both ends, on the likeliest path to each time."""
+    root, flat = math.sqrt(stride), out.ravel()
+    times, speeds = np.repeat(steps + 0.5, LANES), np.empty(flat.size)
+    for i in range(flat.size):
+        speeds[i] = drifts[i % LANES]
+    for i in range(flat.size):
+        lost = -expm1(-rate * times[i])
+        precision = 2 * rate / (lost * (2 - lost))
+        pull = 0.5 * (threshold + 2 * OVERSHOOT - speeds[i] * lost / rate) * precision
+        first, last = speeds[i] + (1 - lost) * pull, speeds[i] - rate * threshold + pull
+        lag = (1 - lost) * (root * _excess(root * first) - _excess(first))
+        lag += root * _excess(root * last) - _excess(last)
+        flat[i] -= lag * math.sqrt(precision)
+
+
+@routine
+def probits(
+    keep: float, drifts: Array, top: float, threshold: float, steps: Array, fineness: float
+) -> Array:
+    """Φ⁻¹(P(still running)) as (``steps``, lanes), for ``LANES`` drifts that are at most ``top``."""
+    stride, out = _longer_steps(keep, top, threshold, fineness), np.empty((steps.size, LANES))
+    rate = -math.log(min(max(keep, 1e-3), 1 - 1e-9))
+    if stride == 1:
+        moves = _transitions(keep, drifts, threshold)
+    else:
+        leak, leaks = -math.expm1(-rate), -math.expm1(-rate * stride)
+        noise = math.sqrt(leaks * (2 - leaks) / (leak * (2 - leak)))
+        inset = OVERSHOOT * math.sqrt(2 * rate / (leak * (2 - leak))) * (math.sqrt(stride) - 1)
+        longer = (drifts / leak - inset) * (leaks / noise)
+        moves = _transitions(1 - leaks, longer, max(threshold - 2 * inset, 0.0) / noise)
+    times = (steps + 0.5) / stride
+    total = _cumulative_hazards(moves, int(times[-1]) + 6, 1e-4 / fineness**4)
+    _probits_at(total, times, out)
+    if stride > 1:
+        _correct_for_speed(rate, drifts, threshold, stride, steps, out)
+    return out
+
+
+TUNE = np.array([70.0, 4.0, 4.0])

@@ -1,0 +1,77 @@
+"""RTCON (Ratcliff & Starns 2009), for parameters (mu, sd, c..., d..., d_range, sigma, k, scale, ...).
+
+Each rating has a leaky accumulator, x ← max(0, x + scale (v - k x) dt + sigma √dt ε), with dt in
+milliseconds. Its drift v is the area between its criteria of a unit normal around the trial's match.
+"""
+
+import math
+
+from numba import carray
+
+from choicefit.compiled import Array, inline, routine, stack_memory
+from choicefit.simulators.streams import State, normal, uniform
+
+STEP = 0.01
+"""Seconds in a step."""
+
+LAST_STEP = 10_000
+"""A race that gets this far is a tie between all, so that every trial ends."""
+
+MOST_RATINGS = 10
+_MEMORY = 3 * MOST_RATINGS
+
+
+@inline
+def ratings(p: Array) -> int:
+    return (p.size - 8) // 2
+
+
+@inline
+def dynamics(p: Array, step: float) -> tuple[float, float, float]:
+    """In one step: the share of x that is kept, the gain on the drift, and the noise's SD."""
+    sigma, k, scale, dt = p[-6], p[-5], p[-4], 1000 * step
+    return 1 - scale * k * dt, scale * dt, sigma * math.sqrt(dt)
+
+
+@routine
+def _decide(state: State, p: Array, step: float, c_sd: float) -> tuple[State, int, float]:
+    count, (keep, gain, noise) = ratings(p), dynamics(p, step)
+    memory = carray(stack_memory(_MEMORY), _MEMORY)
+    x, drift, threshold = memory[:count], memory[count : 2 * count], memory[2 * count :]
+    state, z = normal(state)
+    match, below = p[0] + p[1] * z, 0.0
+    for i in range(count - 1):
+        state, z = normal(state) if c_sd else (state, 0.0)
+        x[i] = p[2 + i] + c_sd * z
+        for j in range(i if c_sd else 0, 0, -1):  # criteria that cross change places
+            x[j - 1], x[j] = min(x[j - 1], x[j]), max(x[j - 1], x[j])
+    for i in range(count):
+        through = 0.5 * math.erfc((match - x[i]) * math.sqrt(0.5)) if i < count - 1 else 1.0
+        state, u = uniform(state)
+        x[i], drift[i], below = 0.0, (through - below) * (gain / noise), through
+        threshold[i] = (p[count + 1 + i] + p[-7] * (u - 0.5)) * (1 / noise)
+    steps, last, finished = 0, int(LAST_STEP * STEP / step + 0.5), 0
+    while not finished and steps < last:
+        steps += 1
+        for i in range(count):
+            state, z = normal(state)
+            x[i] = max(keep * x[i] + drift[i] + z, 0.0)
+            finished += x[i] >= threshold[i]
+    state, u = uniform(state)
+    winner, place = -1, int(u * (finished or count))
+    while place >= 0:
+        winner += 1
+        place -= not finished or x[winner] >= threshold[winner]
+    state, u = uniform(state)
+    return state, winner, (steps + u - 0.5) * step
+
+
+@inline
+def decide(state: State, p: Array) -> tuple[State, int, float]:
+    return _decide(state, p, STEP, 0.0)
+
+
+@inline
+def decide_variant(state: State, p: Array) -> tuple[State, int, float]:
+    """For parameters that follow a step in seconds, and an SD of each criterion across trials."""
+    return _decide(state, p[2:], p[0], p[1])
