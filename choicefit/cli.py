@@ -110,6 +110,7 @@ def _add_train(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("family", help=_FAMILIES)
     add("--out", metavar="FILE", help="default: FAMILY.safetensors")
+    add("--responses", type=int, metavar="N", help="how many; default: 2, or 6 for rtcon")
     add("--recipe", help="quick (default on a CPU), long, or full (default on a GPU)")
     add("--device", choices=["cpu", "cuda"], help="default: cuda if it is there")
     add("--seed", type=int, help="default: 0")

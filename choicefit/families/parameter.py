@@ -74,6 +74,8 @@ class Parameter:
     """1 if those elements must rise, and -1 if they must fall."""
     crossed: bool = False
     """Whether those elements differ even where its formula does not say so."""
+    correlation: float = 0.0
+    """Between the normal scores of its free values, under its default prior."""
 
     def size(self, responses: int) -> int:
         return {ACCUMULATOR: responses, CRITERION: responses - 1}.get(self.elements, 1)

@@ -2,13 +2,11 @@
 
 from dataclasses import replace
 
-import numpy as np
 from scipy import stats
 
-from choicefit.compiled import Array
-from choicefit.families.family import Family
 from choicefit.families.parameter import ACCUMULATOR, POSITIVE, Constraint, Parameter, in_order
 from choicefit.families.ratings import CRITERIA, MEAN
+from choicefit.families.rtcon_axes import RtconFamily
 from choicefit.families.timing import TIMING, TIMING_CEILING, timing_readings
 from choicefit.likelihoods import steps
 from choicefit.likelihoods.likelihood import Likelihood
@@ -16,25 +14,13 @@ from choicefit.simulators.rtcon import MOST_RATINGS, decide, decide_variant
 from choicefit.simulators.trials import Simulator
 
 
-class _Rtcon(Family):
-    def normalise(self, values: Array) -> Array:
-        """Criteria count from the cell's mean, and an accumulator's unit is its noise."""
-        values = values.copy()
-        p = self.named(values)
-        p["c"] -= p["mu"]
-        p["mu"][...] = 0
-        p["k"] *= p["sigma"]
-        for name in ("d", "d_range", "scale", "sigma"):
-            p[name] /= p["sigma"]
-        return values
-
-
-FAMILY = _Rtcon(
+FAMILY = RtconFamily(
     name="rtcon",
     title="RTCON model",
     convention=(
         "Higher responses mean a better match. Steps are 10 ms, and sigma, k and scale are per ms."
     ),
+    responses=6,
     most_responses=MOST_RATINGS,
     parameters=(
         replace(MEAN, meaning="mean of the match across trials"),
@@ -45,29 +31,47 @@ FAMILY = _Rtcon(
             "mean decision criterion",
             "",
             POSITIVE,
-            stats.lognorm(1.2, scale=10),
+            stats.lognorm(1, scale=6),
             closed=False,
             elements=ACCUMULATOR,
             crossed=True,
+            correlation=0.85,
         ),
         Parameter(
-            "d_range", "full range of each decision criterion", "", POSITIVE, stats.lognorm(1.5, scale=2)
+            "d_range",
+            "full range of each decision criterion",
+            "",
+            POSITIVE,
+            stats.lognorm(1.3, scale=1.5),
         ),
         Parameter(
-            "sigma", "within-trial noise", "1/√ms", POSITIVE, stats.lognorm(0.8, scale=0.4), closed=False
+            "sigma",
+            "within-trial noise",
+            "1/√ms",
+            POSITIVE,
+            stats.lognorm(0.5, scale=0.25),
+            closed=False,
         ),
-        Parameter("k", "decay", "", POSITIVE, stats.lognorm(1.5, scale=0.05)),
+        Parameter("k", "decay", "", POSITIVE, stats.lognorm(1.3, scale=0.07)),
         Parameter(
-            "scale", "gain on drift and decay", "1/ms", POSITIVE, stats.lognorm(1, scale=0.1), closed=False, fixed=0.1
+            "scale",
+            "gain on drift and decay",
+            "1/ms",
+            POSITIVE,
+            stats.lognorm(1, scale=0.1),
+            closed=False,
+            fixed=0.1,
         ),
-        *TIMING,
+        replace(TIMING[0], prior=stats.lognorm(0.5, scale=0.45)),
+        replace(TIMING[1], prior=stats.halfnorm(scale=0.4)),
+        TIMING[2],
     ),
     constraints=(
         in_order(CRITERIA),
         Constraint("d_range", "<=", "2 min(d)", lambda p: 2 * p["d"].min(axis=0, keepdims=True)),
         TIMING_CEILING,
     ),
-    simulator=Simulator(decide),
+    simulator=Simulator(decide, slowest=2.5),
     likelihood=Likelihood(steps.TIMING),
     readings=timing_readings,
 )

@@ -46,7 +46,7 @@ def count_of(wanted: float, most: int) -> int:
 @inline
 def drift_axis(top: float, peclet: float) -> tuple[float, float, float]:
     """(offset, middle, half): (√(v + offset) - middle) / half is -1 at v = 0 and 1 at ``top``."""
-    offset = top * (TUNE[6] + 3 / (peclet + 1))
+    offset = top * (0.2 + 3 / (peclet + 1))
     low, high = math.sqrt(offset), math.sqrt(top + offset)
     return offset, 0.5 * (low + high), 0.5 * (high - low)
 
@@ -87,7 +87,7 @@ def _log_mean_hazard(each: Array, weights: Array) -> Array:
 def _chains(p: Array, low: float, high: float, knots: Array, fineness: float) -> tuple[Array, ...]:
     """Widths from ``low`` to ``high``, drifts, and probits for (widths, knots × drifts)."""
     (keep, gain, noise), spread = dynamics(p, STEP), math.log(high / low)
-    size = 1 if spread < 1e-6 else count_of(2.5 + TUNE[0] * fineness * spread**0.7, MOST_NODES)
+    size = 1 if spread < 1e-6 else count_of(2.5 + 3.2 * fineness * spread**0.7, MOST_NODES)
     widths, passes, top = low * np.exp(np.linspace(0, spread, size)), int(fineness), gain / noise
     drifts = _chebyshev_drifts(drift_axis(1.0, sharpness(p)), passes * LANES)[0]
     table = np.empty((size, passes, knots.size, LANES))
@@ -103,7 +103,7 @@ def tabulate(p: Array, last: int, fineness: float) -> Hazards:
     """The hazards through step ``last``. A ``fineness`` of 2 about doubles every grid."""
     count, (_, gain, noise), peclet = ratings(p), dynamics(p, STEP), sharpness(p)
     length = math.log(last / _SINGLE)
-    later = count_of(2 + length * fineness * TUNE[3] * math.sqrt(1 + peclet / TUNE[4]), 200)
+    later = count_of(2 + length * fineness * 3 * math.sqrt(1 + peclet / 40), 200)
     knots = np.arange(1.0, _SINGLE + later + 1)
     knots[_SINGLE - 1 :] = _SINGLE * np.exp(np.linspace(0, length, later + 1))
     knots[-1] = last
@@ -118,8 +118,8 @@ def tabulate(p: Array, last: int, fineness: float) -> Hazards:
         top, low, high = math.erf(gap / math.sqrt(8)) + 1e-3, centres[r] - half, centres[r] + half
         own = top * gain / noise * high
         steepness, axis = fineness * math.sqrt(1 + own / 8), drift_axis(top, own)
-        degree = count_of(2 + TUNE[1] * steepness, MOST_NODES)
-        nodes = count_of(1.9 + TUNE[2] * steepness * math.log(high / low) ** 0.7, MOST_NODES)
+        degree = count_of(2 + 2.8 * steepness, MOST_NODES)
+        nodes = count_of(1.9 + 2.5 * steepness * math.log(high / low) ** 0.7, MOST_NODES)
         # The mean over thresholds is by quadrature in their square root.
         roots = math.sqrt(low) + (math.sqrt(high) - math.sqrt(low)) * RULES[nodes, 0, :nodes]
         weights = roots * RULES[nodes, 1, :nodes]
@@ -137,6 +137,3 @@ def tabulate(p: Array, last: int, fineness: float) -> Hazards:
                 series[r, k, t], series[r, k, knots.size + t] = before[k, t], at_knots[k, t]
         axes[r, 0], axes[r, 1], axes[r, 2], axes[r, 3] = degree, axis[0], axis[1], axis[2]
     return Hazards(knots, series, axes)
-
-
-TUNE = np.array([3.0, 3.2, 2.5, 3.2, 40, 0.6, 0.05])

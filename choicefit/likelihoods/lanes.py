@@ -12,6 +12,8 @@ from numba.extending import intrinsic
 
 LANES = 8
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
+# Rows summed at once, which hides the latency of each addition. A matrix needs at least as many.
+_ROWS = 4
 
 
 def _type_multiply(context: Any, matrix: Any, vector: Any, factor: Any, out: Any) -> Any:
@@ -22,19 +24,29 @@ def _type_multiply(context: Any, matrix: Any, vector: Any, factor: Any, out: Any
         ]
         a, x, f, y = (builder.bitcast(array.data, _VECTOR.as_pointer()) for array in arrays)
         rows, columns, _ = cgutils.unpack_tuple(builder, arrays[0].shape)
-        total = cgutils.alloca_once(builder, _VECTOR)
+        totals = [cgutils.alloca_once(builder, _VECTOR) for _ in range(_ROWS)]
+        zero, step = rows.type(0), rows.type(_ROWS)
 
         def load(pointer: Any, index: Any) -> Any:
             return builder.load(builder.gep(pointer, [index]), align=8)
 
-        with cgutils.for_range(builder, rows) as row:
-            builder.store(_VECTOR(None), total)
-            own = builder.gep(a, [builder.mul(row.index, columns)])
+        with cgutils.for_range_slice(builder, zero, rows, step) as (first, _):
+            # The last block overlaps the one before it, to stay full.
+            most = builder.sub(rows, step)
+            first = builder.select(builder.icmp_signed("<", first, most), first, most)
+            block = [builder.add(first, rows.type(i)) for i in range(_ROWS)]
+            for total in totals:
+                builder.store(_VECTOR(None), total)
             with cgutils.for_range(builder, columns) as j:
-                term = builder.fmul(load(own, j.index), load(x, j.index), flags=["fast"])
-                builder.store(builder.fadd(builder.load(total), term, flags=["fast"]), total)
-            scaled = builder.fmul(builder.load(total), builder.load(f, align=8))
-            builder.store(scaled, builder.gep(y, [row.index]), align=8)
+                for row, total in zip(block, totals, strict=True):
+                    entry = load(a, builder.add(builder.mul(row, columns), j.index))
+                    term = builder.fmul(entry, load(x, j.index), flags=["contract"])
+                    builder.store(
+                        builder.fadd(builder.load(total), term, flags=["contract"]), total
+                    )
+            for row, total in zip(block, totals, strict=True):
+                scaled = builder.fmul(builder.load(total), load(f, zero))
+                builder.store(scaled, builder.gep(y, [row]), align=8)
 
     return types.none(matrix, vector, factor, out), generate
 

@@ -6,6 +6,8 @@ Gauss-Legendre nodes and the atom at zero, for eight drifts at once.
 A high threshold would need many nodes and steps. But whatever its step, a chain between 0 and b
 behaves as a diffusion between -β and b + β that is half a step ahead (Siegmund 1985, chapter 10).
 So the chain takes longer steps, with its two ends moved to stand for the same diffusion.
+
+Here and in ``hazards``, grid sizes are the least that keep the errors given in docs/rtcon.md.
 """
 
 import math
@@ -15,14 +17,14 @@ import numpy as np
 from choicefit.compiled import Array, inline, routine
 from choicefit.likelihoods.lanes import LANES, multiply
 from choicefit.likelihoods.normal import PEAK, survivor_probit, upper_tail
-from choicefit.likelihoods.quadrature import MOST_NODES, RULES
+from choicefit.likelihoods.quadrature import RULES
 from choicefit.likelihoods.vector_math import exp, expm1, log1p
 
 OVERSHOOT = 0.5825971579
 """β = -ζ(1/2) / √(2π), the mean overshoot of a normal random walk without drift."""
 
-# Nodes for each unit of the threshold.
-_DENSITY = 1.2
+# Under a higher threshold, the chance of finishing at the first step would underflow.
+_WIDEST = 35.0
 _TINY = 1e-300
 
 
@@ -30,14 +32,14 @@ _TINY = 1e-300
 def _longer_steps(keep: float, drift: float, threshold: float, fineness: float) -> float:
     """How many steps one may stand for, so that the leak and the top ``drift`` stay gentle."""
     width = threshold + 2 * OVERSHOOT
-    needed = fineness * (TUNE[0] + TUNE[1] * drift * width + TUNE[2] * (1 - keep) * width * width)
-    return max(width * width / min(needed, (MOST_NODES / _DENSITY) ** 2), 1.0)
+    crossing = fineness * (80 + 3 * drift * width + 1.5 * (1 - keep) * width * width)
+    return max(width * width / min(crossing, _WIDEST**2), 1.0)
 
 
 @routine
-def _transitions(keep: float, drifts: Array, threshold: float) -> Array:
+def _transitions(keep: float, drifts: Array, threshold: float, fineness: float) -> Array:
     """Chances (to, from, lane). The rows are the atom, the nodes, surviving and finishing."""
-    count = min(int(_DENSITY * threshold + 3), MOST_NODES)
+    count = int(0.88 * min(threshold, _WIDEST) * fineness**0.4 + 3)
     nodes, weights = threshold * RULES[count, 0], threshold * RULES[count, 1]
     mean, moves = np.empty((count + 1, LANES)), np.empty((count + 3, (count + 1) * LANES))
     for j in range(count + 1):
@@ -80,13 +82,18 @@ def _cumulative_hazards(moves: Array, steps: int, settled: float) -> Array:
     return total.reshape(-1, LANES)
 
 
+@inline
+def _step(i: int) -> float:
+    return float(np.uint64(i) // np.uint64(LANES))
+
+
 @routine
-def _probits_at(total: Array, times: Array, out: Array) -> None:
+def _probits_at(total: Array, lags: Array, times: Array) -> Array:
     """At ``times`` since the diffusion's start. Times √time, the probit is nearly linear in it."""
-    last, scaled = len(total) - 1, np.empty_like(total)
-    flat, late = scaled.ravel(), out.ravel()
+    last, scaled, out = len(total) - 1, np.empty_like(total), np.empty((times.size, LANES))
+    hazards, flat, late = total.ravel(), scaled.ravel(), out.ravel()
     for i in range(flat.size):
-        flat[i] = survivor_probit(total.flat[i]) * math.sqrt(i // LANES + 1.5)
+        flat[i] = (survivor_probit(hazards[i]) - lags[i]) * math.sqrt(_step(i) + 1.5)
     within = np.searchsorted(times, last + 1.5)
     for t in range(within):
         j = min(max(int(times[t] - 2.5), 0), last - 3)
@@ -102,6 +109,7 @@ def _probits_at(total: Array, times: Array, out: Array) -> None:
     late = late[within * LANES :]
     for i in range(late.size):
         late[i] = survivor_probit(late[i])
+    return out
 
 
 @inline
@@ -116,22 +124,20 @@ def _excess(speed: float) -> float:
 
 
 @routine
-def _correct_for_speed(
-    rate: float, drifts: Array, threshold: float, stride: float, steps: Array, out: Array
-) -> None:
-    """Take out the lag that longer steps add at both ends, on the likeliest path to each time."""
-    root, flat = math.sqrt(stride), out.ravel()
-    times, speeds = np.repeat(steps + 0.5, LANES), np.empty(flat.size)
-    for i in range(flat.size):
-        speeds[i] = drifts[i % LANES]
-    for i in range(flat.size):
-        lost = -expm1(-rate * times[i])
+def _lags(rate: float, drifts: Array, threshold: float, stride: float, steps: int) -> Array:
+    """What longer steps add to each probit, at both ends of the likeliest path to its time."""
+    root, speeds = math.sqrt(stride), np.empty(steps * LANES)
+    for i in range(speeds.size):
+        speeds[i] = drifts[np.uint64(i) % np.uint64(LANES)]
+    for i in range(speeds.size):
+        lost = -expm1(-rate * stride * (_step(i) + 1.5))
         precision = 2 * rate / (lost * (2 - lost))
         pull = 0.5 * (threshold + 2 * OVERSHOOT - speeds[i] * lost / rate) * precision
         first, last = speeds[i] + (1 - lost) * pull, speeds[i] - rate * threshold + pull
         lag = (1 - lost) * (root * _excess(root * first) - _excess(first))
         lag += root * _excess(root * last) - _excess(last)
-        flat[i] -= lag * math.sqrt(precision)
+        speeds[i] = lag * math.sqrt(precision)
+    return speeds
 
 
 @routine
@@ -139,22 +145,19 @@ def probits(
     keep: float, drifts: Array, top: float, threshold: float, steps: Array, fineness: float
 ) -> Array:
     """Φ⁻¹(P(still running)) as (``steps``, lanes), for ``LANES`` drifts that are at most ``top``."""
-    stride, out = _longer_steps(keep, top, threshold, fineness), np.empty((steps.size, LANES))
+    stride = _longer_steps(keep, top, threshold, fineness)
     rate = -math.log(min(max(keep, 1e-3), 1 - 1e-9))
     if stride == 1:
-        moves = _transitions(keep, drifts, threshold)
+        moves = _transitions(keep, drifts, threshold, fineness)
     else:
         leak, leaks = -math.expm1(-rate), -math.expm1(-rate * stride)
         noise = math.sqrt(leaks * (2 - leaks) / (leak * (2 - leak)))
         inset = OVERSHOOT * math.sqrt(2 * rate / (leak * (2 - leak))) * (math.sqrt(stride) - 1)
         longer = (drifts / leak - inset) * (leaks / noise)
-        moves = _transitions(1 - leaks, longer, max(threshold - 2 * inset, 0.0) / noise)
+        moves = _transitions(1 - leaks, longer, max(threshold - 2 * inset, 0.0) / noise, fineness)
     times = (steps + 0.5) / stride
-    total = _cumulative_hazards(moves, int(times[-1]) + 6, 1e-4 / fineness**4)
-    _probits_at(total, times, out)
-    if stride > 1:
-        _correct_for_speed(rate, drifts, threshold, stride, steps, out)
-    return out
-
-
-TUNE = np.array([70.0, 4.0, 4.0])
+    total = _cumulative_hazards(moves, int(times[-1]) + 6, 1e-3 / fineness**8)
+    lags = (
+        _lags(rate, drifts, threshold, stride, len(total)) if stride > 1 else np.zeros(total.size)
+    )
+    return _probits_at(total, lags, times)

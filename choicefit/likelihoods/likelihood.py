@@ -105,15 +105,11 @@ class Likelihood:
                 for r in range(responses):
                     for i in range(edges[cell, r], edges[cell, r + 1], BLOCK):
                         times = rt[i : min(i + BLOCK, edges[cell, r + 1])]
-                        log_densities(
-                            p, r, responses, times, _SAMPLING, out, work
-                        )
+                        log_densities(p, r, responses, times, _SAMPLING, out, work)
                         for j in range(times.size):
                             total += out[j]
                 if censored[cell]:
-                    late = probability_between(
-                        tail, p, responses, deadline, high, work
-                    )
+                    late = probability_between(tail, p, responses, deadline, high, work)
                     total += censored[cell] * np.log(late)
                 kept = probability_between(tail, p, responses, low, high, work)
                 total -= (edges[cell, -1] - edges[cell, 0] + censored[cell]) * np.log(kept)

@@ -110,7 +110,9 @@ def _log_densities(
     for i in range(rt.size):
         position = (rt[i] - t0) * (1 / STEP) - 0.5
         side = np.uint32(position > half)  # the smaller sums lose less in a difference
-        out[i] = _sum_at(sums, side, position + reach, last) - _sum_at(sums, side, position - reach, last)
+        out[i] = _sum_at(sums, side, position + reach, last) - _sum_at(
+            sums, side, position - reach, last
+        )
     for i in range(rt.size):
         out[i] = log((1 - lapse) / st * out[i] + lapse / responses * guess_density(rt[i]))
 

@@ -144,7 +144,9 @@ def smooth(log_density: LogDensity, span: Span) -> Timing:
         _log_densities(log_density, span, p, response, responses, rt, tolerance, out, work)
 
     @inline
-    def tail(p: Array, response: int, rt: float, after: bool, negligible: float, work: Work) -> float:
+    def tail(
+        p: Array, response: int, rt: float, after: bool, negligible: float, work: Work
+    ) -> float:
         return _tail(log_density, span, p, response, rt, after, negligible, work)
 
     return Timing(workspace, _nothing_to_prepare, log_densities, tail)

@@ -12,7 +12,7 @@ from choicefit.model.binding import bind
 from choicefit.model.coding import MOST_VALUES, conditions, group
 from choicefit.model.formulas import Formula
 from choicefit.model.model import Model
-from choicefit.model.priors import SCORES, from_scores, sorted_scores
+from choicefit.model.priors import SCORES, correlated_scores, from_scores, sorted_scores
 from choicefit.model.steps import Free
 
 CORRECT = " correct"
@@ -82,6 +82,11 @@ class Design:
             raise InputError(
                 f"The model has {len(tables)} free values; it needs 1 to {MOST_VALUES}."
             )
+        self._correlated = [
+            (prior.correlation, members)
+            for name, prior in model.priors.items()
+            if prior.correlation and len(members := self._own_scores(name)) > 1
+        ]
         self.dimension, self._tables = len(tables), np.array(tables)
 
         probes = np.random.default_rng(0).normal(0, 0.7, (4, self.dimension))
@@ -90,6 +95,11 @@ class Design:
         self._varying = np.flatnonzero(~(values == values[:, :1]).all(axis=1))
         self.labels = [labels[i] for i in self._varying]
         """The values that a fit reports: all that are not fixed."""
+
+    def _own_scores(self, name: str) -> list[int]:
+        """The scores that have this parameter's own prior, unlike its effects and slopes."""
+        steps = [step for step in self._steps if isinstance(step, Free) and step.rule.name == name]
+        return [s.place.start + i for s in steps for i, e in enumerate(s.coding.is_effect) if not e]
 
     def _rows(self, cells: pd.DataFrame, responses: list[object]) -> pd.DataFrame:
         table = cells.iloc[np.arange(self.cells).repeat(self._elements)].reset_index(drop=True)
@@ -140,6 +150,8 @@ class Design:
         scores = np.array(scores, order="C")
         for sign, members in self._ordered:
             scores[:, members] = sign * sorted_scores(sign * scores[:, members])
+        for correlation, members in self._correlated:
+            scores[:, members] = correlated_scores(scores[:, members], correlation)
         coefficients = from_scores(self._tables, scores)
         values = dict(
             zip(

@@ -57,7 +57,9 @@ class Model:
             if name not in self.names:
                 advice = "A new name must be used on the right of a formula."
                 raise InputError(f"{unknown('parameter', name, self.names)} {advice}")
-        self.priors = {n: Prior(n, p.prior, p.support) for n, p in self._declared.items()}
+        self.priors = {
+            n: Prior(n, p.prior, p.support, p.correlation) for n, p in self._declared.items()
+        }
         for name, distribution in given.items():
             parameter = self._declared.get(name)
             self.priors[name] = Prior(name, distribution, parameter.support if parameter else None)
@@ -179,6 +181,8 @@ class Model:
                     f"    {prior.link.name} link; prior {prior}: median {median:.3g}, "
                     f"95% from {low:.3g} to {high:.3g}"
                 )
+                if prior.correlation:
+                    lines.append(f"    its values' normal scores correlate at {prior.correlation}")
                 if any(len(rule.terms) > 1 and _has_effects(rule) for rule in own):
                     lines.append(f"    effects and slopes: normal with SD {prior.spread:.3g}")
         limits = listing(self.family.constraints)

@@ -51,13 +51,19 @@ class Prior:
     A family's parameter has its link from that support, and a new name from the distribution's.
     """
 
-    def __init__(self, name: str, distribution: Any, support: tuple[float, float] | None) -> None:
+    def __init__(
+        self,
+        name: str,
+        distribution: Any,
+        support: tuple[float, float] | None,
+        correlation: float = 0.0,
+    ) -> None:
         if not isinstance(getattr(distribution, "dist", None), stats.rv_continuous):
             raise InputError(
                 f"The prior for {name} must be a continuous scipy.stats distribution with its "
                 f"arguments filled in, such as scipy.stats.norm(0, 2), not {distribution!r}."
             )
-        self.distribution = distribution
+        self.distribution, self.correlation = distribution, correlation
         own = distribution.support()
         if np.ndim(own[0]) or np.isnan(own).any():
             raise InputError(f"The prior for {name}, {self}, has invalid arguments.")
@@ -96,6 +102,12 @@ def sorted_scores(scores: Array) -> Array:
     """
     steps = special.log_ndtr(-scores) / np.arange(scores.shape[1], 0, -1)
     return -special.ndtri_exp(np.minimum(steps.cumsum(axis=1), -1e-300))
+
+
+def correlated_scores(scores: Array, correlation: float) -> Array:
+    """Independent scores (draws, n) as standard normals that all have this correlation."""
+    mean, common = scores.mean(axis=1, keepdims=True), 1 + (scores.shape[1] - 1) * correlation
+    return math.sqrt(common) * mean + math.sqrt(1 - correlation) * (scores - mean)
 
 
 @kernel

@@ -1,7 +1,8 @@
 """A fixed-length description of a cell, in units of the cell's own response times.
 
 RTs are centred and scaled by two of their quantiles, and parameters are predicted in the same
-units, so one network covers fast and slow people. The more frequent response is always called 1.
+units, so one network covers fast and slow people. The responses are reversed where that makes the
+higher ones the more frequent.
 """
 
 import math
@@ -22,7 +23,7 @@ _SMALLEST_SPREAD = 0.005
 _QUANTILES = np.array([0.005, 0.01, 0.02, 0.035, 0.06, 0.2, 0.3, 0.4, 0.55, 0.8, 0.9, 0.95, 0.98])
 _FASTEST, _SLOWEST = 5, 2
 _PER_RESPONSE = 2 * _BINS + 4
-SIZE = 2 * _PER_RESPONSE + _QUANTILES.size + _FASTEST + _SLOWEST + 11
+_POOLED = _QUANTILES.size + _FASTEST + _SLOWEST + 11
 
 FEWEST_RESPONSES = 8
 """A cell with fewer responses than this has no usable centre and spread."""
@@ -49,6 +50,11 @@ class Description(NamedTuple):
 
 
 @inline
+def feature_count(responses: int) -> int:
+    return responses * _PER_RESPONSE + _POOLED
+
+
+@inline
 def _warp(rt: float, centre: float, spread: float) -> float:
     x = (rt - centre) * (1 / (_LINEAR * spread))
     return min(max(math.copysign(log(abs(x) + math.sqrt(x * x + 1)), x), _FIRST), _LAST)
@@ -62,10 +68,16 @@ def _quantile(ordered: Array, count: int, share: float) -> float:
 
 
 @kernel
-def _describe(response: Array, rt: Array, ordered: Array, windows: Array) -> tuple[Array, Array]:
+def _describe(
+    response: Array, rt: Array, ordered: Array, windows: Array, responses: int
+) -> tuple[Array, Array]:
     cells, size = rt.shape
-    features, frames = np.zeros((cells, SIZE), np.float32), np.empty((cells, 3))
-    warped, counts, moments = np.empty(size), np.empty((2, _BINS + 1)), np.empty((2, 3))
+    features, frames = np.zeros((cells, feature_count(responses)), np.float32), np.empty((cells, 3))
+    warped, counts, moments = (
+        np.empty(size),
+        np.empty((responses, _BINS + 1)),
+        np.empty((responses, 3)),
+    )
     for cell in range(cells):
         times, out = ordered[cell], features[cell]
         n = np.searchsorted(times, math.inf)
@@ -84,10 +96,14 @@ def _describe(response: Array, rt: Array, ordered: Array, windows: Array) -> tup
                 moments[r, 0] += 1
                 moments[r, 1] += x
                 moments[r, 2] += x * x
-        swapped = int(moments[0, 0] > moments[1, 0])
+        balance = 0.0
+        for r in range(responses):
+            balance += moments[r, 0] * (2 * r + 1 - responses)
+        swapped = int(balance < 0)
         frames[cell, 0], frames[cell, 1], frames[cell, 2] = centre, spread, swapped
-        for r in range(2):
-            at, total, running = (r ^ swapped) * _PER_RESPONSE, moments[r, 0], 0.0
+        for r in range(responses):
+            at = (responses - 1 - r if swapped else r) * _PER_RESPONSE
+            total, running = moments[r, 0], 0.0
             for knot in range(_BINS):
                 running += counts[r, knot]
                 out[at + knot] = math.sqrt(counts[r, knot] / n)
@@ -95,7 +111,7 @@ def _describe(response: Array, rt: Array, ordered: Array, windows: Array) -> tup
             at += 2 * _BINS
             out[at], out[at + 1] = total / n, log((total + 0.5) / n)
             out[at + 2], out[at + 3] = moments[r, 1] / (total + 1), moments[r, 2] / (total + 1)
-        at = 2 * _PER_RESPONSE
+        at = responses * _PER_RESPONSE
         for i in range(_QUANTILES.size):
             out[at + i] = _warp(_quantile(times, n, _QUANTILES[i]), centre, spread)
         at += _QUANTILES.size
@@ -117,13 +133,13 @@ def _describe(response: Array, rt: Array, ordered: Array, windows: Array) -> tup
             math.sqrt(1 - n / size),
         )
         for i in range(len(context)):
-            out[SIZE - len(context) + i] = context[i]
+            out[out.size - len(context) + i] = context[i]
     return features, frames
 
 
 def describe(family: Family, response: Array, rt: Array, windows: Array) -> Description:
     """Describe cells of equal size, as ``Simulator.cells`` lays them out."""
-    features, frames = _describe(response, rt, np.sort(rt, axis=1), windows)
+    features, frames = _describe(response, rt, np.sort(rt, axis=1), windows, family.responses)
     centre, spread, swapped = frames.T
     axes = [axis for _, axis in family.axes]
     gain, offset = np.ones((len(rt), len(axes))), np.zeros((len(rt), len(axes)))

@@ -30,6 +30,11 @@ class Trained:
     card: dict[str, Any]
 
 
+def shape_for(family: Family) -> tuple[int, int]:
+    """How many features and targets the family's network has."""
+    return view_of(family).size(family.taught.responses), len(family.taught.axes)
+
+
 def save(trained: Trained, path: Path) -> None:
     """Write the weights to ``path``, and a readable copy of the card beside them."""
     state = trained.network.state_dict()
@@ -52,9 +57,9 @@ def load(path: str | os.PathLike[str], family: Family) -> Trained:
             raise ValueError("it was written by a newer choicefit")
         if card["family"] != family.taught.name:
             raise ValueError(f"it was trained for {card['family']}")
-        sizes = Sizes(**card["sizes"])
-        if (sizes.features, sizes.targets) != (view_of(family).size, len(family.taught.axes)):
-            raise ValueError("its sizes do not match the family's")
+        sizes, responses = Sizes(**card["sizes"]), family.taught.responses
+        if (sizes.features, sizes.targets) != shape_for(family):
+            raise ValueError(f"its sizes do not match those for {responses} responses")
         if not all(x.isfinite().all() for x in state.values()):
             raise ValueError("some weights are not finite")
         with torch.random.fork_rng(devices=[]):  # building layers must not use up the user's seed
@@ -78,7 +83,9 @@ def _shipped(path: Path, family: Family) -> Trained:
 
 
 def shipped(family: Family) -> Trained | None:
-    """The network that comes with the package, if there is one. Networks know two responses."""
+    """The network that comes with the package, if there is one for this number of responses."""
     taught = family.taught
-    path = PRETRAINED / f"{taught.name}.safetensors"
-    return _shipped(path, taught) if path.exists() and taught.responses == 2 else None
+    path = (
+        PRETRAINED / f"{taught.name}{taught.responses if taught.responses > 2 else ''}.safetensors"
+    )
+    return _shipped(path, taught) if path.exists() else None

@@ -18,8 +18,8 @@ Pieces = tuple[Array, Description] | None
 
 @dataclass(frozen=True)
 class View:
-    size: int
-    """How many features there are."""
+    size: Callable[[int], int]
+    """How many features there are, for a number of responses."""
     trials: tuple[int, int]
     """The fewest responses that can be described, and the largest training cell."""
     describe: Callable[[Family, Array, Array, Array], Description]
@@ -78,8 +78,10 @@ def _step_pieces(family: Family, cells: Cells, largest: int, rng: np.random.Gene
     return cell, _binomials(stopped, higher, step)
 
 
-_TIMES = View(features.SIZE, (features.FEWEST_RESPONSES, 2000), features.describe, _timed_pieces)
-_COUNTS = View(6, (1, 10_000), _describe_steps, _step_pieces)
+_TIMES = View(
+    features.feature_count, (features.FEWEST_RESPONSES, 2000), features.describe, _timed_pieces
+)
+_COUNTS = View(lambda responses: 6, (1, 10_000), _describe_steps, _step_pieces)
 
 
 def view_of(family: Family) -> View:

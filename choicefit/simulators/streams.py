@@ -81,7 +81,9 @@ def _past_the_core(state: State, layer: State, x: float) -> tuple[State, float]:
                 return state, math.copysign(_TAIL + excess, x)
             continue
         low, high = _EDGES[layer], _EDGES[layer + np.uint64(1)]
-        if (1 - u) * math.exp(0.5 * (x * x - low * low)) + u * math.exp(0.5 * (x * x - high * high)) < 1:
+        if (1 - u) * math.exp(0.5 * (x * x - low * low)) + u * math.exp(
+            0.5 * (x * x - high * high)
+        ) < 1:
             break
         state, layer, x = _in_a_layer(state)
     return state, x

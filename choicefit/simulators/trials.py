@@ -18,6 +18,8 @@ NO_RESPONSE = -1
 
 # A cell is given up when its window keeps under about a fifth of its trials.
 _TRIES_PER_TRIAL = 5
+# The first trials may be slow by chance, so the allowance starts this many trials ahead.
+_FREE_TRIALS = 8
 # Starting a thread costs about as much as this many trials.
 _GRAIN = 20_000
 
@@ -36,9 +38,12 @@ def _trial(decide: Decide, state: State, p: Array, responses: int) -> tuple[Stat
 
 
 class Simulator:
-    """The trial simulator of a family, built from its ``decide(state, parameters)`` routine."""
+    """The trial simulator of a family, built from its ``decide(state, parameters)`` routine.
 
-    def __init__(self, decide: Decide) -> None:
+    Where slow trials take long to simulate, ``slowest`` gives up cells whose mean RT exceeds it.
+    """
+
+    def __init__(self, decide: Decide, slowest: float = math.inf) -> None:
         @kernel
         def fill_trials(
             p: Array, row: Array, responses: int, key: State, first: int, response: Array, rt: Array
@@ -53,9 +58,12 @@ class Simulator:
             size = rt.shape[1]
             for cell in range(len(p)):
                 state, kept, row = stream(key, cell), 0, p[cell]
-                low, high, deadline = windows[cell]
+                (low, high, deadline), allowance = windows[cell], _FREE_TRIALS * slowest
                 for _ in range(_TRIES_PER_TRIAL * size):
                     state, choice, time = _trial(decide, state, row, responses)
+                    allowance += slowest - time
+                    if allowance < 0:
+                        break
                     if low < time < high:
                         late = time > deadline
                         response[cell, kept] = NO_RESPONSE if late else choice
@@ -84,7 +92,7 @@ class Simulator:
         """``size`` trials for each row of ``p``, inside its window (low, high, deadline).
 
         Returns two arrays of shape (rows, size). A trial past the deadline has an infinite RT. A
-        row whose window keeps too few trials ends in NaN.
+        row that is too slow, or whose window keeps too few trials, ends in NaN.
         """
         response, rt = np.zeros((len(p), size), np.int64), np.empty((len(p), size))
         self._fill_cells(p, windows, responses, key, response, rt)

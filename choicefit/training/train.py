@@ -30,11 +30,9 @@ def _hardware(device: str) -> str:
 
 
 def _untrained(family: Family, recipe: Recipe, seed: int, device: str) -> CellEstimator:
-    axes = len(family.axes)
+    features, axes = storage.shape_for(family)
     couplings = recipe.couplings if axes > 1 else 0
-    sizes = Sizes(
-        view_of(family).size, axes, recipe.width, recipe.blocks, recipe.components, couplings
-    )
+    sizes = Sizes(features, axes, recipe.width, recipe.blocks, recipe.components, couplings)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         network = CellNetwork(sizes)
@@ -49,6 +47,7 @@ def train(
     family: str | Family,
     out: str | os.PathLike[str],
     *,
+    responses: int | None = None,
     recipe: str | Recipe | None = None,
     device: str | None = None,
     seed: int = 0,
@@ -62,12 +61,15 @@ def train(
 
     Args:
         out: The ``.safetensors`` file to write, for ``fit(..., network=out)``.
+        responses: How many responses the network is for. By default 2, or 6 for RTCON.
         recipe: ``"quick"`` (the default on a CPU), ``"long"`` or ``"full"``.
         device: ``"cpu"`` or ``"cuda"``. By default, CUDA if it is there.
         designs: How many simulated designs the finished network is measured on.
         overwrite: Replace ``out`` and its card if they exist.
     """
     family, path, seed = get_family(family), Path(out), whole_number("seed", seed, 0)
+    if responses is not None:
+        family = family.sized(whole_number("responses", responses, 2, family.most_responses))
     devices = ["cuda", "cpu"] if torch.cuda.is_available() else ["cpu"]
     if (device := device or devices[0]) not in devices:
         raise unknown("device", device, devices)
