@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     )
     from choicefit.inference.fitting import fit
     from choicefit.inference.result import Fit
+    from choicefit.model.history import add_previous
     from choicefit.model.model import Model
     from choicefit.training.train import train
 
@@ -33,6 +34,7 @@ __all__ = [
     "Model",
     "Race",
     "TwoHighThreshold",
+    "add_previous",
     "fit",
     "train",
     "validate",
@@ -47,6 +49,7 @@ _HOMES = {
     "Fit": "inference.result",
     "InputError": "errors",
     "Model": "model.model",
+    "add_previous": "model.history",
     "fit": "inference.fitting",
     "train": "training.train",
     "validate": "analysis.validation",

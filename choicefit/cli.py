@@ -87,7 +87,13 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", help="a table of trials, or a quoted glob of one file a person")
     _add_model_and_data(parser)
     add = parser.add_argument_group("fitting").add_argument
-    add("--method", choices=["auto", "npe", "demcmc", "ml"], help="default: auto")
+    add("--method", choices=["auto", "npe", "demcmc", "ml", "chi2", "g2"], help="default: auto")
+    add(
+        "--quantiles",
+        type=_names,
+        metavar="COLUMNS",
+        help="such as q10,q50,q90: the data are a table of RT quantiles, with --count",
+    )
     add("--hierarchical", action="store_true", help=argparse.SUPPRESS)
     add("--network", metavar="FILE", help="a network from 'choicefit train'")
     add("--draws", type=int, help="for each participant; default: 2000")

@@ -11,6 +11,10 @@ from choicefit.model.trials import prepare
 
 TYPICAL = {"v": 1.5, "a": 1.3, "z": 0.5, "t0": 0.35, "sv": 0.8, "st": 0.12, "lapse": 0.02}
 
+EXPERIMENT_1 = {"t0": 0.543, "st": 0.248, "sigma": 0.186, "k": 0.29, "scale": 0.1, "d_range": 1.13}
+EXPERIMENT_1 |= {"c": [-1.01, -0.19, 0.44, 1.41, 2.30], "d": [2.44, 2.32, 2.35, 2.77, 2.25, 2.34]}
+"""RTCON's values in Ratcliff and Starns (2009), Tables 1 and 2."""
+
 
 def simulate(cells, n, seed=0, **shared):
     """Trials for a list of (factor levels, parameters that differ from ``TYPICAL``)."""
@@ -56,6 +60,18 @@ def random_accumulators(kind, seed):
     return kind(np.where(sv > 0, v, abs(v)), start_range, gap, 0.3, sv, st, lapse)
 
 
+def random_rtcon(seed):
+    """From practised people to slow ones, on 2 to 10 ratings."""
+    rng, count = np.random.default_rng(seed), 2 + seed % 9
+    d = 2 * 8 ** rng.random() * rng.lognormal(0, 0.15, count)
+    d_range, st, lapse = rng.random(3) * (rng.random(3) < 0.7) * [1.5 * d.min(), 0.6, 0.3]
+    c, sigma = np.sort(rng.normal(0.5, 1.2, count - 1)), rng.uniform(0.15, 0.35)
+    k = rng.uniform(0.05, 0.7) / d.mean()
+    return cf.RTCON(
+        rng.normal(), rng.uniform(0.2, 1.5), c, d, d_range, sigma, k, 0.1, 0.4, st, lapse
+    )
+
+
 def random_ratings(kind, seed):
     rng = np.random.default_rng(seed)
     cuts, (first, second) = np.sort(rng.random(1 + seed % 9)), rng.random(2)
@@ -70,6 +86,7 @@ RANDOM = {
     "ddm": random_ddm,
     "lba": partial(random_accumulators, cf.LBA),
     "race": partial(random_accumulators, cf.Race),
+    "rtcon": random_rtcon,
     "sdt": partial(random_ratings, cf.SDT),
     "dpsd": partial(random_ratings, cf.DualProcess),
     "mixture-sdt": partial(random_ratings, cf.MixtureSDT),
@@ -84,6 +101,13 @@ def rated(cells, n=400, seed=0):
     """Trials for a list of (factor levels, distribution), with ratings from 1."""
     rng = np.random.default_rng(seed)
     frames = [pd.DataFrame({**at, "response": d.sample(n, rng).response + 1}) for at, d in cells]
+    return pd.concat(frames, ignore_index=True)
+
+
+def timed(cells, n, seed=0):
+    """Trials for a list of (factor levels, distribution)."""
+    rng = np.random.default_rng(seed)
+    frames = [pd.DataFrame({**at, **vars(d.sample(n, rng))}) for at, d in cells]
     return pd.concat(frames, ignore_index=True)
 
 

@@ -8,7 +8,7 @@ from scipy import integrate, stats
 import choicefit as cf
 from choicefit.families import FAMILIES
 
-from helpers import RANDOM, TIMED, total_cdf
+from helpers import EXPERIMENT_1, RANDOM, TIMED, total_cdf
 
 each_family = pytest.mark.parametrize("family", FAMILIES)
 
@@ -48,7 +48,7 @@ def test_density_integrates_to_the_cdf_and_to_one(family, seed):
     distribution = RANDOM[family](seed)
     assert total(distribution) == pytest.approx(1, abs=1e-6)
     if family in TIMED:
-        rt = np.linspace(*np.quantile(distribution.sample(1000, 0).rt, [0.05, 0.9]), 20_001)
+        rt = np.linspace(*np.quantile(distribution.sample(1000, 0).rt, [0.05, 0.9]), 200_001)
         for r in range(distribution.family.responses):
             area = integrate.simpson(np.exp(distribution.logpdf(r, rt)), x=rt)
             assert area == pytest.approx(np.diff(distribution.cdf(r, rt[[0, -1]]))[0], abs=1e-5)
@@ -79,6 +79,9 @@ EXTREMES += [
     (kind, {"v": 2, "A": 0.5, "B": 0.5, **x}) for kind in (cf.LBA, cf.Race) for x in RACING + SHARED
 ]
 EXTREMES = [(kind, {"t0": 0.3, "st": 0.1, **x}) for kind, x in EXTREMES]
+RATING = [{"mu": 500}, {"sd": 0}, {"sd": 30}, {"c": [0] * 5}, {"d": 1e-6, "d_range": 0}, {"st": 0}]
+RATING += [{"d": 100, "k": 0}, {"d": 60}, {"k": 50}, {"sigma": 100}, {"d": 2, "d_range": 4}]
+EXTREMES += [(cf.RTCON, {"mu": 1, "sd": 1, **EXPERIMENT_1, **x}) for x in RATING]
 EVIDENCE = [{"mu": 500}, {"mu": -500}, {"sd": 1e-8}, {"sc": 1e6}, {"c": [1, 1, 1]}]
 RIVALS = {cf.SDT: {}, cf.DualProcess: {"R": 1}, cf.MixtureSDT: {"attention": 0}}
 EXTREMES += [

@@ -220,7 +220,7 @@ class TestAccumulators:
             drawn(family="race", data=pd.concat([data, data[:1].assign(response="x")]))
 
     def test_shared_parameters_cannot_differ(self):
-        with pytest.raises(cf.InputError, match="share t0"):
+        with pytest.raises(cf.InputError, match="t0 is the same for every accumulator"):
             drawn("t0 ~ accumulator", family="lba")
 
 

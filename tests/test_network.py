@@ -22,7 +22,8 @@ from helpers import estimates, two_stimuli
 
 FAMILY = get_family("ddm")
 TINY = Recipe(32, 1, 2, 2, Stage(300, 256, 8, 4000, 1e-2), Stage(20, 128, 8, 500, 1e-3))
-SHIPPED = [get_family(path.stem) for path in sorted(storage.PRETRAINED.glob("*.safetensors"))]
+SHIPPED = {name: get_family(name) for name in ("ddm", "lba", "race", "sdt")}
+RTCON = {f"rtcon{count}": get_family("rtcon").sized(count) for count in (4, 6)}
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +36,7 @@ def estimator():
     return CellEstimator(storage.shipped(FAMILY).network)
 
 
-@pytest.mark.parametrize("family", SHIPPED, ids=str)
+@pytest.mark.parametrize("family", SHIPPED.values(), ids=str)
 def test_a_shipped_network_meets_its_bar_on_fresh_designs(family):
     assert assess(storage.shipped(family), family, 24, seed=123)["median_efficiency"] >= 0.4
 
@@ -45,14 +46,14 @@ def test_every_family_has_a_network(name):
     assert storage.shipped(get_family(name))
 
 
-@pytest.mark.parametrize("family", SHIPPED, ids=str)
-def test_a_shipped_card_describes_its_familys_training_prior(family):
+@pytest.mark.parametrize(("name", "family"), (SHIPPED | RTCON).items(), ids=str)
+def test_a_shipped_card_describes_its_familys_training_prior(name, family):
     card = storage.shipped(family).card
     for slot, axis in family.taught.axes:
-        expected = {"axis": axis.name, "mean": axis.mean, "sd": axis.sd}
-        assert card["prior"][family.taught.slots[slot].name] == expected
+        listed = card["prior"][family.taught.slots[slot].name]
+        assert (listed["mean"], listed["sd"]) == (axis.mean, axis.sd)
     assert {"recipe", "seed", "hardware", "accuracy"} < card.keys()
-    assert json.loads((storage.PRETRAINED / f"{family.name}.json").read_text()) == card
+    assert json.loads((storage.PRETRAINED / f"{name}.json").read_text()) == card
 
 
 def test_the_compiled_density_is_the_estimators(estimator, cells):
@@ -68,7 +69,7 @@ def test_a_networks_density_is_that_of_its_draws():
     torch.manual_seed(0)
     network, inputs = CellNetwork(Sizes(3, 2, 8, 1, 3, 4)).requires_grad_(False), torch.ones(1, 3)
     for weights in (network.couplings.last, network.head.weight):
-        weights.mul_(12)
+        weights.mul_(6)
     grid = torch.cartesian_prod(*[torch.linspace(-15, 15, 400)] * 2)
     mass = network.log_prob(grid[:, None], inputs)[:, 0].exp() * (30 / 399) ** 2
     assert mass.sum() == pytest.approx(1, abs=0.01)

@@ -49,6 +49,7 @@ def test_the_readmes_command_runs(folder):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_manual_lists_the_declared_priors(family):
     pages = {"ddm": "ddm.md", "lba": "accumulators.md", "race": "accumulators.md"}
+    pages["rtcon"] = "rtcon.md"
     page = ROOT / "docs" / pages.get(family, "ratings.md")
     model = Model(family)
     for p in model.family.parameters:

@@ -8,7 +8,7 @@ import pandas as pd
 from choicefit.errors import InputError
 from choicefit.inference.result import Fit
 
-FIT_FILES = ("summary.csv", "checks.csv", "draws.csv", "excluded.csv", "model.txt")
+FIT_FILES = ("summary.csv", "checks.csv", "draws.csv", "excluded.csv", "model.txt", "goodness.csv")
 
 
 def as_text(table: pd.DataFrame) -> str:
@@ -48,5 +48,6 @@ def write(path: Path, content: pd.DataFrame | str) -> None:
 def write_fit(fit: Fit, folder: Path) -> None:
     notes = [fit.model.describe(fit.trials.rules), *fit.trials.notes, f"Seed: {fit.seed}", ""]
     contents = fit.summary(), fit.checks, fit.draws(), fit.excluded, "\n".join(notes)
-    for name, content in zip(FIT_FILES, contents, strict=True):
+    for name, content in zip(FIT_FILES[:-1], contents, strict=True):
         write(folder / name, content)
+    write(folder / FIT_FILES[-1], fit.goodness_of_fit())  # last, since it takes more computing

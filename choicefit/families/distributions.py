@@ -6,6 +6,7 @@ from numbers import Real
 import numpy as np
 from numpy.typing import ArrayLike
 
+from choicefit.compiled import Array
 from choicefit.errors import InputError
 from choicefit.families import accumulators, ddm, ratings, rtcon
 from choicefit.families.cell import Distribution, Ratings, Sample, Seed
@@ -101,7 +102,7 @@ class RTCON(Distribution):
         lapse: float = 0.0,
     ) -> None:
         race = {"d": d, "d_range": d_range, "sigma": sigma, "k": k, "scale": scale}
-        super().__init__(rtcon.FAMILY, mu=mu, sd=sd, c=c, **race, t0=t0, st=st, lapse=lapse)
+        super().__init__(rtcon.SIMULATED, mu=mu, sd=sd, c=c, **race, t0=t0, st=st, lapse=lapse)
 
     def sample(self, n: int, seed: Seed = None, *, step: float = STEP, c_sd: float = 0.0) -> Sample:
         """Draw ``n`` trials, on all cores. A seed gives one result at any thread count.
@@ -119,6 +120,10 @@ class RTCON(Distribution):
         if (step, c_sd) == (STEP, 0):
             return super().sample(n, seed)
         return Sample(*self._simulate(n, seed, rtcon.VARIANT, np.r_[step, c_sd, self.values]))
+
+    def _evaluate(self, kind: str, response: ArrayLike, rt: ArrayLike) -> Array:
+        rtcon.FAMILY.sized(self.family.responses).check(self.values)
+        return super()._evaluate(kind, response, rt)
 
 
 class SDT(Ratings):

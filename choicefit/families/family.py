@@ -39,6 +39,8 @@ class Family:
     likelihood: Likelihood | RatingLikelihood
     readings: Callable[[Array], list[dict[str, float]]] = lambda rt: []
     """From a person's RTs to positive values from which to search for rival posterior peaks."""
+    ridged: bool = False
+    """Whether its likelihood is costly, and its posterior a long curved ridge."""
     responses: int = 2
     most_responses: int = 2
 

@@ -2,8 +2,10 @@
 
 from dataclasses import replace
 
+import numpy as np
 from scipy import stats
 
+from choicefit.compiled import Array
 from choicefit.families.parameter import ACCUMULATOR, POSITIVE, Constraint, Parameter, in_order
 from choicefit.families.ratings import CRITERIA, MEAN
 from choicefit.families.rtcon_axes import RtconFamily
@@ -12,6 +14,21 @@ from choicefit.likelihoods import steps
 from choicefit.likelihoods.likelihood import Likelihood
 from choicefit.simulators.rtcon import MOST_RATINGS, decide, decide_variant
 from choicefit.simulators.trials import Simulator
+
+_SHARPEST = 400
+NOISE_FLOOR = Constraint(
+    "sigma",
+    ">=",
+    f"sqrt(scale (max(d) + d_range / 2) / {_SHARPEST})",
+    lambda p: np.sqrt(p["scale"] * (p["d"].max(axis=0) + p["d_range"] / 2) / _SHARPEST),
+)
+"""With less noise the race is nearly ballistic, and the likelihood's grids cannot follow it."""
+
+
+def _readings(rt: Array) -> list[dict[str, float]]:
+    """Besides: the spread of RTs as noise within trials, and as variable decision criteria."""
+    wide = 40 * float(np.subtract(*np.quantile(rt, [0.5, 0.05])))
+    return [*timing_readings(rt), {"d_range": 0.5, "sigma": 0.25}, {"d_range": wide, "sigma": 0.11}]
 
 
 FAMILY = RtconFamily(
@@ -49,7 +66,7 @@ FAMILY = RtconFamily(
             "within-trial noise",
             "1/√ms",
             POSITIVE,
-            stats.lognorm(0.5, scale=0.25),
+            stats.lognorm(0.4, scale=0.25),
             closed=False,
         ),
         Parameter("k", "decay", "", POSITIVE, stats.lognorm(1.3, scale=0.07)),
@@ -70,11 +87,16 @@ FAMILY = RtconFamily(
         in_order(CRITERIA),
         Constraint("d_range", "<=", "2 min(d)", lambda p: 2 * p["d"].min(axis=0, keepdims=True)),
         TIMING_CEILING,
+        NOISE_FLOOR,
     ),
     simulator=Simulator(decide, slowest=2.5),
     likelihood=Likelihood(steps.TIMING),
-    readings=timing_readings,
+    readings=_readings,
+    ridged=True,
 )
+
+SIMULATED = replace(FAMILY, constraints=FAMILY.constraints[:-1])
+"""The simulator needs no floor on the noise."""
 
 VARIANT = Simulator(decide_variant)
 """The simulator with another step, or with criteria that vary across trials."""

@@ -13,6 +13,7 @@ from tqdm.auto import tqdm
 
 from choicefit.errors import FailedChecks, InputError, unknown, whole_number
 from choicefit.families.family import Family
+from choicefit.inference.goodness import STATISTICS
 from choicefit.inference.methods import METHODS, NEURAL
 from choicefit.inference.person import fit_person, on_one_scale
 from choicefit.inference.result import Fit
@@ -54,6 +55,7 @@ def fit(
     participant: str | Sequence[str] | None = None,
     stimulus: str | None = None,
     count: str | Sequence[str] | Mapping[Any, Sequence[str]] | None = None,
+    quantiles: Sequence[str] | None = None,
     where: str | None = None,
     missing: Any = None,
     accuracy_coded: bool = False,
@@ -78,6 +80,8 @@ def fit(
         stimulus: The stimulus column. Drift or strength varies by it, unless a formula differs.
         count: A column of frequencies, or one such column for each response in order. If a row
             has several stimuli, a dict of such lists: ``{"new": [...], "old": [...]}``.
+        quantiles: For a table with a row for each condition and response: its columns of RT
+            quantiles, such as ``["q10", "q50", "q90"]``. For ``"chi2"`` and ``"g2"``.
         where: A row filter, such as ``"response != 'error' and block > 0"``.
         missing: Codes for no response, besides an empty cell. Such trials are censored if there is
             a ``deadline``, and otherwise dropped and counted.
@@ -86,7 +90,8 @@ def fit(
         rt_range: ``(low, high)`` in seconds. Drops trials outside it and renormalises.
         deadline: The time in seconds after which no response was recorded.
         method: ``"auto"`` (the network, corrected with the exact likelihood), ``"npe"`` (the
-            network alone), ``"demcmc"`` (the reference) or ``"ml"`` (maximum likelihood).
+            network alone), ``"demcmc"`` (the reference), ``"ml"`` (maximum likelihood), or
+            ``"chi2"`` or ``"g2"`` (the minimum of that statistic over quantile bins).
         hierarchical: Must be false: participants are not pooled.
         network: A file from ``train``, to use instead of the shipped network.
         draws: Posterior draws for each participant.
@@ -111,6 +116,7 @@ def fit(
         participant=participant,
         stimulus=stimulus,
         count=count,
+        quantiles=quantiles,
         where=where,
         missing=missing,
         accuracy_coded=accuracy_coded,
@@ -135,6 +141,8 @@ def fit_trials(
     quiet: bool,
 ) -> Fit:
     """``fit``, for data and arguments that have been checked."""
+    if trials.people[0].table and method not in STATISTICS:
+        raise InputError("A table of quantiles is fitted by method='chi2' or 'g2' (--method).")
     family, total = model.family.sized(len(trials.responses)), len(trials.people)
     # People are spread over the cores, so each one's linear algebra stays on one.
     with _network(family, method, network) as trained, threadpool_limits(1, "blas"):

@@ -1,27 +1,112 @@
-"""How far counts lie from a model's predictions: G² and Pearson's chi-square."""
+"""How far counts lie from a model's predictions: G² and Pearson's chi-square.
 
-from typing import NamedTuple
+With RTs, each response's trials are counted in bins between their own quantiles, as in Ratcliff and
+Starns (2009). The bins' probabilities come from the exact CDF.
+"""
+
+from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
+from scipy import sparse, special
 
 from choicefit.compiled import Array
 from choicefit.families.family import Family
-from choicefit.likelihoods.likelihood import Cells
-from choicefit.likelihoods.ratings import RatingLikelihood
+from choicefit.likelihoods.likelihood import Cells, Likelihood, Window
+from choicefit.model.quantiles import Quantiles
+
+LEVELS = np.array([0.1, 0.3, 0.5, 0.7, 0.9])
+STATISTICS = ("g2", "chi2")
+# A response needs a trial in its smallest bin to be split at its quantiles.
+_FEWEST = 10
+# Keeps both statistics finite where a bin with trials is impossible, so a search can leave.
+_LEAST_CHANCE = 1e-12
 
 
-class Goodness(NamedTuple):
-    g2: float
-    chi2: float
-    df: int
+@dataclass(frozen=True)
+class Bins:
+    """Counts in bins. A bin's chance is a weighted sum of chances of "this response, later"."""
 
+    observed: Array
+    cell: Array
+    points: tuple[Array, Array, Array]
+    """The cell, response and time of each such chance, in order of cell."""
+    weights: sparse.csr_array
+    """(bins, points)."""
+    pooled: int
+    """How many rows shared their cell and response with an earlier row."""
 
-def goodness(family: Family, cells: Cells, values: Array, free: int) -> Goodness:
-    """For parameters (slots, cells), of which ``free`` values were estimated."""
-    assert isinstance(family.likelihood, RatingLikelihood)
-    observed = cells.counts
-    expected = family.likelihood.probabilities(values).T * cells.answered[:, None]
-    pearson = np.sum((observed - expected) ** 2 / np.maximum(expected, 1e-300))
-    df = observed.size - len(observed) - free
-    return Goodness(2 * special.rel_entr(observed, expected).sum(), float(pearson), df)
+    @classmethod
+    def of_trials(cls, cells: Cells, timed: bool) -> "Bins":
+        cell, response = np.indices(cells.counts.shape).reshape(2, -1)
+        count, times = cells.counts.ravel(), np.full((cell.size, LEVELS.size), np.nan)
+        for i in np.flatnonzero((count >= _FEWEST) & timed):
+            own = cells.rt[cells.edges[cell[i], response[i]] :][: count[i]]
+            times[i] = np.quantile(own, LEVELS, method="median_unbiased")
+        table = Quantiles(count, times, LEVELS)
+        return cls.of_rows(
+            cell, response, table, cells.censored, cells.counts.shape[1], cells.window
+        )
+
+    @classmethod
+    def of_rows(
+        cls,
+        cell: Array,
+        response: Array,
+        table: Quantiles,
+        censored: Array,
+        responses: int,
+        window: Window,
+    ) -> "Bins":
+        """Rows of one cell and response keep their own bins, and share that response's chance."""
+        points: list[tuple[int, int, float]] = []
+        bins: list[tuple[float, int]] = []
+        entries: list[tuple[float, int, int]] = []
+
+        def add(c: int, r: int, edges: Array, share: float, into: Array) -> None:
+            for i, row in enumerate(into, len(points)):
+                entries.extend([(share, row, i), (-share, row, i + 1)])
+            points.extend((c, r, edge) for edge in edges)
+
+        rows: dict[tuple[int, int], list[int]] = {}
+        for i in np.flatnonzero(table.count > 0).tolist():
+            rows.setdefault((cell[i], response[i]), []).append(i)
+        end = min(window.high, window.deadline)
+        for c, r in np.ndindex(censored.size, responses):
+            parts = [(table.count[i], table.times[i]) for i in rows.get((c, r), [])]
+            for count, times in parts or [(0.0, np.full(table.levels.size, np.nan))]:
+                # Missing and tied quantiles join their bins.
+                inside = np.flatnonzero((times > window.low) & (times < end))
+                edges, first = np.unique(times[inside], return_index=True)
+                shares = np.diff(np.r_[0, table.levels[inside[first]], 1])
+                share = count / sum(n for n, _ in parts) if parts else 1.0
+                add(c, r, np.r_[window.low, edges, end], share, len(bins) + np.arange(shares.size))
+                bins += [(count * x, c) for x in shares]
+            if end < window.high and r == responses - 1:
+                for each in range(responses):
+                    add(c, each, np.array([end, window.high]), 1.0, np.array([len(bins)]))
+                bins.append((float(censored[c]), c))
+        weight, *places = zip(*entries, strict=True)
+        observed, owner = map(np.array, zip(*bins, strict=True))
+        at = map(np.array, zip(*points, strict=True))
+        pooled = sum(len(own) - 1 for own in rows.values())
+        return cls(observed, owner, tuple(at), sparse.csr_array((weight, places)), pooled)  # type: ignore[arg-type]
+
+    def freedom(self, free: int) -> int:
+        """The degrees of freedom, after ``free`` values were estimated."""
+        return self.observed.size - np.unique(self.cell).size - self.pooled - free
+
+    def _by_cell(self, values: Array) -> Array:
+        return np.add.reduceat(values, np.unique(self.cell, return_index=True)[1])
+
+    def statistic(self, name: str, family: Family, values: Array) -> Array:
+        """``"g2"`` or ``"chi2"`` (cells, draws), for valid parameters (slots, cells, draws)."""
+        cell, response, time = self.points
+        if isinstance(family.likelihood, Likelihood):
+            later = family.likelihood.later_than(values, cell, response, time, family.responses)
+        else:
+            later = family.likelihood.probabilities(values)[response, cell] * (time == 0)[:, None]
+        chances, observed = np.maximum(self.weights @ later, _LEAST_CHANCE), self.observed[:, None]
+        expected = chances * (self._by_cell(observed) / self._by_cell(chances))[self.cell]
+        if name == "g2":
+            return self._by_cell(2 * special.rel_entr(observed, expected))
+        return self._by_cell((observed - expected) ** 2 / np.maximum(expected, 1e-300))

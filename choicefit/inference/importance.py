@@ -8,7 +8,7 @@ from scipy import special
 
 from choicefit.compiled import Array
 from choicefit.inference.posterior import LogDensity
-from choicefit.inference.proposal import Mixture, Proposal
+from choicefit.inference.proposal import Mixture, Proposal, Sampler
 
 PARETO_LIMIT = 0.7
 """Above this shape, the weights' tail is too heavy to trust (Vehtari et al. 2024)."""
@@ -69,16 +69,21 @@ def largest_power(log_weights: Array, size: float, most: float = 1.0) -> float:
     return float(most * np.exp(low))
 
 
+def flattened(log_weights: Array, size: float) -> Array:
+    """Weights made even enough for an effective ``size``, so that a fit to them goes part way."""
+    usable = np.isfinite(log_weights)
+    power = largest_power(log_weights[usable], min(size, usable.sum() / 3))
+    # The square root of the sample size caps a weight at little cost in bias (Ionides 2008).
+    weights = usable * np.clip(normalised(power * log_weights), 1e-100, usable.sum() ** -0.5)
+    return weights / weights.sum()
+
+
 def refit(points: Array, log_weights: Array, fallback: Proposal) -> Proposal:
-    """A proposal for weighted points. Weights too uneven to fit are flattened, to go part way."""
+    """A proposal for weighted points."""
     usable, size = np.isfinite(log_weights), points.shape[1]
     if usable.sum() < 4 * size + 20:
         return fallback
-    power = largest_power(log_weights[usable], min(15 * size + 50, usable.sum() / 3))
-    weights = normalised(power * log_weights[usable])
-    # The square root of the sample size caps a weight at little cost in bias (Ionides 2008).
-    weights = np.clip(weights, 1e-100, weights.size**-0.5)
-    return Proposal.fit(points[usable], weights)
+    return Proposal.fit(points[usable], flattened(log_weights[usable], 15 * size + 50))
 
 
 def batch_size(dimension: int) -> int:
@@ -101,18 +106,18 @@ def adapt(
     return proposal, points, log_weights
 
 
-def adapt_each(f: LogDensity, starts: list[Proposal], rng: np.random.Generator) -> Mixture:
+def adapt_each(
+    f: LogDensity, starts: list[Proposal], rng: np.random.Generator
+) -> Mixture[Proposal]:
     """A mixture with one part adapted from each start, and shares that follow their mass."""
     adapted = [adapt(f, start, 6, rng) for start in starts]
-    masses = normalised(np.array([log_mean(log_weights) for _, _, log_weights in adapted]))
-    kept = np.flatnonzero(masses >= 1e-4 * masses.max())
-    shares = masses[kept] + 0.1  # the masses are rough, so no part is starved
-    return Mixture([adapted[i][0] for i in kept], shares / shares.sum())
+    masses = np.array([log_mean(log_weights) for _, _, log_weights in adapted])
+    return Mixture.of([proposal for proposal, _, _ in adapted], masses)
 
 
 def draw(
     f: LogDensity,
-    proposal: Proposal | Mixture,
+    proposal: Sampler,
     count: int,
     rng: np.random.Generator,
     screen: LogDensity | None = None,

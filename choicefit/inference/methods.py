@@ -1,8 +1,9 @@
-"""The four ways to fit one person."""
+"""The ways to fit one person."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from choicefit.inference import demcmc, importance, optimise, peaks
 from choicefit.inference.chains import LEAST_ESS
 from choicefit.inference.compose import NeuralLikelihood
 from choicefit.inference.correct import Correction
+from choicefit.inference.goodness import STATISTICS
 from choicefit.inference.importance import Draws, effective_size, normalised, resample
 from choicefit.inference.posterior import LogDensity, Posterior
 from choicefit.inference.proposal import Proposal
@@ -61,14 +63,14 @@ def network_errors(posterior: Posterior, network: NeuralLikelihood, points: Arra
 
 
 def _corrected(
-    posterior: Posterior, network: NeuralLikelihood, rng: Generator
+    posterior: Posterior, network: NeuralLikelihood, rounds: int, rng: Generator
 ) -> tuple[Proposal, LogDensity | None, Array]:
     """The best corrected density with its proposal, and the raw network's errors at its draws."""
     raw = posterior.neural(network)
     proposal = peaks.laplace(posterior, raw, 1, rng)
     likelihood, seen, raw_errors = raw, [], np.array([-np.inf])
     best: tuple[float, Proposal, LogDensity | None] = (0.0, proposal, None)
-    for _ in range(_ROUNDS):
+    for _ in range(rounds):
         density = posterior.density(likelihood)
         proposal, points, log_weights = importance.adapt(density, proposal, 5, rng)
         if effective_size(log_weights) < 10:
@@ -88,21 +90,50 @@ def _corrected(
     return best[1], best[2] if best[0] > _LOST else None, raw_errors
 
 
-def auto(
+def _along_ridges(
     posterior: Posterior, network: NeuralLikelihood | None, count: int, rng: Generator
-) -> Outcome:
-    """The network's posterior, corrected with the exact likelihood."""
-    exact = posterior.density(posterior.exact)
-    proposal, screen, raw_errors = _corrected(posterior, network, rng) if network else (None,) * 3
+) -> tuple[Draws, Array | None]:
+    """Exact draws for a family whose posterior no quadratic repairs, and the network's errors."""
+    from choicefit.inference import ridges  # needs torch, which "demcmc" and "ml" do without
+
+    starts, raw_errors = [np.zeros(posterior.dimension)], None
+    if network:
+        proposal, _, raw_errors = _corrected(posterior, network, 1, rng)
+        starts = [proposal.sample(300, rng)[0].mean(axis=0)]
+    else:
+        starts += list(peaks.random_starts(posterior, posterior.density(posterior.exact), 1, rng))
+    start = peaks.laplace_from(np.array(starts), posterior.density(posterior.exact, soft=True))
+    draws = ridges.draw(posterior, start, count, rng)
+    return draws if network else _from_laplace(draws, "no network applies"), raw_errors
+
+
+def _from_laplace(draws: Draws, why: str) -> Draws:
+    return replace(draws, notes=(f"started from a Laplace approximation: {why}", *draws.notes))
+
+
+def _screened(
+    posterior: Posterior, network: NeuralLikelihood | None, count: int, rng: Generator
+) -> tuple[Draws, Array | None]:
+    """Exact draws that the corrected network proposes and screens, and the raw one's errors."""
+    exact, proposal, screen, raw_errors = posterior.density(posterior.exact), None, None, None
+    if network:
+        proposal, screen, raw_errors = _corrected(posterior, network, _ROUNDS, rng)
     if not (proposal and screen):
         proposal = peaks.laplace(posterior, posterior.exact, _STARTS, rng)
     rivals = peaks.rivals(posterior, proposal, bool(network and not screen), rng)
     draws = importance.draw(exact, proposal, count, rng, screen) if screen and not rivals else None
     if draws is None or draws.trouble:
         draws = _settle(exact, [proposal, *rivals], count, rng)
-    if not screen:
-        why = "the network was too far off" if network else "no network applies"
-        draws = replace(draws, notes=(f"started from a Laplace approximation: {why}", *draws.notes))
+    why = "the network was too far off" if network else "no network applies"
+    return draws if screen else _from_laplace(draws, why), raw_errors
+
+
+def auto(
+    posterior: Posterior, network: NeuralLikelihood | None, count: int, rng: Generator
+) -> Outcome:
+    """The network's posterior, corrected with the exact likelihood."""
+    route = _along_ridges if posterior.family.ridged else _screened
+    draws, raw_errors = route(posterior, network, count, rng)
     if network is None or raw_errors is None or not len(draws.points):
         return Outcome(draws, "auto")
     # With w the exact over the raw density, E_raw[w]² / E_raw[w²] = E_raw[w] / E_exact[w].
@@ -153,10 +184,15 @@ def _missed_a_peak(posterior: Posterior, points: Array, rng: Generator) -> bool:
     return largest_shift(everywhere.mean(axis=0), points) > _SPOT_SHIFT
 
 
-def maximum_likelihood(posterior: Posterior, network: None, count: int, rng: Generator) -> Outcome:
+def extremum(
+    method: str, posterior: Posterior, network: None, count: int, rng: Generator
+) -> Outcome:
     """The best of several climbs. Each first follows the prior, which keeps it off the edges."""
-    hard = posterior.density(posterior.exact, prior=False)
-    guided, soft = (posterior.density(posterior.exact, prior, soft=True) for prior in (True, False))
+    # Far from the data, G² is a gentler guide than chi-square.
+    guide = posterior.exact if method == "ml" else posterior.binned("g2")
+    goal = posterior.exact if method == "ml" else posterior.binned(method)
+    guided, hard = posterior.density(guide, soft=True), posterior.density(guide, prior=False)
+    soft = posterior.density(goal, prior=False, soft=True)
 
     def climb(start: Array) -> optimise.Peak:
         return optimise.maximise(soft, optimise.maximise(guided, start, 0.1).point, 1e-4, 2000)
@@ -164,19 +200,21 @@ def maximum_likelihood(posterior: Posterior, network: None, count: int, rng: Gen
     starts = peaks.random_starts(posterior, hard, _STARTS, rng)
     found = [climb(x) for x in starts]
     found += map(climb, peaks.rival_starts(posterior, optimise.highest(found).point))
-    if any(1 < optimise.highest(found).height - peak.height < peaks.RUGGED for peak in found):
-        found += map(climb, peaks.survey(posterior, rng))
+    rugged = any(1 < optimise.highest(found).height - x.height < peaks.RUGGED for x in found)
+    if rugged and not posterior.family.ridged:
+        found += map(climb, peaks.survey(posterior, guide, rng))
     peak = optimise.highest(found)
     # A maximum on a constraint ends just outside it: step back toward a point that is inside.
     inward = peak.point + np.r_[0, np.geomspace(1e-8, 1, 40)][:, None] * (starts[0] - peak.point)
+    best = posterior.density(goal, prior=False)(inward).argmax()
     trouble = "" if peak.converged else "the optimiser had not converged"
-    return Outcome(Draws(inward[[hard(inward).argmax()]], math.nan, trouble), "ml")
+    return Outcome(Draws(inward[[best]], math.nan, trouble), method)
 
 
 METHODS: dict[str, Callable[..., Outcome]] = {
     "auto": auto,
     "npe": npe,
     "demcmc": reference,
-    "ml": maximum_likelihood,
+    **{name: partial(extremum, name) for name in ("ml", *STATISTICS)},
 }
 NEURAL = ("auto", "npe")

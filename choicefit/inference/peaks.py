@@ -10,7 +10,7 @@ from choicefit.compiled import Array
 from choicefit.errors import InputError
 from choicefit.inference import optimise
 from choicefit.inference.posterior import CellLikelihood, LogDensity, Posterior
-from choicefit.inference.proposal import Mixture, Proposal
+from choicefit.inference.proposal import Mixture, Proposal, Sampler
 from choicefit.inference.tempering import anneal
 
 # A climb has joined a known peak once it is within this many SDs of it on every axis.
@@ -72,14 +72,17 @@ def laplace(
 ) -> Proposal:
     """The normal approximation at the highest peak that some climbs from random starts reach."""
     starts = random_starts(posterior, posterior.density(likelihood), climbs, rng)
-    f = posterior.density(likelihood, soft=True)
+    return laplace_from(starts, posterior.density(likelihood, soft=True))
+
+
+def laplace_from(starts: Array, f: LogDensity) -> Proposal:
     peak = optimise.highest([optimise.maximise(f, x, 0.1) for x in starts])
     return Proposal.around(peak.point, optimise.laplace(f, peak))
 
 
-def survey(posterior: Posterior, rng: np.random.Generator) -> Array:
+def survey(posterior: Posterior, likelihood: CellLikelihood, rng: np.random.Generator) -> Array:
     """Starts from a population annealed from the prior: slow, but blind to no kind of peak."""
-    size, f = posterior.dimension, posterior.density(posterior.exact)
+    size, f = posterior.dimension, posterior.density(likelihood)
     prior = Mixture([Proposal.around(np.zeros(size), np.eye(size))], np.ones(1))
     particles = int(
         np.clip(_SURVEY_WORK / (size * posterior.cells.rt.size + 1), 500 + 10 * size, 3500)
@@ -89,12 +92,12 @@ def survey(posterior: Posterior, rng: np.random.Generator) -> Array:
 
 
 def rivals(
-    posterior: Posterior, known: Proposal, doubtful: bool, rng: np.random.Generator
+    posterior: Posterior, known: Sampler, doubtful: bool, rng: np.random.Generator
 ) -> list[Proposal]:
     """Normal approximations at other peaks of the exact posterior that may hold real mass.
 
     The family's readings are always climbed. If one of them shows the posterior to be rugged, or
-    ``known`` is ``doubtful``, a survey follows.
+    ``known`` is ``doubtful``, a survey follows, unless the family is too costly for one.
     """
     f, points = posterior.density(posterior.exact, soft=True), known.sample(300, rng)[0]
     regions, found = [(points.mean(axis=0), points.std(axis=0))], []
@@ -115,6 +118,7 @@ def rivals(
                 found.append(Proposal.around(peak.point, covariance))
 
     climb(rival_starts(posterior, regions[0][0]))
-    if doubtful or max(heights[1:], default=-np.inf) > heights[0] - RUGGED:
-        climb(survey(posterior, rng))
+    rugged = max(heights[1:], default=-np.inf) > heights[0] - RUGGED
+    if (doubtful or rugged) and not posterior.family.ridged:
+        climb(survey(posterior, posterior.exact, rng))
     return found

@@ -10,6 +10,7 @@ from choicefit.compiled import Array
 from choicefit.errors import InputError, listing
 from choicefit.families.parameter import CRITERION
 from choicefit.inference.compose import neural_likelihood
+from choicefit.inference.goodness import Bins
 from choicefit.inference.methods import METHODS
 from choicefit.inference.posterior import Posterior
 from choicefit.likelihoods.likelihood import Cells
@@ -54,7 +55,16 @@ def posterior_of(model: Model, trials: Trials, person: Person) -> Posterior:
     design = Design(model, trials.rules, person.factors, trials.responses)
     responses = design.family.responses
     cells = Cells.from_trials(design.cell, person.response, person.rt, responses, trials.window)
-    return Posterior(design, cells)
+    posterior = Posterior(design, cells)
+    if table := person.table:
+        missed = np.bincount(design.cell, table.count * (person.response < 0))
+        rows = (
+            design.cell,
+            person.response,
+            table._replace(count=table.count * (person.response >= 0)),
+        )
+        posterior.bins = Bins.of_rows(*rows, missed, responses, trials.window)
+    return posterior
 
 
 def _unbounded_criteria(posterior: Posterior) -> Array:
@@ -105,12 +115,12 @@ def fit_person(
         logliks = posterior.density(posterior.exact, prior=False)(scores[:_LOGLIK_DRAWS])
         return PersonFit(
             person.identifier,
-            person.rt.size,
+            person.trials,
             outcome.method,
             not trouble,
             "; ".join(filter(None, notes)),
             outcome.efficiency,
-            float(logliks.mean()),
+            math.nan if person.table else float(logliks.mean()),
             outcome.draws.ess,
             outcome.made or outcome.draws.ess,
             posterior.design.labels,
@@ -120,7 +130,7 @@ def fit_person(
         )
     except Exception as error:  # whatever it is, the other people's results must survive it
         note = f"not fitted: {error if isinstance(error, InputError) else repr(error)}"
-        return PersonFit(person.identifier, person.rt.size, method, False, note, error=error)
+        return PersonFit(person.identifier, person.trials, method, False, note, error=error)
 
 
 def on_one_scale(people: list[PersonFit]) -> list[PersonFit]:

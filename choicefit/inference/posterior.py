@@ -1,11 +1,13 @@
 """One person's posterior, as log densities over scores (see ``model.priors``)."""
 
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 
 from choicefit.compiled import Array
 from choicefit.inference.compose import NeuralLikelihood
+from choicefit.inference.goodness import Bins
 from choicefit.likelihoods.likelihood import Cells
 from choicefit.model.design import Design
 
@@ -30,6 +32,14 @@ class Posterior:
 
     def exact(self, values: Array) -> Array:
         return self.family.likelihood.of_cells(values, self.cells)
+
+    @cached_property
+    def bins(self) -> Bins:
+        return Bins.of_trials(self.cells, self.family.timed)
+
+    def binned(self, statistic: str) -> CellLikelihood:
+        """Minus half of G² or of chi-square, which stand in for a log-likelihood."""
+        return lambda values: -0.5 * self.bins.statistic(statistic, self.family, values)
 
     def neural(
         self, network: NeuralLikelihood, correction: Callable[[Array], Array] | None = None

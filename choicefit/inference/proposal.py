@@ -1,6 +1,7 @@
 """A proposal that can follow a skewed, curved posterior, and is fitted by least squares."""
 
 from dataclasses import dataclass
+from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 from scipy import special
@@ -17,6 +18,14 @@ _MOST_SKEW = 0.6
 # as when a variability nears zero. It is stretched by z -> core sinh(tail z) / tail.
 _LOOSE_SD, _MOST_LOOSE = 0.15, 6
 _CORE, _TAIL = 0.96, 0.3
+
+
+class Sampler(Protocol):
+    """A distribution that gives points with their log densities."""
+
+    def sample(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]: ...
+
+    def log_density(self, points: Array) -> Array: ...
 
 
 def _bend(z: Array) -> Array:
@@ -141,6 +150,9 @@ class Proposal:
         somewhere = points[:, 0] != NOWHERE
         return (points, log_q) if somewhere.all() else (points[somewhere], log_q[somewhere])
 
+    def log_density(self, points: Array) -> Array:
+        return self.push(self.pull(points))[1]
+
     def nudge(self, z: Array, step: Array, rng: np.random.Generator) -> Array:
         """A Crank-Nicolson move that leaves the t distribution as it is.
 
@@ -151,15 +163,25 @@ class Proposal:
         return np.sqrt(1 - step**2)[:, None] * z + spread[:, None] * rng.standard_normal(z.shape)
 
 
+Part = TypeVar("Part", bound=Sampler)
+
+
 @dataclass(frozen=True)
-class Mixture:
+class Mixture(Generic[Part]):
     """A proposal for each of several peaks."""
 
-    parts: list[Proposal]
+    parts: list[Part]
     shares: Array
 
+    @classmethod
+    def of(cls, parts: list[Part], log_masses: Array) -> "Mixture[Part]":
+        """The parts that matter. Their masses are rough, so none is starved."""
+        masses = special.softmax(log_masses.clip(-1e300))
+        kept = np.flatnonzero(masses >= 1e-4 * masses.max())
+        return cls([parts[i] for i in kept], (masses[kept] + 0.1) / (masses[kept] + 0.1).sum())
+
     def log_density(self, points: Array) -> Array:
-        each = np.array([part.push(part.pull(points))[1] for part in self.parts])
+        each = np.array([part.log_density(points) for part in self.parts])
         return np.logaddexp.reduce(each + np.log(self.shares)[:, None])
 
     def sample(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
@@ -167,6 +189,6 @@ class Mixture:
             return self.parts[0].sample(count, rng)
         counts = rng.multinomial(count, self.shares)
         points = np.concatenate(
-            [p.sample(n, rng)[0] for p, n in zip(self.parts, counts, strict=True)]
+            [p.sample(n, rng)[0] for p, n in zip(self.parts, counts, strict=True) if n]
         )
         return points, self.log_density(points)

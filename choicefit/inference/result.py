@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from choicefit.errors import InputError, listing
-from choicefit.inference.goodness import Goodness, goodness
+from choicefit.errors import listing
+from choicefit.inference.goodness import STATISTICS
 from choicefit.inference.person import PersonFit, posterior_of
 from choicefit.model.model import Model
 from choicefit.model.trials import Trials
@@ -37,12 +37,12 @@ class Fit:
     def summary(self) -> pd.DataFrame:
         """Each value's posterior mean, SD and central 95% interval, on the natural scale.
 
-        Under ``method="ml"``, ``mean`` is the estimate and the other figures are NaN.
+        Under ``"ml"``, ``"chi2"`` and ``"g2"``, ``mean`` is the estimate and the rest is NaN.
         """
         rows = []
         for person in self._fitted:
             x, spread = person.values, np.full((3, len(person.labels)), np.nan)
-            if person.method != "ml":
+            if len(x) > 1:
                 spread = np.vstack([x.std(axis=0, ddof=1), np.quantile(x, [0.025, 0.975], axis=0)])
             for label, *figures in zip(person.labels, x.mean(axis=0), *spread, strict=True):
                 rows.append((person.participant, *label, *figures, person.ess))
@@ -59,21 +59,19 @@ class Fit:
         return pd.concat(tables, ignore_index=True)
 
     def goodness_of_fit(self) -> pd.DataFrame:
-        """Each participant's ``g2``, Pearson's ``chi2`` and their ``df``, for models of ratings.
+        """Each participant's ``g2``, Pearson's ``chi2`` and their ``df``.
 
-        They are taken at the maximum under ``method="ml"``, and else at the likeliest of 100 draws.
+        RTs are counted in bins between quantiles. The statistics are taken at the estimate, or for
+        a posterior at the likeliest of 100 draws.
         """
-        if self.model.family.timed:
-            raise InputError("goodness_of_fit is for models without response times.")
         rows = []
         for person, fitted in zip(self.trials.people, self.people, strict=True):
             if fitted.error is None:
                 own = posterior_of(self.model, self.trials, person)
-                values = own.design.values(fitted.best[None])[..., 0]
-                rows.append(
-                    (fitted.participant, *goodness(own.family, own.cells, values, own.dimension))
-                )
-        return pd.DataFrame(rows, columns=["participant", *Goodness._fields])
+                values = own.family.clip(own.design.values(fitted.best[None]))
+                sums = [own.bins.statistic(name, own.family, values).sum() for name in STATISTICS]
+                rows.append((fitted.participant, *sums, own.bins.freedom(own.dimension)))
+        return pd.DataFrame(rows, columns=["participant", *STATISTICS, "df"])
 
     @property
     def _fitted(self) -> list[PersonFit]:

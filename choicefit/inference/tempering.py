@@ -40,7 +40,7 @@ def _mix(population: Population, guide: Proposal, scale: float) -> float:
 
 
 def anneal(
-    f: LogDensity, base: Mixture, size: int, rng: np.random.Generator
+    f: LogDensity, base: Mixture[Proposal], size: int, rng: np.random.Generator
 ) -> tuple[Array, Proposal, float]:
     """Carry ``size`` particles through base^(1 - β) f^β. Also returns the last guide and scale."""
 
@@ -64,7 +64,7 @@ def anneal(
     return points, refit(points, np.zeros(len(points)), guide), scale
 
 
-def temper(f: LogDensity, base: Mixture, count: int, rng: np.random.Generator) -> Draws:
+def temper(f: LogDensity, base: Mixture[Proposal], count: int, rng: np.random.Generator) -> Draws:
     """``count`` draws from ``f``: annealed particles start chains, which R-hat then judges."""
     points, guide, scale = anneal(f, base, batch_size(base.parts[0].mean.size), rng)
     if not len(points):

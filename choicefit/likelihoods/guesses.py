@@ -11,7 +11,7 @@ from choicefit.compiled import Array, inline, routine
 from choicefit.likelihoods.vector_math import exp, log
 
 Tail = Callable[[Array, int, float, bool, float, Any], float]
-"""From (p, response, rt, after, negligible, work) to the chance of deciding so by ``rt``, or after."""
+"""From (p, response, rt, after, negligible, work) to that decision's chance by ``rt``, or after."""
 
 
 @inline

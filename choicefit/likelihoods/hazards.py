@@ -25,7 +25,7 @@ _TINY = 1e-300
 class Hazards(NamedTuple):
     knots: Array
     series: Array
-    """Chebyshev coefficients of log H: (ratings, degree, a step before each knot and then at it)."""
+    """Chebyshev coefficients of log H: (ratings, degree, a step before each knot, then at it)."""
     axes: Array
     """For each rating, the number of coefficients, and the ``drift_axis`` that they are on."""
 
@@ -36,6 +36,12 @@ def sharpness(p: Array) -> float:
     _, gain, noise = dynamics(p, STEP)
     top = p[ratings(p) + 1 : -7].max() + 0.5 * p[-7]
     return gain / noise * (top / noise + 2 * OVERSHOOT)
+
+
+@inline
+def blurred(peclet: float, p: Array) -> float:
+    """A Péclet number, lowered for the detail that variable thresholds smooth away."""
+    return peclet / (1 + peclet * 0.004 * p[-7] / p[ratings(p) + 1 : -7].max())
 
 
 @inline
@@ -87,7 +93,7 @@ def _log_mean_hazard(each: Array, weights: Array) -> Array:
 def _chains(p: Array, low: float, high: float, knots: Array, fineness: float) -> tuple[Array, ...]:
     """Widths from ``low`` to ``high``, drifts, and probits for (widths, knots × drifts)."""
     (keep, gain, noise), spread = dynamics(p, STEP), math.log(high / low)
-    size = 1 if spread < 1e-6 else count_of(2.5 + 3.2 * fineness * spread**0.7, MOST_NODES)
+    size = 1 if spread < 1e-6 else count_of(2.5 + 3 * fineness * spread**0.7, MOST_NODES)
     widths, passes, top = low * np.exp(np.linspace(0, spread, size)), int(fineness), gain / noise
     drifts = _chebyshev_drifts(drift_axis(1.0, sharpness(p)), passes * LANES)[0]
     table = np.empty((size, passes, knots.size, LANES))
@@ -103,7 +109,7 @@ def tabulate(p: Array, last: int, fineness: float) -> Hazards:
     """The hazards through step ``last``. A ``fineness`` of 2 about doubles every grid."""
     count, (_, gain, noise), peclet = ratings(p), dynamics(p, STEP), sharpness(p)
     length = math.log(last / _SINGLE)
-    later = count_of(2 + length * fineness * 3 * math.sqrt(1 + peclet / 40), 200)
+    later = count_of(2 + length * fineness * 3 * math.sqrt(1 + blurred(peclet, p) / 40), 200)
     knots = np.arange(1.0, _SINGLE + later + 1)
     knots[_SINGLE - 1 :] = _SINGLE * np.exp(np.linspace(0, length, later + 1))
     knots[-1] = last
@@ -118,8 +124,8 @@ def tabulate(p: Array, last: int, fineness: float) -> Hazards:
         top, low, high = math.erf(gap / math.sqrt(8)) + 1e-3, centres[r] - half, centres[r] + half
         own = top * gain / noise * high
         steepness, axis = fineness * math.sqrt(1 + own / 8), drift_axis(top, own)
-        degree = count_of(2 + 2.8 * steepness, MOST_NODES)
-        nodes = count_of(1.9 + 2.5 * steepness * math.log(high / low) ** 0.7, MOST_NODES)
+        degree = count_of(2 + 2.8 * fineness * math.sqrt(1 + blurred(own, p) / 8), MOST_NODES)
+        nodes = count_of(1.9 + 2 * steepness * math.log(high / low) ** 0.7, MOST_NODES)
         # The mean over thresholds is by quadrature in their square root.
         roots = math.sqrt(low) + (math.sqrt(high) - math.sqrt(low)) * RULES[nodes, 0, :nodes]
         weights = roots * RULES[nodes, 1, :nodes]

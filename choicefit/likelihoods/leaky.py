@@ -144,7 +144,7 @@ def _lags(rate: float, drifts: Array, threshold: float, stride: float, steps: in
 def probits(
     keep: float, drifts: Array, top: float, threshold: float, steps: Array, fineness: float
 ) -> Array:
-    """Φ⁻¹(P(still running)) as (``steps``, lanes), for ``LANES`` drifts that are at most ``top``."""
+    """Φ⁻¹(P(still running)) as (``steps``, lanes), for ``LANES`` drifts of at most ``top``."""
     stride = _longer_steps(keep, top, threshold, fineness)
     rate = -math.log(min(max(keep, 1e-3), 1 - 1e-9))
     if stride == 1:

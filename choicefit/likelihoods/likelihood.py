@@ -13,6 +13,8 @@ from choicefit.likelihoods.timing import Timing
 # Bounds on one trial's relative error. Typical errors are a hundred times smaller, of either sign.
 _SAMPLING, _PUBLIC = 1e-3, 1e-6
 _GRAIN = 16 * BLOCK
+# How many times later than the last quantile a family must still tell its responses apart.
+_BEYOND = 4.0
 
 
 class Window(NamedTuple):
@@ -97,7 +99,7 @@ class Likelihood:
             if shares_work:
                 latest[:] = latest.max()
             for draw, place in np.ndindex(draws, cells):
-                cell = order[place]
+                cell = int(order[place])
                 for slot in range(slots):
                     p[slot] = values[slot, cell, draw]
                 prepare(p, latest[cell], _SAMPLING, work)
@@ -116,6 +118,22 @@ class Likelihood:
                 result[cell, draw] = total if total < math.inf else -math.inf
             return result
 
+        @kernel
+        def later_than(
+            values: Array, owner: Array, response: Array, rt: Array, responses: int
+        ) -> Array:
+            result, work = np.empty((rt.size, values.shape[2])), workspace()
+            latest = _BEYOND * np.where(rt < math.inf, rt, 0.0).max()
+            for draw, i in np.ndindex(values.shape[2], rt.size):
+                if i == 0 or owner[i] != owner[i - 1]:
+                    p = values[:, owner[i], draw].copy()
+                    prepare(p, latest if latest else math.inf, _SAMPLING, work)
+                chance = probability(tail, p, response[i], responses, rt[i], True, 0.0, work)
+                result[i, draw] = chance
+            return result
+
+        self.later_than = later_than
+        """(points, draws): the chance of each point's response after its RT, in its owner cell."""
         self._kernels = {"logpdf": fill_logpdf, "cdf": fill_cdf}
         self._of_cells = of_cells
 

@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from choicefit.compiled import Array, routine
-from choicefit.likelihoods.hazards import Hazards, count_of, sharpness
+from choicefit.likelihoods.hazards import Hazards, blurred, count_of, sharpness
 from choicefit.likelihoods.normal import upper_tail
 from choicefit.likelihoods.quadrature import RULES
 from choicefit.likelihoods.vector_math import exp, expm1
@@ -21,7 +21,7 @@ def _matches(p: Array, fineness: float) -> tuple[Array, Array]:
     """Nodes and weights of the trapezoid rule for the match."""
     mu, sd, reach = p[0], p[1], 3.6 + 0.8 * fineness
     # Nodes in an SD, enough for the normal's detail and the race's together.
-    density = fineness * math.hypot(0.85, 0.6 * sd * math.sqrt(4 + sharpness(p) / 3))
+    density = fineness * math.hypot(0.85, 0.6 * sd * math.sqrt(4 + blurred(sharpness(p), p) / 3))
     z = np.linspace(-reach, reach, count_of(2 + 2 * reach * density, _MOST_MATCHES))
     weights = np.exp(-0.5 * z * z)
     return mu + sd * z, weights / weights.sum()

@@ -45,7 +45,9 @@ class Formula:
         """The number that it fixes its values at, if it does."""
         if self.expression is None or self.expression.references:
             return None
-        return float(self.expression.evaluate([]))
+        if isinstance(value := self.expression.evaluate([]), str):
+            raise InputError(f"In {self.source!r}: {value!r} is text, where a number is needed.")
+        return float(value)
 
     @property
     def selectors(self) -> list[Selector]:

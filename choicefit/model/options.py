@@ -29,6 +29,7 @@ class Options:
     participant: str | Sequence[str] | None = None
     stimulus: str | None = None
     count: str | Sequence[str] | Mapping[Any, Sequence[str]] | None = None
+    quantiles: Sequence[str] | None = None
     where: str | None = None
     missing: Any = None
     accuracy_coded: bool = False

@@ -31,7 +31,7 @@ class Sheet:
             both = zip(person, part, strict=True)
             joined = [np.nan if pd.isna(a) or pd.isna(b) else f"{a}/{b}" for a, b in both]
             person = pd.Series(joined, table.index, dtype=object)
-        self.data = pd.DataFrame({"person": person.to_numpy()}, table.index)
+        self.data = pd.DataFrame({"person": person.to_numpy(), "trials": 1}, table.index)
 
     def column(self, name: str, advice: str = "") -> pd.Series:
         return self.table[find_column(self.table.columns, name, advice)]
@@ -55,7 +55,8 @@ class Sheet:
             return
         if rows.all():
             raise InputError(f"No trials are left after dropping those {reason}.")
-        counts = self.data[rows].groupby("person", dropna=False, sort=False).size()
+        people = self.data[rows].groupby("person", dropna=False, sort=False)
+        counts = people["trials"].sum().round().astype(int)
         record = {"participant": counts.index, "reason": reason, "trials": counts.to_numpy()}
         self.dropped.append(pd.DataFrame(record))
         self.notes.append(f"Dropped {counts.sum()} trial{'s' * int(counts.sum() != 1)} {reason}.")

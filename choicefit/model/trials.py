@@ -12,7 +12,7 @@ from choicefit.compiled import Array
 from choicefit.errors import InputError, listing
 from choicefit.families.parameter import ACCUMULATOR, CRITERION, MATCH
 from choicefit.likelihoods.likelihood import Window
-from choicefit.model import columns, lures, reading
+from choicefit.model import columns, lures, quantiles, reading
 from choicefit.model.counts import count_columns, unfold
 from choicefit.model.design import CORRECT
 from choicefit.model.expressions import Expression
@@ -30,13 +30,19 @@ from choicefit.simulators.trials import NO_RESPONSE
 class Person:
     """One participant's trials. A censored trial has the response ``NO_RESPONSE``.
 
-    In a family without response times, every RT is zero.
+    In a family without response times, every RT is zero. With a ``table``, each entry stands for
+    one of its rows.
     """
 
     identifier: Any
     factors: pd.DataFrame
     response: Array
     rt: Array
+    table: quantiles.Quantiles | None = None
+
+    @property
+    def trials(self) -> int:
+        return round(self.table.count.sum()) if self.table else self.rt.size
 
 
 @dataclass(frozen=True)
@@ -170,16 +176,20 @@ def prepare(model: Model, data: Any, options: Options) -> Trials:
         raise InputError(f"The {family.title} needs the responses given, not accuracy_coded.")
     if isinstance(options.count, Mapping):
         options = replace(options, stimulus=options.stimulus or "stimulus")
-    needed = [options.rt] if family.timed or options.selects_by_rt else []
+    if (tabled := quantiles.quantile_columns(options)) and not family.timed:
+        raise InputError(f"The {family.title} has no response times: leave quantiles out.")
+    needed = [*tabled] or ([options.rt] if family.timed or options.selects_by_rt else [])
     needed += counts if len(counts) > 1 else [options.response, *counts]
     sheet = Sheet(reading.read(data, needed), options)
     if counts:
-        unfold(sheet, options)
+        (quantiles.weigh if tabled else unfold)(sheet, options)
     if options.where is not None:
         _filter(sheet, options)
     everyone = columns.levels_of(sheet.data["person"])
     responses = _respond(sheet, model, options)
-    window = (_time if family.timed else _untimed)(sheet, options)
+    window = (quantiles.time_rows if tabled else _time if family.timed else _untimed)(
+        sheet, options
+    )
     if options.stimulus is not None:
         sheet.column(options.stimulus)
     rules = model.rules(options.stimulus, options.accuracy_coded, responses)
@@ -198,7 +208,7 @@ def prepare(model: Model, data: Any, options: Options) -> Trials:
         rules += lures.lure_rules(model, stimulus, labels)
         sheet.notes.append(f"Lures: {stimulus} = {listing(labels)}.")
     if window.deadline < window.high:
-        censored = int((response == NO_RESPONSE).sum())
+        censored = round(sheet.data["trials"][response == NO_RESPONSE].sum())
         note = f"Trials censored for no response by {window.deadline:g} s: {censored}."
         advice = "" if censored else " If such trials were deleted, use rt_range and no deadline."
         sheet.notes.append(note + advice)
@@ -206,5 +216,6 @@ def prepare(model: Model, data: Any, options: Options) -> Trials:
     people = []
     for who in everyone:
         own = rows.get(who, np.arange(0))
-        people.append(Person(who, factors.iloc[own], response[own], rt[own]))
+        table = quantiles.table_of(sheet, own, options)
+        people.append(Person(who, factors.iloc[own], response[own], rt[own], table))
     return Trials(people, rules, responses, window, sheet.excluded, sheet.notes)

@@ -1,7 +1,7 @@
-"""RTCON (Ratcliff & Starns 2009), for parameters (mu, sd, c..., d..., d_range, sigma, k, scale, ...).
+"""RTCON (Ratcliff & Starns 2009), for rows (mu, sd, c..., d..., d_range, sigma, k, scale, ...).
 
 Each rating has a leaky accumulator, x ← max(0, x + scale (v - k x) dt + sigma √dt ε), with dt in
-milliseconds. Its drift v is the area between its criteria of a unit normal around the trial's match.
+milliseconds. Its drift v is the area between its criteria of a unit normal around the match.
 """
 
 import math

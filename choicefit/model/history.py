@@ -1,0 +1,53 @@
+"""A column that holds the response of the trial before."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from choicefit.errors import InputError
+from choicefit.model import columns, reading
+from choicefit.model.labels import key, matches, text
+from choicefit.model.options import Options, as_list
+from choicefit.model.sheet import Sheet
+
+NONE = "none"
+
+
+def add_previous(
+    data: Any,
+    within: str | Sequence[str],
+    *,
+    response: str = "response",
+    groups: Mapping[str, Sequence[Any]] | None = None,
+    name: str = "previous",
+) -> pd.DataFrame:
+    """The table with a new column for the previous trial's response, or ``"none"``.
+
+    Rows must be in the order of the trials, with none filtered out yet.
+
+    Args:
+        data: A data frame, a path or a glob.
+        within: The columns of the person and the block. A block's first trial has no previous one.
+        response: The column to look back at.
+        groups: Labels for sets of responses, such as ``{"new": [1, 2, 3], "old": [4, 5, 6]}``.
+        name: The new column.
+    """
+    needed = [n for n in as_list(within) if key(n) != reading.FILE]
+    table = reading.read(data, [response, *needed])
+    if key(name) in map(key, table.columns):
+        raise InputError(f"The data already have a column {name!r}. Choose another with name=.")
+    sheet = Sheet(table, Options(participant=within))
+    given = sheet.values(response)
+    labels = given.map(text, na_action="ignore").to_numpy(object) if groups is None else None
+    if groups is not None:
+        chosen = np.array([matches(given, as_list(members)) for members in groups.values()])
+        if not chosen.any() or (chosen.sum(axis=0) > 1).any():
+            found = ", ".join(map(text, columns.levels_of(given)[:12]))
+            raise InputError(f"groups must put responses ({found}) in one group each.")
+        labels = np.where(chosen.any(axis=0), np.array([*groups], object)[chosen.argmax(0)], None)
+    if matches(labels, [NONE]).any():
+        raise InputError(f"{NONE!r} marks first trials, so it cannot be a label. Pass groups=.")
+    before = pd.Series(labels, dtype=object).groupby(sheet.data["person"].to_numpy()).shift()
+    return table.assign(**{name: before.fillna(NONE).to_numpy()})

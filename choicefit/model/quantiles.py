@@ -1,0 +1,94 @@
+"""Published or averaged tables, with a count and RT quantiles for each condition and response."""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from choicefit.compiled import Array
+from choicefit.errors import InputError
+from choicefit.likelihoods.likelihood import Window
+from choicefit.model import columns
+from choicefit.model.options import Options, as_list
+from choicefit.model.responses import rt_scale
+from choicefit.model.sheet import Sheet
+from choicefit.simulators.trials import NO_RESPONSE
+
+_PER_CONDITION = 1000
+
+
+class Quantiles(NamedTuple):
+    """Each row's number of trials, and its RTs in seconds at the rising ``levels``, or NaN."""
+
+    count: Array  # type: ignore[assignment]
+    times: Array
+    levels: Array
+
+
+def level_of(name: str) -> float:
+    """The probability that a column's name stands for.
+
+    >>> level_of("q10"), level_of(".3"), level_of("RT 0,5"), level_of("2.5%"), level_of("median")
+    (0.1, 0.3, 0.5, 0.025, 0.5)
+    """
+    numbers = re.findall(r"\d*[.,]?\d+", str(name).casefold().replace("median", "50"))
+    value = float(numbers[0].replace(",", ".")) if len(numbers) == 1 else np.nan
+    # A bare q1 may be the first quantile, a quartile, 1% or 0.1.
+    percent = "%" in str(name) or (value >= 1 and len(numbers[0]) > 1)
+    if not 0 < (level := value / 100 if percent else value) < 1:
+        raise InputError(f"Cannot tell which quantile {name!r} is. Name it like q10, 0.1 or 10%.")
+    return level
+
+
+def quantile_columns(options: Options) -> list[str]:
+    """The columns of quantiles in rising order. Empty if the table has none."""
+    names = sorted(as_list(options.quantiles), key=level_of)
+    if len(set(map(level_of, names))) < len(names):
+        raise InputError("quantiles names one quantile twice.")
+    if names and (len(as_list(options.count)) != 1 or isinstance(options.count, dict)):
+        raise InputError("With quantiles, count must name the one column of counts or proportions.")
+    return names
+
+
+def weigh(sheet: Sheet, options: Options) -> None:
+    """Let each row stand for its count of trials."""
+    (name,) = as_list(options.count)
+    count = columns.numbers(sheet.column(name), name).to_numpy()
+    sheet.refuse(~((count >= 0) & (count < np.inf)), "A count is not 0 or more", "Correct it.")
+    if count.max() <= 1:
+        count = count * _PER_CONDITION
+        sheet.notes.append(f"Column {name!r} is read as proportions of {_PER_CONDITION} trials.")
+    sheet.data["trials"] = count
+
+
+def time_rows(sheet: Sheet, options: Options) -> Window:
+    """Put the quantiles in seconds, in columns named by their levels."""
+    names = quantile_columns(options)
+    times = np.stack([columns.numbers(sheet.column(name), name) for name in names], axis=1)
+    if not (given := times > 0).any():
+        raise InputError("The quantile columns have no positive response times.")
+    people = sheet.data["person"].to_numpy()[np.nonzero(given)[0]]
+    per_second, note = rt_scale(pd.Series(times[given]), people, options.rt_unit)
+    sheet.notes.append(note)
+    times = times / per_second
+    window = options.window(typical := float(np.median(times[given])))
+    falling = np.fmax.accumulate(times, axis=1) > times
+    sheet.refuse(falling.any(axis=1), "The quantiles fall", "Correct them.")
+    outside = (times <= window.low) | (times > min(window.high, window.deadline))
+    advice = "Leave unknown quantiles empty; rt_range and deadline say how the table was made."
+    sheet.refuse(outside.any(axis=1), "A quantile is not a possible RT", advice)
+    sheet.data[[level_of(name) for name in names]] = times
+    # Searches take their starting values from these.
+    sheet.data["rt"] = np.nan_to_num(np.fmin.reduce(times, axis=1), nan=typical)
+    if not window.deadline < window.high:
+        sheet.drop(sheet.data["response"] == NO_RESPONSE, "with no response")
+    return window
+
+
+def table_of(sheet: Sheet, rows: Array, options: Options) -> Quantiles | None:
+    """These rows' quantiles, if the data are such a table."""
+    if not (levels := [level_of(name) for name in quantile_columns(options)]):
+        return None
+    own = sheet.data.iloc[rows]
+    return Quantiles(own["trials"].to_numpy(), own[levels].to_numpy(float), np.array(levels))
