@@ -1,116 +1,143 @@
 """A proposal for a long, curved ridge: a small autoregressive flow, fitted to one log density.
 
-It is fitted by regression on the density's values, which say far more than draws do, so a few
+It is fitted by regression on the density's values, which say far more than draws do, so some ten
 thousand evaluations are enough. That pays where evaluations are costly.
 """
 
-from typing import Any
-
 import numpy as np
 import torch
-from scipy import special, stats
 from torch import Tensor
 from torch.nn import functional
 
 from choicefit.compiled import Array
+from choicefit.inference.latent import Latent
 
-_HIDDEN, _BATCH, _STEPS, _RATE = 64, 256, 350, 0.01
-# Where a residual's log density may step up or down, and the grid on which it is integrated.
-_STEPS_AT, _GRID = torch.linspace(-3.6, 3.6, 7), np.linspace(-12, 12, 241)
-_FAR = 1e6
+_UNITS_PER_AXIS, _BATCH, _RATE = 5, 256, 0.007
+_FIRST_STEPS, _LATER_STEPS = 700, 120
+# Limits how far the last layer moves along directions in which the features hardly vary.
+_DAMPING = 0.03
+# In SDs. A draw that has left the ridge would otherwise run on to infinity, axis by axis.
+_FARTHEST = 50.0
 
 
-class Flow:
-    """u = shift(u) + scale(u) e, where each axis of u depends on the earlier ones alone.
+# Errors beyond this many nats count by their logarithm, or a few wild points would steer the fit.
+_GROSS = 100.0
 
-    u is the point in the units of a normal approximation, loosest axis first. Each residual e has
-    a learned shape, and their normal scores are drawn from a Student t.
+
+def _misfit(log_q: Tensor, depths: Tensor, half_weight: float, attract: bool) -> Tensor:
+    """How far ``depths - log_q`` is from constant, at the points where either density is high."""
+    errors = depths - log_q
+    with torch.no_grad():
+        errors_about_median = errors - errors[depths >= depths.median()].median()
+        height = depths + (-errors_about_median).clamp(min=0)
+        weights = 1 / (1 + (height.clamp(max=0) / half_weight) ** 2)
+        central = weights**2 / (1 + (errors_about_median / 4) ** 2)
+    level = central @ errors / central.sum()
+    sizes = (1 + (errors - level) ** 2).sqrt()
+    return _GROSS * weights @ (sizes / _GROSS).log1p() / weights.sum() + attract * level
+
+
+class Flow(Latent):
+    """z = e + skew (√(1 + e²) - 1), with e = (u - shift) / scale, is drawn from a Student t.
+
+    u is the point in the units of a normal approximation, loosest axis first. An axis's shift,
+    scale and skew depend on the earlier axes alone.
     """
 
     def __init__(self, points: Array, weights: Array, rng: np.random.Generator) -> None:
-        self.mean, covariance = weights @ points, np.cov(points.T, aweights=weights)
-        size, order = self.mean.size, np.argsort(-np.diag(covariance))
+        self._mean, covariance = weights @ points, np.cov(points.T, aweights=weights)
+        size, order = self._mean.size, np.argsort(-np.diag(covariance))
         self._root = np.linalg.cholesky(covariance[np.ix_(order, order)])[np.argsort(order)]
-        self._noise = stats.multivariate_t(np.zeros(size), df=6 + 1.5 * size)
+        width = _UNITS_PER_AXIS * int(np.clip(size, 12, 40))
         # Most hidden units see only the first few axes, along which the ridge runs.
-        axis, sees = torch.arange(size), (torch.linspace(0, 0.99, _HIDDEN) ** 2 * size).floor()
-        masks = [axis[:, None] <= sees, sees[:, None] <= sees]
-        masks += [(x[:, None] < axis).repeat(1, 2) for x in (sees, axis)]
+        axis, sees = torch.arange(size), (torch.linspace(0, 0.99, width) ** 1.7 * size).floor()
+        reach, self._order = torch.cat([torch.tensor([-1]), axis, sees]).sort(stable=True)
+        masks = axis[:, None] <= sees, sees[:, None] <= sees, (reach[:, None] < axis).repeat(1, 3)
         self._masks = [mask.float() for mask in masks]
-        shapes: list[Any] = [*(mask.shape for mask in masks), _HIDDEN, _HIDDEN, 2 * size, (size, 7)]
-        sds = [0.6 / np.sqrt(sees.numpy() + 1), 0.1, 0, 0, 0.7, 0.3, 0, 0]
-        self._weights = [
-            torch.tensor(sd * rng.standard_normal(shape), dtype=torch.float32, requires_grad=True)
+        shapes = [(size, width), (width, width), (width,), (width,)]
+        sds = [0.6 / np.sqrt(sees.numpy() + 1), 0.1, 0.7, 0.3]
+        self._hidden = [
+            torch.tensor(sd * rng.standard_normal(shape)).float().requires_grad_()
             for sd, shape in zip(sds, shapes, strict=True)
         ]
-        self._tabulate()
+        self._last = torch.zeros(self._masks[2].shape)
 
-    def _conditionals(self, u: Tensor) -> tuple[Tensor, Tensor]:
-        first, second, last, direct = map(torch.mul, self._weights, self._masks)
-        hidden = functional.silu(torch.addmm(self._weights[4], u, first))
-        hidden = hidden + functional.silu(torch.addmm(self._weights[5], hidden, second))
-        shift, raw = (torch.addmm(self._weights[6], hidden, last) + u @ direct).chunk(2, 1)
-        return shift, 1.5 * torch.tanh(0.2 * raw)
+    @property
+    def dimension(self) -> int:
+        return self._mean.size
 
-    def _residuals(self, u: Tensor) -> tuple[Tensor, Tensor]:
-        shift, log_scale = self._conditionals(u)
-        return (u - shift) * (-log_scale).exp(), log_scale.sum(1)
+    def _features(self, u: Tensor) -> Tensor:
+        """A constant, u and the hidden units, in the order of the last axis that each sees."""
+        first, second, *biases = self._hidden
+        linear = torch.addmm(biases[0], u, first * self._masks[0])
+        hidden = functional.silu(linear)
+        gates = torch.addmm(biases[1], hidden, second * self._masks[1])
+        hidden = hidden + 2 * torch.tanh(0.3 * gates) * linear
+        return torch.cat([torch.ones(len(u), 1), u, hidden], 1).index_select(1, self._order)
 
-    def _shape(self, e: Tensor) -> Tensor:
-        """Each residual's log density, up to a constant."""
-        return 2 * (self._weights[7] * (e[..., None] - _STEPS_AT).tanh()).sum(-1) - 0.5 * e * e
+    def _conditionals(self, u: Tensor, last: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        shift, scale, skew = (self._features(u) @ last).chunk(3, 1)
+        return shift, 3 * torch.tanh(0.1 * scale), 0.8 * torch.tanh(0.2 * skew)
 
-    @torch.no_grad()
-    def _tabulate(self) -> None:
-        """The map between residuals and their normal scores, continued as a line at both ends."""
-        logs = self._shape(torch.from_numpy(_GRID[:, None])).numpy().T
-        below, above = (np.logaddexp.accumulate(x, axis=1) for x in (logs, logs[:, ::-1]))
-        odds = below[:, :-1] - above[:, -2::-1]
-        scores = -np.sign(odds) * special.ndtri_exp(-np.logaddexp(0, np.abs(odds)))
-        self._scores = np.pad(scores, ((0, 0), (1, 1)), constant_values=(-_FAR, _FAR))
-        self._edges = np.r_[-_FAR, (_GRID[1:] + _GRID[:-1]) / 2, _FAR]
+    def _latent(self, u: Tensor, last: Tensor) -> tuple[Tensor, Tensor]:
+        """z, and the log determinant of the map to it."""
+        shift, log_scale, skew = self._conditionals(u, last)
+        e = (u - shift) * (-log_scale).exp()
+        root = (1 + e * e).sqrt()
+        return e + skew * (root - 1), ((1 + skew * e / root).log() - log_scale).sum(1)
 
     def _whitened(self, points: Array) -> Tensor:
-        return torch.from_numpy(np.linalg.solve(self._root, (points - self.mean).T).T).float()
+        return torch.from_numpy(np.linalg.solve(self._root, (points - self._mean).T).T).float()
 
-    def fit(self, points: Array, heights: Array, rng: np.random.Generator) -> None:
-        """Make the log density, before the t widens it, differ from ``heights`` by a constant."""
-        usable, half_weight = np.isfinite(heights), 0.6 * self.mean.size
+    @torch.no_grad()
+    def _units(self, u: Tensor) -> tuple[Tensor, Tensor]:
+        """The features are nearly collinear, so the last layer learns in an orthonormal basis."""
+        features = self._features(u).double()
+        gram = features.T @ features / len(u) + _DAMPING * torch.eye(features.shape[1])
+        scales = self._conditionals(u, self._last)[1].mean(0).exp()
+        basis = torch.linalg.cholesky(gram).inverse().tril().T.float()
+        return basis, self._masks[2] * torch.cat([scales, torch.ones(2 * len(scales))])
+
+    def fit(
+        self, points: Array, heights: Array, rng: np.random.Generator, first: bool = False
+    ) -> None:
+        """Make the log density, before the t widens it, differ from ``heights`` by a constant.
+
+        The ``first`` fit is longer, and also draws the flow's mass to the points.
+        """
+        steps = _FIRST_STEPS if first else _LATER_STEPS
+        usable, half_weight = np.isfinite(heights), 0.6 * self._mean.size
         u, heights = self._whitened(points[usable]), heights[usable]
-        depths = torch.from_numpy((heights - np.quantile(heights, 0.98)).clip(-200)).float()
-        optimiser = torch.optim.Adam(self._weights, betas=(0.9, 0.98), fused=True)
-        for step, rows in enumerate(torch.from_numpy(rng.integers(len(u), size=(_STEPS, _BATCH)))):
-            optimiser.param_groups[0]["lr"] = _RATE * min((step + 1) / 20, 1, 2 - 2 * step / _STEPS)
-            (e, log_stretch), depth = self._residuals(u[rows]), depths[rows]
-            errors = depth - self._shape(e).sum(1) + log_stretch
-            with torch.no_grad():  # a point matters if either density is high there
-                height = depth + (errors.median() - errors).clamp(min=0)
-                weights = 1 / (1 + (height.clamp(max=0) / half_weight) ** 2)
-            errors = errors - (weights**2 @ errors) / (weights @ weights)
+        depths = torch.from_numpy((heights - np.quantile(heights, 0.98)).clip(-1e4)).float()
+        basis, units = self._units(u[depths >= depths.median()])
+        change = torch.zeros_like(self._last, requires_grad=True)
+        optimiser = torch.optim.Adam([change, *self._hidden], betas=(0.9, 0.98), fused=True)
+        for step, rows in enumerate(torch.from_numpy(rng.integers(len(u), size=(steps, _BATCH)))):
+            optimiser.param_groups[0]["lr"] = _RATE * min((step + 1) / 20, 1, 2 - 2 * step / steps)
+            z, gain = self._latent(u[rows], torch.addmm(self._last, basis, change * units))
             optimiser.zero_grad()
-            (weights @ (1 + errors * errors).sqrt() / weights.sum()).backward()
-            optimiser.step()
-        self._tabulate()
+            _misfit(gain - 0.5 * (z * z).sum(1), depths[rows], half_weight, first).backward()
+            if change.grad is not None and change.grad.sum().isfinite():
+                optimiser.step()
+        self._last += basis @ (change.detach() * units)
 
     @torch.no_grad()
-    def log_density(self, points: Array, spread: float = 1.0) -> Array:
-        e, log_stretch = (x.double().numpy() for x in self._residuals(self._whitened(points)))
-        part, axes = self._edges.searchsorted(e).clip(1, _GRID.size) - 1, np.arange(self.mean.size)
-        slopes = (np.diff(self._scores) / np.diff(self._edges))[axes, part]
-        scores = self._scores[axes, part] + slopes * (e - self._edges[part])
-        volume = log_stretch + np.linalg.slogdet(self._root)[1] - np.log(slopes / spread).sum(1)
-        return self._noise.logpdf(scores / spread) - volume
+    def pull(self, points: Array) -> Array:
+        return self._latent(self._whitened(points), self._last)[0].double().numpy()
 
     @torch.no_grad()
-    def sample(
-        self, count: int, rng: np.random.Generator, spread: float = 1.0
-    ) -> tuple[Array, Array]:
-        """Points, and their log densities. ``spread`` widens the normal scores."""
-        noise = spread * self._noise.rvs(count, rng).reshape(count, self.mean.size)
-        u = torch.zeros(noise.shape)
-        for j, scores in enumerate(self._scores):
-            shift, log_scale = self._conditionals(u)
-            e = torch.from_numpy(np.interp(noise[:, j], scores, self._edges))
-            u[:, j] = shift[:, j] + log_scale[:, j].exp() * e
-        points = self.mean + u.double().numpy() @ self._root.T
-        return points, self.log_density(points, spread)
+    def log_density(self, points: Array) -> Array:
+        z, gain = (x.double().numpy() for x in self._latent(self._whitened(points), self._last))
+        return self.log_latent(z) + gain - np.linalg.slogdet(self._root)[1]
+
+    @torch.no_grad()
+    def push(self, latent: Array) -> tuple[Array, Array]:
+        z, u = torch.from_numpy(latent).float(), torch.zeros(latent.shape)
+        for j in range(self.dimension):
+            own = self._conditionals(u, self._last[:, j :: self.dimension])
+            shift, log_scale, skew = (x[:, 0] for x in own)
+            y, rest = z[:, j] + skew, 1 - skew * skew
+            e = (y - skew * (y * y + rest).sqrt()) / rest
+            u[:, j] = (shift + log_scale.exp() * e).clamp(-_FARTHEST, _FARTHEST)
+        points = self._mean + u.double().numpy() @ self._root.T
+        return points, self.log_density(points)

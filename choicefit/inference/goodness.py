@@ -36,13 +36,13 @@ class Bins:
     """How many rows shared their cell and response with an earlier row."""
 
     @classmethod
-    def of_trials(cls, cells: Cells, timed: bool) -> "Bins":
+    def of_trials(cls, cells: Cells, timed: bool, levels: Array = LEVELS) -> "Bins":
         cell, response = np.indices(cells.counts.shape).reshape(2, -1)
-        count, times = cells.counts.ravel(), np.full((cell.size, LEVELS.size), np.nan)
+        count, times = cells.counts.ravel(), np.full((cell.size, levels.size), np.nan)
         for i in np.flatnonzero((count >= _FEWEST) & timed):
             own = cells.rt[cells.edges[cell[i], response[i]] :][: count[i]]
-            times[i] = np.quantile(own, LEVELS, method="median_unbiased")
-        table = Quantiles(count, times, LEVELS)
+            times[i] = np.quantile(own, levels, method="median_unbiased")
+        table = Quantiles(count, times, levels)
         return cls.of_rows(
             cell, response, table, cells.censored, cells.counts.shape[1], cells.window
         )
@@ -98,8 +98,8 @@ class Bins:
     def _by_cell(self, values: Array) -> Array:
         return np.add.reduceat(values, np.unique(self.cell, return_index=True)[1])
 
-    def statistic(self, name: str, family: Family, values: Array) -> Array:
-        """``"g2"`` or ``"chi2"`` (cells, draws), for valid parameters (slots, cells, draws)."""
+    def residuals(self, name: str, family: Family, values: Array) -> Array:
+        """(bins, draws), for valid parameters (slots, cells, draws). Squares add up to ``name``."""
         cell, response, time = self.points
         if isinstance(family.likelihood, Likelihood):
             later = family.likelihood.later_than(values, cell, response, time, family.responses)
@@ -108,5 +108,6 @@ class Bins:
         chances, observed = np.maximum(self.weights @ later, _LEAST_CHANCE), self.observed[:, None]
         expected = chances * (self._by_cell(observed) / self._by_cell(chances))[self.cell]
         if name == "g2":
-            return self._by_cell(2 * special.rel_entr(observed, expected))
-        return self._by_cell((observed - expected) ** 2 / np.maximum(expected, 1e-300))
+            deviance = 2 * special.kl_div(observed, expected).clip(0)
+            return np.sign(observed - expected) * np.sqrt(deviance)
+        return (observed - expected) / np.sqrt(np.maximum(expected, 1e-300))

@@ -7,8 +7,9 @@ from arviz_stats.base import array_stats
 from scipy import special
 
 from choicefit.compiled import Array
+from choicefit.inference.latent import Latent
 from choicefit.inference.posterior import LogDensity
-from choicefit.inference.proposal import Mixture, Proposal, Sampler
+from choicefit.inference.proposal import Mixture, Proposal
 
 PARETO_LIMIT = 0.7
 """Above this shape, the weights' tail is too heavy to trust (Vehtari et al. 2024)."""
@@ -106,27 +107,28 @@ def adapt(
     return proposal, points, log_weights
 
 
-def adapt_each(
-    f: LogDensity, starts: list[Proposal], rng: np.random.Generator
-) -> Mixture[Proposal]:
+def adapt_each(f: LogDensity, starts: list[Proposal], rng: np.random.Generator) -> Mixture:
     """A mixture with one part adapted from each start, and shares that follow their mass."""
     adapted = [adapt(f, start, 6, rng) for start in starts]
-    masses = np.array([log_mean(log_weights) for _, _, log_weights in adapted])
-    return Mixture.of([proposal for proposal, _, _ in adapted], masses)
+    masses = normalised(np.array([log_mean(log_weights) for _, _, log_weights in adapted]))
+    kept = np.flatnonzero(masses >= 1e-4 * masses.max())
+    shares = masses[kept] + 0.1  # the masses are rough, so no part is starved
+    return Mixture([adapted[i][0] for i in kept], shares / shares.sum())
 
 
 def draw(
     f: LogDensity,
-    proposal: Sampler,
+    proposal: Latent | Mixture,
     count: int,
     rng: np.random.Generator,
     screen: LogDensity | None = None,
+    budget: int = _BUDGET,
 ) -> Draws:
     """``count`` nearly independent draws from ``f``.
 
     A cheap ``screen`` that resembles ``f`` turns most proposals away before ``f`` sees them. The
     survivors' weights allow for that (rejection control: Liu, Chen & Wong 1998), so a poor screen
-    costs time but not accuracy. Gives up once ``f`` would need too many points for each draw.
+    costs time but not accuracy. Gives up once ``f`` needs over ``budget`` points for each draw.
     """
     wanted, proposed, bar = max(count, _FEWEST), 0, None
     size, kept, logs = 2 * wanted, [], []
@@ -151,7 +153,7 @@ def draw(
         if not weights.any():
             return Draws(points[:0], 0.0, "no proposal had a positive density")
         possible = _distinct_draws(weights)
-        hopeless = weights.size > wanted and weights.size > _BUDGET * possible
+        hopeless = weights.size > wanted and weights.size > budget * possible
         if possible >= wanted or hopeless:
             break
         size = int(proposed * min(1.03 * wanted / possible - 1, 1.5)) + 200

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from choicefit.compiled import Array
-from choicefit.inference import demcmc, importance, optimise, peaks
+from choicefit.inference import demcmc, estimates, importance, peaks
 from choicefit.inference.chains import LEAST_ESS
 from choicefit.inference.compose import NeuralLikelihood
 from choicefit.inference.correct import Correction
@@ -26,7 +26,7 @@ _PROBES, _ROUNDS, _GOOD_ENOUGH = 160, 5, 0.6
 _SPOT_DRAWS, _SPOT_EFFICIENCY, _SPOT_SHIFT = 400, 0.2, 0.5
 # Under this efficiency, even corrected, the network is a worse start than none.
 _LOST = 0.2
-_STARTS = 4
+_STARTS, _HINTS = 4, 20
 
 
 @dataclass(frozen=True)
@@ -96,19 +96,11 @@ def _along_ridges(
     """Exact draws for a family whose posterior no quadratic repairs, and the network's errors."""
     from choicefit.inference import ridges  # needs torch, which "demcmc" and "ml" do without
 
-    starts, raw_errors = [np.zeros(posterior.dimension)], None
-    if network:
-        proposal, _, raw_errors = _corrected(posterior, network, 1, rng)
-        starts = [proposal.sample(300, rng)[0].mean(axis=0)]
-    else:
-        starts += list(peaks.random_starts(posterior, posterior.density(posterior.exact), 1, rng))
-    start = peaks.laplace_from(np.array(starts), posterior.density(posterior.exact, soft=True))
-    draws = ridges.draw(posterior, start, count, rng)
-    return draws if network else _from_laplace(draws, "no network applies"), raw_errors
-
-
-def _from_laplace(draws: Draws, why: str) -> Draws:
-    return replace(draws, notes=(f"started from a Laplace approximation: {why}", *draws.notes))
+    if not network:
+        draws = ridges.draw(posterior, np.empty((0, posterior.dimension)), count, rng)
+        return replace(draws, notes=("no network applies", *draws.notes)), None
+    proposal, _, raw_errors = _corrected(posterior, network, 1, rng)
+    return ridges.draw(posterior, proposal.sample(_HINTS, rng)[0], count, rng), raw_errors
 
 
 def _screened(
@@ -124,8 +116,10 @@ def _screened(
     draws = importance.draw(exact, proposal, count, rng, screen) if screen and not rivals else None
     if draws is None or draws.trouble:
         draws = _settle(exact, [proposal, *rivals], count, rng)
-    why = "the network was too far off" if network else "no network applies"
-    return draws if screen else _from_laplace(draws, why), raw_errors
+    if not screen:
+        why = "the network was too far off" if network else "no network applies"
+        draws = replace(draws, notes=(f"started from a Laplace approximation: {why}", *draws.notes))
+    return draws, raw_errors
 
 
 def auto(
@@ -184,37 +178,19 @@ def _missed_a_peak(posterior: Posterior, points: Array, rng: Generator) -> bool:
     return largest_shift(everywhere.mean(axis=0), points) > _SPOT_SHIFT
 
 
-def extremum(
+def estimate(
     method: str, posterior: Posterior, network: None, count: int, rng: Generator
 ) -> Outcome:
-    """The best of several climbs. Each first follows the prior, which keeps it off the edges."""
-    # Far from the data, G² is a gentler guide than chi-square.
-    guide = posterior.exact if method == "ml" else posterior.binned("g2")
-    goal = posterior.exact if method == "ml" else posterior.binned(method)
-    guided, hard = posterior.density(guide, soft=True), posterior.density(guide, prior=False)
-    soft = posterior.density(goal, prior=False, soft=True)
-
-    def climb(start: Array) -> optimise.Peak:
-        return optimise.maximise(soft, optimise.maximise(guided, start, 0.1).point, 1e-4, 2000)
-
-    starts = peaks.random_starts(posterior, hard, _STARTS, rng)
-    found = [climb(x) for x in starts]
-    found += map(climb, peaks.rival_starts(posterior, optimise.highest(found).point))
-    rugged = any(1 < optimise.highest(found).height - x.height < peaks.RUGGED for x in found)
-    if rugged and not posterior.family.ridged:
-        found += map(climb, peaks.survey(posterior, guide, rng))
-    peak = optimise.highest(found)
-    # A maximum on a constraint ends just outside it: step back toward a point that is inside.
-    inward = peak.point + np.r_[0, np.geomspace(1e-8, 1, 40)][:, None] * (starts[0] - peak.point)
-    best = posterior.density(goal, prior=False)(inward).argmax()
+    """The point of maximum likelihood, or of least G² or chi-square."""
+    peak = estimates.best(posterior, method, rng)
     trouble = "" if peak.converged else "the optimiser had not converged"
-    return Outcome(Draws(inward[[best]], math.nan, trouble), method)
+    return Outcome(Draws(peak.point[None], math.nan, trouble), method)
 
 
 METHODS: dict[str, Callable[..., Outcome]] = {
     "auto": auto,
     "npe": npe,
     "demcmc": reference,
-    **{name: partial(extremum, name) for name in ("ml", *STATISTICS)},
+    **{name: partial(estimate, name) for name in ("ml", *STATISTICS)},
 }
 NEURAL = ("auto", "npe")

@@ -8,9 +8,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import optimize
 
 from choicefit.compiled import Array
-from choicefit.inference.posterior import LogDensity
+from choicefit.inference.posterior import LogDensity, Residuals
 
 _LENGTHS = np.array([4, 2, 1, 0.5, 0.2, 0.05, 1e-2, 1e-3, 1e-4])
 _LONGEST_STEP = 1.0
@@ -86,6 +87,25 @@ def laplace(f: LogDensity, peak: Peak) -> Array:
     hessian = np.where(np.isfinite(hessian), hessian, 0.04 * np.eye(size)) / np.outer(h, h)
     strengths, axes = np.linalg.eigh(hessian)
     return (axes / np.maximum(np.abs(strengths), 1.0)) @ axes.T
+
+
+def least_squares(
+    f: Residuals, start: Array, tolerance: float, target: Array | float = 0.0
+) -> tuple[Peak, Array]:
+    """Where ``f`` comes nearest to ``target``, and the precision that its slopes imply there.
+
+    This needs first differences only, so a slightly rough ``f`` does not mislead it.
+    """
+    steps = 1e-3 * np.eye(start.size)
+
+    def slopes(x: Array) -> Array:
+        up, down = np.split(f(x + np.concatenate([steps, -steps])), 2)
+        return np.nan_to_num((up - down).T / 2e-3)
+
+    found = optimize.least_squares(
+        lambda x: f(x[None])[0] - target, start, slopes, ftol=tolerance, xtol=1e-6, max_nfev=400
+    )
+    return Peak(found.x, -found.cost, found.success), found.jac.T @ found.jac
 
 
 def best_starts(f: LogDensity, dimension: int, count: int, rng: np.random.Generator) -> Array:

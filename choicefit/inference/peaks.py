@@ -10,7 +10,7 @@ from choicefit.compiled import Array
 from choicefit.errors import InputError
 from choicefit.inference import optimise
 from choicefit.inference.posterior import CellLikelihood, LogDensity, Posterior
-from choicefit.inference.proposal import Mixture, Proposal, Sampler
+from choicefit.inference.proposal import Mixture, Proposal
 from choicefit.inference.tempering import anneal
 
 # A climb has joined a known peak once it is within this many SDs of it on every axis.
@@ -72,17 +72,14 @@ def laplace(
 ) -> Proposal:
     """The normal approximation at the highest peak that some climbs from random starts reach."""
     starts = random_starts(posterior, posterior.density(likelihood), climbs, rng)
-    return laplace_from(starts, posterior.density(likelihood, soft=True))
-
-
-def laplace_from(starts: Array, f: LogDensity) -> Proposal:
+    f = posterior.density(likelihood, soft=True)
     peak = optimise.highest([optimise.maximise(f, x, 0.1) for x in starts])
     return Proposal.around(peak.point, optimise.laplace(f, peak))
 
 
-def survey(posterior: Posterior, likelihood: CellLikelihood, rng: np.random.Generator) -> Array:
+def survey(posterior: Posterior, rng: np.random.Generator) -> Array:
     """Starts from a population annealed from the prior: slow, but blind to no kind of peak."""
-    size, f = posterior.dimension, posterior.density(likelihood)
+    size, f = posterior.dimension, posterior.density(posterior.exact)
     prior = Mixture([Proposal.around(np.zeros(size), np.eye(size))], np.ones(1))
     particles = int(
         np.clip(_SURVEY_WORK / (size * posterior.cells.rt.size + 1), 500 + 10 * size, 3500)
@@ -92,7 +89,7 @@ def survey(posterior: Posterior, likelihood: CellLikelihood, rng: np.random.Gene
 
 
 def rivals(
-    posterior: Posterior, known: Sampler, doubtful: bool, rng: np.random.Generator
+    posterior: Posterior, known: Proposal, doubtful: bool, rng: np.random.Generator
 ) -> list[Proposal]:
     """Normal approximations at other peaks of the exact posterior that may hold real mass.
 
@@ -120,5 +117,5 @@ def rivals(
     climb(rival_starts(posterior, regions[0][0]))
     rugged = max(heights[1:], default=-np.inf) > heights[0] - RUGGED
     if (doubtful or rugged) and not posterior.family.ridged:
-        climb(survey(posterior, posterior.exact, rng))
+        climb(survey(posterior, rng))
     return found

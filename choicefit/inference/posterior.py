@@ -14,6 +14,9 @@ from choicefit.model.design import Design
 LogDensity = Callable[[Array], Array]
 """From points (n, dimension) to their log densities (n,), up to a constant."""
 
+Residuals = Callable[[Array], Array]
+"""From points (n, dimension) to (n, terms), whose squares add up to minus twice a log density."""
+
 CellLikelihood = Callable[[Array], Array]
 """From valid parameters (slots, cells, draws) to log-likelihoods (cells, draws)."""
 
@@ -21,6 +24,8 @@ CellLikelihood = Callable[[Array], Array]
 _BATCH = 8192
 # Nats per squared unit past a constraint. Steep enough to stop an optimiser within about 1e-3.
 _WALL = 1e4
+# The outer quantiles hold the non-decision time and the lapses near their exact estimates.
+_GUIDE_LEVELS = np.array([0.02, 0.1, 0.3, 0.6, 0.85, 0.97])
 
 
 class Posterior:
@@ -37,9 +42,22 @@ class Posterior:
     def bins(self) -> Bins:
         return Bins.of_trials(self.cells, self.family.timed)
 
-    def binned(self, statistic: str) -> CellLikelihood:
-        """Minus half of G² or of chi-square, which stand in for a log-likelihood."""
-        return lambda values: -0.5 * self.bins.statistic(statistic, self.family, values)
+    def residuals(self, bins: Bins, statistic: str, prior: bool) -> Residuals:
+        """Their squares add up to the statistic, a wall past each constraint, and the prior."""
+
+        def of_scores(scores: Array) -> Array:
+            values = self.design.values(scores)
+            nearest = self.family.clip(values)
+            beyond = np.sqrt(2 * _WALL) * (values - nearest).reshape(-1, len(scores))
+            misses = bins.residuals(statistic, self.family, nearest)
+            return np.concatenate([misses, beyond, *[scores.T] * prior]).T
+
+        return of_scores
+
+    @cached_property
+    def guide(self) -> Residuals:
+        """A stand-in for the posterior that least squares can climb. The scores come last."""
+        return self.residuals(Bins.of_trials(self.cells, True, _GUIDE_LEVELS), "g2", True)
 
     def neural(
         self, network: NeuralLikelihood, correction: Callable[[Array], Array] | None = None

@@ -1,13 +1,12 @@
 """A proposal that can follow a skewed, curved posterior, and is fitted by least squares."""
 
 from dataclasses import dataclass
-from typing import Generic, Protocol, TypeVar
 
 import numpy as np
-from scipy import special
 
 from choicefit.compiled import Array
-from choicefit.inference.warp import NOWHERE, Warp
+from choicefit.inference.latent import Latent
+from choicefit.inference.warp import Warp
 
 # E √(1 + z²) for a standard normal z.
 _MEAN_BEND = 1.3545
@@ -18,14 +17,6 @@ _MOST_SKEW = 0.6
 # as when a variability nears zero. It is stretched by z -> core sinh(tail z) / tail.
 _LOOSE_SD, _MOST_LOOSE = 0.15, 6
 _CORE, _TAIL = 0.96, 0.3
-
-
-class Sampler(Protocol):
-    """A distribution that gives points with their log densities."""
-
-    def sample(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]: ...
-
-    def log_density(self, points: Array) -> Array: ...
 
 
 def _bend(z: Array) -> Array:
@@ -63,7 +54,7 @@ def _scale_and_skew(
 
 
 @dataclass(frozen=True)
-class Proposal:
+class Proposal(Latent):
     """warp(x)[order] = mean + A z + B bend(z), with A and B lower triangular.
 
     B's diagonal skews each axis, and the rest of it lets later axes curve with earlier ones. z is a
@@ -111,13 +102,11 @@ class Proposal:
         return cls(centre[order] + coefficients[:, 0], linear, bent, order, loose, warp)
 
     @property
-    def freedom(self) -> float:
-        """Degrees of freedom. Growing with the dimension keeps the cost of heavy tails constant."""
-        return 6.0 + 1.5 * self.mean.size
+    def dimension(self) -> int:
+        return self.mean.size
 
     def push(self, latent: Array) -> tuple[Array, Array]:
-        """The points for latent vectors, and their log densities."""
-        size, nu, z = self.mean.size, self.freedom, latent.copy()
+        z = latent.copy()
         grown = np.exp(np.clip(_TAIL * latent[:, : self.loose], -30, 30))
         z[:, : self.loose] = 0.5 * _CORE / _TAIL * (grown - 1 / grown)
         root, back = np.sqrt(1 + z * z), np.argsort(self.order)
@@ -125,14 +114,10 @@ class Proposal:
         scale = np.diag(self.linear)
         stretch = 1 + np.diag(self.bent) / scale * z / root
         stretch[:, : self.loose] *= 0.5 * _CORE * (grown + 1 / grown)
-        constant = special.gammaln((nu + size) / 2) - special.gammaln(nu / 2)
-        constant -= 0.5 * size * np.log(nu * np.pi) + np.log(scale).sum()
-        radius = np.einsum("nd,nd->n", latent, latent)
-        log_q = constant - 0.5 * (nu + size) * np.log1p(radius / nu) - np.log(stretch.prod(1))
+        log_q = self.log_latent(latent) - np.log(scale).sum() - np.log(stretch.prod(1))
         return self.warp.inverse(points, log_q) if self.warp else (points, log_q)
 
     def pull(self, points: Array) -> Array:
-        """The latent vectors of points."""
         points = self.warp.forward(points) if self.warp else points
         rest = points.T[self.order] - self.mean[:, None]
         z, bends = np.empty_like(rest), np.empty_like(rest)
@@ -143,42 +128,13 @@ class Proposal:
         z[: self.loose] = np.arcsinh(z[: self.loose] * (_TAIL / _CORE)) / _TAIL
         return z.T
 
-    def sample(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Up to ``count`` points, and their log densities. The few with no inverse are left out."""
-        spread = np.sqrt(self.freedom / rng.chisquare(self.freedom, (count, 1)))
-        points, log_q = self.push(spread * rng.standard_normal((count, self.mean.size)))
-        somewhere = points[:, 0] != NOWHERE
-        return (points, log_q) if somewhere.all() else (points[somewhere], log_q[somewhere])
-
-    def log_density(self, points: Array) -> Array:
-        return self.push(self.pull(points))[1]
-
-    def nudge(self, z: Array, step: Array, rng: np.random.Generator) -> Array:
-        """A Crank-Nicolson move that leaves the t distribution as it is.
-
-        A ``step`` of 1 forgets the direction of ``z`` altogether.
-        """
-        radius, nu = np.einsum("nd,nd->n", z, z), self.freedom
-        spread = step * np.sqrt((nu + radius) / rng.chisquare(nu + z.shape[1], len(z)))
-        return np.sqrt(1 - step**2)[:, None] * z + spread[:, None] * rng.standard_normal(z.shape)
-
-
-Part = TypeVar("Part", bound=Sampler)
-
 
 @dataclass(frozen=True)
-class Mixture(Generic[Part]):
+class Mixture:
     """A proposal for each of several peaks."""
 
-    parts: list[Part]
+    parts: list[Proposal]
     shares: Array
-
-    @classmethod
-    def of(cls, parts: list[Part], log_masses: Array) -> "Mixture[Part]":
-        """The parts that matter. Their masses are rough, so none is starved."""
-        masses = special.softmax(log_masses.clip(-1e300))
-        kept = np.flatnonzero(masses >= 1e-4 * masses.max())
-        return cls([parts[i] for i in kept], (masses[kept] + 0.1) / (masses[kept] + 0.1).sum())
 
     def log_density(self, points: Array) -> Array:
         each = np.array([part.log_density(points) for part in self.parts])

@@ -69,7 +69,7 @@ class Fit:
             if fitted.error is None:
                 own = posterior_of(self.model, self.trials, person)
                 values = own.family.clip(own.design.values(fitted.best[None]))
-                sums = [own.bins.statistic(name, own.family, values).sum() for name in STATISTICS]
+                sums = [np.sum(own.bins.residuals(x, own.family, values) ** 2) for x in STATISTICS]
                 rows.append((fitted.participant, *sums, own.bins.freedom(own.dimension)))
         return pd.DataFrame(rows, columns=["participant", *STATISTICS, "df"])
 

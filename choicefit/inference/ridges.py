@@ -1,88 +1,160 @@
-"""Draws from a posterior that is costly to evaluate and lies along curved ridges."""
+"""Draws from a posterior that is costly to evaluate and lies along thin, curved ridges.
+
+Most of such a posterior can be far from its peak, where the ridge is lower but wider, and a sampler
+that grows outward from the peak looks converged long before it gets there. So least squares first
+finds points all along the ridge, and scouts keep looking wherever the flow is too thin.
+"""
 
 from dataclasses import replace
 
 import numpy as np
 
 from choicefit.compiled import Array
-from choicefit.inference import importance, peaks
+from choicefit.inference import importance, optimise, peaks
 from choicefit.inference.chains import run_chains
 from choicefit.inference.demcmc import Population
 from choicefit.inference.flow import Flow
-from choicefit.inference.importance import Draws, effective_size, log_mean
-from choicefit.inference.posterior import LogDensity, Posterior
-from choicefit.inference.proposal import Mixture, Proposal
+from choicefit.inference.importance import Draws, flattened, resample
+from choicefit.inference.posterior import Posterior
+from choicefit.inference.tempering import guided_move
 
-_POINTS_PER_AXIS, _ROUNDS, _REMEMBERED, _GOOD_ENOUGH = 100, 10, 4, 0.2
-# While it learns, a flow draws this much wider than it is, to see where the ridge goes on.
-_EXPLORING = 1.15
-# Attempts by importance sampling, with more learning between them, before chains take over.
-_ATTEMPTS, _CHAINS, _MOST_STEPS = 3, 64, 4000
+Generator = np.random.Generator
+
+# Fits with the prior's centre moved at random, and the SD of those moves.
+_MEMBERS, _SCATTER = 24, 2.0
+# Precision added to a local normal approximation, which keeps its draws from leaving a bend.
+_LOCAL = 8.0
+# Each stage's power of the likelihood, and its fewest and most rounds.
+_STAGES = [(0.6, 4, 4), (0.6, 4, 10), (1.0, 6, 16)]
+_POINTS_PER_AXIS, _REMEMBERED, _KEPT, _SCOUTS, _EVEN_ENOUGH = 40, 12, 30, 5, 0.23
+# Attempts by weighting, each learning from the last, and their evaluations for each draw.
+_ATTEMPTS, _BUDGET = 5, 40
+_CHAINS, _JUMPS, _MOST_STEPS = 64, 4, 1500
 
 
-class _Ridge:
-    """A flow, the evaluations that it learns from, and the log of the mass that it has found."""
+def _along(posterior: Posterior, rng: Generator) -> Array:
+    """Points on every ridge that the family's readings lead to, and far along each."""
+    centre = np.zeros(posterior.dimension)
+    starts = [centre, *peaks.rival_starts(posterior, centre)]
+    found = [optimise.least_squares(posterior.guide, x, 1e-3)[0].point for x in starts]
+    target = 0 * posterior.guide(centre[None])[0]
+    for i in range(_MEMBERS):
+        target[-centre.size :] = rng.normal(0, _SCATTER, centre.size)
+        start = found[i % len(starts)]
+        found.append(optimise.least_squares(posterior.guide, start, 1e-2, target)[0].point)
+    return np.array(found)
 
-    def __init__(self, f: LogDensity, start: Proposal, rng: np.random.Generator) -> None:
-        self._f, self._rng, self._count = f, rng, _POINTS_PER_AXIS * start.mean.size
-        points, log_q = start.sample(self._count, rng)
-        self._seen, self.mass = [(points, f(points))], -np.inf
-        weights = importance.flattened(self._seen[0][1] - log_q, self._count / 6)
-        self.flow = Flow(points, weights, rng)
-        self.learn(_ROUNDS)
 
-    def _fit(self) -> None:
-        points, heights = map(np.concatenate, zip(*self._seen[-_REMEMBERED:], strict=True))
-        self.flow.fit(points, heights, self._rng)
+class _Learner:
+    """A flow, and the evaluations of the likelihood that it learns from."""
 
-    def learn(self, rounds: int) -> None:
-        self._fit()
-        for _ in range(rounds):
-            points, log_q = self.flow.sample(self._count, self._rng, _EXPLORING)
-            self._seen.append((points, self._f(points)))
-            log_weights = self._seen[-1][1] - log_q
-            self.mass = log_mean(log_weights)
-            self._fit()
-            if effective_size(log_weights) > _GOOD_ENOUGH * self._count:
-                break
+    def __init__(self, posterior: Posterior, centres: Array, rng: Generator) -> None:
+        self._posterior, self._rng = posterior, rng
+        self._likelihood = posterior.density(posterior.exact, prior=False)
+        self._count = _POINTS_PER_AXIS * max(posterior.dimension, 10)
+        first = self._evaluated(self._around(centres, 2 * self._count // len(centres) + 1))
+        self._recent: list[tuple[Array, ...]] = []
+        self._kept = [first]
+        self.flow = Flow(first[0], flattened(self._heights(*first, 1.0), self._count), rng)
+
+    def _evaluated(self, points: Array) -> tuple[Array, ...]:
+        return points, self._likelihood(points)
+
+    @staticmethod
+    def _heights(points: Array, logliks: Array, power: float) -> Array:
+        return power * logliks - 0.5 * (points * points).sum(axis=1)
+
+    def _around(self, centres: Array, count: int) -> Array:
+        """Draws near each centre, half a Gauss-Newton step toward the ridge."""
+        size, draws = self._posterior.dimension, []
+        for centre in centres:
+            misses = np.nan_to_num(
+                self._posterior.guide(centre + 1e-3 * np.eye(size + 1, size, -1))
+            )
+            slopes = (misses[1:] - misses[0]) / 1e-3
+            strengths, axes = np.linalg.eigh(slopes @ slopes.T)
+            root = axes / np.sqrt(strengths.clip(0) + _LOCAL)
+            z = self._rng.normal(-0.5 * root.T @ slopes @ misses[0], 0.85, (count, size))
+            draws.append(centre + z @ root.T)
+        return np.concatenate(draws)
+
+    def _thin_places(self, heights: Array, log_weights: Array) -> Array:
+        """Some points that are as high as typical draws, and that the flow hardly reaches."""
+        points, logliks = map(np.concatenate, zip(*self._recent[-3:], *self._kept, strict=True))
+        typical = heights[resample(flattened(log_weights, heights.size / 5), 200, self._rng)]
+        seen = self._heights(points, logliks, 1.0)
+        high = seen >= np.quantile(typical, 0.2)
+        thinness = seen[high] - self.flow.log_density(points[high])
+        thinness = np.fmin(thinness - np.quantile(log_weights.clip(-1e30), 0.9), 6.0)
+        return points[high][np.argsort(-thinness - self._rng.gumbel(size=thinness.size))[:_SCOUTS]]
+
+    def _fit(self, power: float, first: bool) -> None:
+        points, logliks = map(np.concatenate, zip(*self._recent, *self._kept, strict=True))
+        self.flow.fit(points, self._heights(points, logliks, power), self._rng, first)
+
+    def stage(self, power: float, fewest: int, most: int) -> None:
+        """Learn the posterior with the likelihood to this power, in axes from the last stage."""
+        if self._recent:
+            points, log_q = self.flow.sample(3 * self._count, self._rng)
+            self._recent.append(self._evaluated(points))
+            weights = flattened(self._heights(*self._recent[-1], power) - log_q, self._count / 2)
+            self.flow = Flow(points, weights, self._rng)
+        self._fit(power, True)
+        self.learn(power, fewest, most)
 
     def remember(self, points: Array) -> None:
-        self._seen.append((points, self._f(points)))
+        self._kept.append(self._evaluated(points))
+
+    def learn(self, power: float, fewest: int, most: int) -> None:
+        for done in range(1, most + 1):
+            if self._round(power) > _EVEN_ENOUGH and done >= fewest:
+                break
+
+    def _round(self, power: float) -> float:
+        """Returns how even the weights were: their mean, with the top 3% counted as one."""
+        points, log_q = self.flow.sample(self._count, self._rng)
+        logliks = self._likelihood(points)
+        heights = self._heights(points, logliks, 1.0)
+        heaviest = np.argsort(log_q - heights)[:_KEPT]
+        self._kept.append((points[heaviest], logliks[heaviest]))
+        self._recent = [*self._recent[1 - 2 * _REMEMBERED :], (points, logliks)]
+        scouted = self._around(self._thin_places(heights, heights - log_q), _KEPT)
+        self._recent.append(self._evaluated(scouted))
+        self._fit(power, False)
+        log_weights = (self._heights(points, logliks, power) - log_q).clip(-1e30)
+        return float(np.exp((log_weights - np.quantile(log_weights, 0.97)).clip(max=0)).mean())
 
 
-def _mixture(ridges: list[_Ridge]) -> Mixture[Flow]:
-    return Mixture.of([ridge.flow for ridge in ridges], np.array([ridge.mass for ridge in ridges]))
-
-
-def _by_chains(
-    f: LogDensity, proposal: Mixture[Flow], starts: Array, count: int, rng: np.random.Generator
-) -> Draws:
-    chains = Population(f, np.resize(starts, (_CHAINS, starts.shape[1])), rng)
+def _by_chains(posterior: Posterior, flow: Flow, count: int, rng: Generator) -> Draws:
+    """Chains that jump to draws of the flow. They can also walk where it is too thin."""
+    f, everyone = posterior.density(posterior.exact), np.arange(_CHAINS)
+    points, log_q = flow.sample(20 * _CHAINS, rng)
+    starts = points[resample(flattened(f(points) - log_q, _CHAINS), _CHAINS, rng)]
+    chains = Population(f, starts, rng)
 
     def step() -> Array:
-        points, log_q = proposal.sample(_CHAINS, rng)
-        order = rng.permutation(_CHAINS)
-        chains.offer(order, points, proposal.log_density(chains.points[order]) - log_q)
-        return chains.cross_over()  # frees a chain from where the flow is too thin
+        points, log_q = flow.sample(_JUMPS * _CHAINS, rng)
+        for jumps, there in zip(np.split(points, _JUMPS), np.split(log_q, _JUMPS), strict=True):
+            chains.offer(everyone, jumps, flow.log_density(chains.points) - there)
+        guided_move(chains, flow, 0.25)
+        return chains.points
 
-    return run_chains(step, count, 200, _MOST_STEPS).draws(count, rng)
+    return run_chains(step, count, 60, _MOST_STEPS + count // 8).draws(count, rng)
 
 
-def draw(posterior: Posterior, start: Proposal, count: int, rng: np.random.Generator) -> Draws:
-    """``count`` exact draws, from a flow for the ridge at ``start`` and one for each rival."""
+def draw(posterior: Posterior, hints: Array, count: int, rng: Generator) -> Draws:
+    """``count`` exact draws. ``hints`` are points thought to be near the posterior."""
+    learner = _Learner(posterior, np.concatenate([_along(posterior, rng), hints]), rng)
+    for stage in _STAGES:
+        learner.stage(*stage)
     exact = posterior.density(posterior.exact)
-    ridges = [_Ridge(exact, start, rng)]
-    for rival in peaks.rivals(posterior, ridges[0].flow, False, rng):
-        ridges.append(_Ridge(exact, rival, rng))
-    for attempt in range(_ATTEMPTS):
-        draws = importance.draw(exact, _mixture(ridges), count, rng)
-        if not draws.trouble or not len(draws.points):
+    for _ in range(_ATTEMPTS):
+        draws = importance.draw(exact, learner.flow, count, rng, budget=_BUDGET)
+        if not draws.trouble:
             return draws
-        if attempt + 1 < _ATTEMPTS:
-            # Resampled points crowd where the flows were too thin.
-            nearest = np.argmax([ridge.flow.log_density(draws.points) for ridge in ridges], axis=0)
-            for i in np.unique(nearest):
-                ridges[i].remember(draws.points[nearest == i])
-                ridges[i].learn(3)
-    draws = _by_chains(exact, _mixture(ridges), draws.points, count, rng)
+        # The draws that repeat most are where the flow was too thin.
+        points, repeats = np.unique(draws.points, axis=0, return_counts=True)
+        learner.remember(points[np.argsort(-repeats)[:_KEPT]])
+        learner.learn(1.0, 6, 10)
+    draws = _by_chains(posterior, learner.flow, count, rng)
     return replace(draws, notes=("reached by Markov chains",))

@@ -13,6 +13,7 @@ from choicefit.inference.importance import (
     refit,
     resample,
 )
+from choicefit.inference.latent import Latent
 from choicefit.inference.posterior import LogDensity
 from choicefit.inference.proposal import Mixture, Proposal
 
@@ -20,7 +21,7 @@ _MOST_STAGES, _MOST_MOVES = 60, 12
 _CHAINS, _MOST_STEPS = 48, 20_000
 
 
-def _guided_move(population: Population, guide: Proposal, scale: float) -> float:
+def guided_move(population: Population, guide: Latent, scale: float) -> float:
     """Move every point by a step shaped like ``guide``, and return the share that moved."""
     rng, count = population.rng, len(population.points)
     step = np.minimum(scale * np.exp(rng.uniform(-1.5, 1, count)), 1.0)
@@ -33,14 +34,14 @@ def _mix(population: Population, guide: Proposal, scale: float) -> float:
     """Move until the points have mostly forgotten their start. Returns the tuned scale."""
     start = guide.pull(population.points)
     for _ in range(_MOST_MOVES):
-        scale = min(scale * np.exp(2 * (_guided_move(population, guide, scale) - 0.35)), 3.0)
+        scale = min(scale * np.exp(2 * (guided_move(population, guide, scale) - 0.35)), 3.0)
         if np.mean(start * guide.pull(population.points)) < 0.3 * np.mean(start * start):
             break
     return scale
 
 
 def anneal(
-    f: LogDensity, base: Mixture[Proposal], size: int, rng: np.random.Generator
+    f: LogDensity, base: Mixture, size: int, rng: np.random.Generator
 ) -> tuple[Array, Proposal, float]:
     """Carry ``size`` particles through base^(1 - β) f^β. Also returns the last guide and scale."""
 
@@ -64,7 +65,7 @@ def anneal(
     return points, refit(points, np.zeros(len(points)), guide), scale
 
 
-def temper(f: LogDensity, base: Mixture[Proposal], count: int, rng: np.random.Generator) -> Draws:
+def temper(f: LogDensity, base: Mixture, count: int, rng: np.random.Generator) -> Draws:
     """``count`` draws from ``f``: annealed particles start chains, which R-hat then judges."""
     points, guide, scale = anneal(f, base, batch_size(base.parts[0].mean.size), rng)
     if not len(points):
@@ -72,7 +73,7 @@ def temper(f: LogDensity, base: Mixture[Proposal], count: int, rng: np.random.Ge
     chains = Population(f, points[:_CHAINS], rng)
 
     def step() -> Array:
-        _guided_move(chains, guide, scale)
+        guided_move(chains, guide, scale)
         return chains.cross_over()  # frees a chain from where the guide fits badly
 
     return run_chains(step, count, 400, _MOST_STEPS).draws(count, rng)
