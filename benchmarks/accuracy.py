@@ -30,18 +30,27 @@ def without_network(study: studies.Study, who: object, result: Validation) -> di
     return row | {"seconds": seconds, "ess_per_second": person.made / seconds}
 
 
+STUDIES = {
+    "simulated": lambda x: studies.simulated(x.people),
+    "prior": lambda x: studies.from_prior(x.family, x.people),
+    "ratcliff_starns": lambda x: studies.ratcliff_starns(x.people),
+    "speed_acc": lambda x: studies.speed_acc(x.data),
+    "forstmann": lambda x: studies.forstmann(x.data, x.family),
+    "malejka": lambda x: studies.malejka(x.data, x.family),
+    "roc6": lambda x: studies.roc6(x.data, x.family),
+    "broeder": lambda x: studies.broeder(x.data, x.family),
+    "schwartz": lambda x: studies.schwartz(x.data),
+}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("study", choices=["simulated", "speed_acc", "forstmann"])
-    parser.add_argument("--family", default="ddm", help="for forstmann")
+    parser.add_argument("study", choices=STUDIES)
+    parser.add_argument("--family", default="ddm", help="where the study suits several")
     parser.add_argument("--data", type=Path, help="the folder of the real data sets")
-    parser.add_argument("--people", type=int, default=17)
+    parser.add_argument("--people", type=int, default=4)
     given = parser.parse_args()
-    study = {
-        "simulated": lambda: studies.simulated(given.people),
-        "speed_acc": lambda: studies.speed_acc(given.data),
-        "forstmann": lambda: studies.forstmann(given.data, given.family),
-    }[given.study]()
+    study = STUDIES[given.study](given)
     options = {"participant": "id", "people": given.people, "quiet": True, **study.options}
     result = cf.validate(study.model, study.data, **options)
     extra = pd.DataFrame([without_network(study, who, result) for who in result.fits])

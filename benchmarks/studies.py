@@ -8,13 +8,23 @@ import numpy as np
 import pandas as pd
 
 import choicefit as cf
+from choicefit.analysis.validation import simulated_study
 
 BY_EMPHASIS = ("a", "z", "t0", "st")
+_RACE = {"d_range": 1.13, "sigma": 0.186, "k": 0.29, "t0": 0.543, "st": 0.248}
+_RACE |= {"c": [-1.01, -0.19, 0.44, 1.41, 2.30], "d": [2.44, 2.32, 2.35, 2.77, 2.25, 2.34]}
+_MATCHES = {
+    "HF new": (0, 0.62),
+    "HF old": (1.08, 0.95),
+    "LF new": (-0.47, 0.44),
+    "LF old": (1.7, 1.13),
+}
+EXPERIMENT_1 = {item: cf.RTCON(*match, **_RACE) for item, match in _MATCHES.items()}
 
 
 class Study(NamedTuple):
     formulas: list[str]
-    responses: list[str]
+    responses: list[Any]
     data: pd.DataFrame
     options: dict[str, Any]
     family: str = "ddm"
@@ -63,3 +73,59 @@ def forstmann(folder: Path, family: str = "ddm") -> Study:
     data = pd.read_csv(folder / "forstmann2008.csv.gz").rename(columns={"subjects": "id"})
     formulas = ["v ~ S", "a ~ E"] if family == "ddm" else ["v ~ match", "B ~ E"]
     return Study(formulas, ["left", "right"], data, {"response": "R", "stimulus": "S"}, family)
+
+
+def from_prior(family: str, people: int) -> Study:
+    """What ``choicefit validate`` simulates when it is given no file."""
+    model, data = simulated_study(family, people, seed=0)
+    formulas = [formula.source for formula in model.formulas]
+    return Study(formulas, model.responses, data, {"stimulus": "stimulus"}, family)
+
+
+def malejka(folder: Path, family: str) -> Study:
+    """A binary ROC (Malejka & Bröder 2019, Experiment 1): 14 cells, a bias for each base rate."""
+    data = pd.read_csv(folder / "malejka2019_exp1.csv.gz").rename(columns={"Subject": "id"})
+    formulas = {
+        "ddm": ["z ~ C(BaseRate)", "sv ~ Stimulus"],
+        "sdt": ["c ~ C(BaseRate)", "sd ~ Stimulus"],
+        "2ht": ["g ~ C(BaseRate)"],
+    }.get(family, ["B ~ C(BaseRate)"])
+    return Study(
+        formulas, ["new", "old"], data, {"stimulus": "Stimulus", "rt_range": (0.2, 5)}, family
+    )
+
+
+def roc6(folder: Path, family: str) -> Study:
+    """Six-point ratings (Klauer & Kellen 2015), with people from all twelve data sets in turn."""
+    data = pd.read_csv(folder / "roc6.csv.gz")
+    data["id"] = 100 * data.groupby("exp").cumcount() + data.groupby("exp").ngroup()
+    count = {"new": data.columns[6:12], "old": data.columns[:6]}
+    return Study(
+        ["sd ~ stimulus"] * (family == "sdt"), [*range(1, 7)], data, {"count": count}, family
+    )
+
+
+def broeder(folder: Path, family: str) -> Study:
+    """A binary ROC from counts at five base rates (Bröder & Schütz 2009)."""
+    data = pd.read_csv(folder / "broeder2009.csv.gz").rename(columns={"subject": "id"})
+    formulas = [f"{'g' if family == '2ht' else 'c'} ~ C(base_rate_level)"]
+    formulas += ["sd ~ stimulus"] * (family == "sdt")
+    count = {"new": ["cr", "fa"], "old": ["miss", "hit"]}
+    return Study(formulas, ["new", "old"], data, {"count": count}, family)
+
+
+def ratcliff_starns(people: int) -> Study:
+    """Experiment 1 of Ratcliff and Starns (2009), simulated: 4 × 900 trials and 24 parameters."""
+    rng = np.random.default_rng(0)
+    frames = [
+        pd.DataFrame({"id": person, "item": item, **vars(cell.sample(900, rng))})
+        for person, (item, cell) in product(range(1, people + 1), EXPERIMENT_1.items())
+    ]
+    return Study([], [*range(6)], pd.concat(frames), {"stimulus": "item"}, "rtcon")
+
+
+def schwartz(folder: Path) -> Study:
+    """Six-point recognition with a 3 s deadline (Schwartz, Howard, Jing & Kahana 2005)."""
+    data = pd.read_csv(folder / "schwartz2005.csv.gz").rename(columns={"subject": "id"})
+    options = {"response": "confidence", "stimulus": "category", "missing": 0, "deadline": 3}
+    return Study([], [*range(1, 7)], data, options, "rtcon")

@@ -48,7 +48,7 @@ def test_density_integrates_to_the_cdf_and_to_one(family, seed):
     distribution = RANDOM[family](seed)
     assert total(distribution) == pytest.approx(1, abs=1e-6)
     if family in TIMED:
-        rt = np.linspace(*np.quantile(distribution.sample(1000, 0).rt, [0.05, 0.9]), 200_001)
+        rt = np.geomspace(*np.quantile(distribution.sample(1000, 0).rt, [0.05, 0.9]), 200_001)
         for r in range(distribution.family.responses):
             area = integrate.simpson(np.exp(distribution.logpdf(r, rt)), x=rt)
             assert area == pytest.approx(np.diff(distribution.cdf(r, rt[[0, -1]]))[0], abs=1e-5)

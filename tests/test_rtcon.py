@@ -6,7 +6,6 @@ import pytest
 from scipy import stats
 
 import choicefit as cf
-from choicefit.likelihoods.likelihood import Cells, Window
 
 from helpers import EXPERIMENT_1, RANDOM, estimates, timed
 
@@ -38,11 +37,6 @@ def test_the_sampling_likelihood_matches_the_simulator_from_fast_to_slow_people(
     )
     seen = [(trials.rt[trials.response == r][:, None] > times).sum(0) for r in range(count)]
     assert later[:, 0] == pytest.approx(np.ravel(seen) / 600_000, abs=0.002)
-
-    response, rt = trials.response[:500], trials.rt[:500]
-    data = Cells.from_trials(0 * response, response, rt, count, Window())
-    total = cell.family.likelihood.of_cells(cell.values[:, None, None], data)[0, 0]
-    assert total / 500 == pytest.approx(cell.logpdf(response, rt).mean(), abs=0.002)
 
 
 def test_a_finer_step_misses_fewer_crossings():

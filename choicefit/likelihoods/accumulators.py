@@ -29,5 +29,7 @@ def crossing(t: float, v: float, start_range: float, gap: float, sd: float) -> t
     """
     per_sd = 1 / (t * sd)
     width = max(start_range * per_sd, NARROWEST)
-    exponent, mass, first, last, _ = interval((gap + 0.5 * start_range - v * t) * per_sd, width)
-    return exponent, (v * mass + sd * (first - last)) * per_sd / width
+    middle = (gap + 0.5 * start_range - v * t) * per_sd
+    depth = 0.5 * max(abs(middle) - 0.5 * width, 0.0) ** 2
+    mass, first, last, _ = interval(middle, width, depth)
+    return -depth, (v * mass + sd * (first - last)) * per_sd / width

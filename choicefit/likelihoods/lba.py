@@ -5,7 +5,7 @@ import math
 from choicefit.compiled import Array, routine
 from choicefit.likelihoods.accumulators import crossing, log_race
 from choicefit.likelihoods.normal import NARROWEST, interval, scaled_cdf
-from choicefit.likelihoods.vector_math import exp, log
+from choicefit.likelihoods.vector_math import log
 from choicefit.simulators.accumulators import accumulator, accumulators
 
 
@@ -29,8 +29,8 @@ def _loser(p: Array, which: int, t: Array, n: int, out: Array, scratch: Array) -
     for i in range(n):
         per_sd = 1 / (t[i] * sv)
         middle = (gap + 0.5 * start_range - v * t[i]) * per_sd
-        exponent, _, _, _, tail = interval(middle, max(start_range * per_sd, NARROWEST))
-        tail *= exp(exponent - scale) * (1 / positive)
+        width = max(start_range * per_sd, NARROWEST)
+        tail = interval(middle, width, -scale)[3] / (width * positive)
         out[i] += log(1 - tail if middle >= 0 else tail - negative)
 
 

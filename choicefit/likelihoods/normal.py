@@ -26,11 +26,22 @@ _ODD, _EVEN = tuple(_SERIES[::2]), tuple(_SERIES[1::2])
 
 
 @inline
-def mills(z: float) -> float:
-    """The upper tail over the density, Q(z) / φ(z), for z >= 0, to about 1e-13."""
-    inverse = 1 / (z + _KNEE)
+def _mills_from(inverse: float) -> float:
     y = 1 - 2 * _KNEE * inverse
     return (polynomial(y * y, _EVEN) + y * polynomial(y * y, _ODD)) * inverse
+
+
+@inline
+def mills(z: float) -> float:
+    """The upper tail over the density, Q(z) / φ(z), for z >= 0, to about 1e-13."""
+    return _mills_from(1 / (z + _KNEE))
+
+
+@inline
+def both_mills(first: float, second: float) -> tuple[float, float]:
+    """Two ratios for one division."""
+    inverse = 1 / ((first + _KNEE) * (second + _KNEE))
+    return _mills_from(inverse * (second + _KNEE)), _mills_from(inverse * (first + _KNEE))
 
 
 @inline
@@ -60,17 +71,17 @@ def scaled_cdf(z: float) -> tuple[float, float]:
 
 
 @inline
-def interval(middle: float, width: float) -> tuple[float, float, float, float, float]:
-    """(e, mass, φ at the first end, φ at the last, the mean of the nearer tail) over an interval.
+def interval(middle: float, width: float, log_gain: float) -> tuple[float, float, float, float]:
+    """(mass, φ at the first end, φ at the last, the integral of the nearer tail) over an interval.
 
-    All four are to be multiplied by exp(e). The nearer tail is Q if ``middle`` >= 0, and else Φ.
+    All four are multiplied by exp(``log_gain``), which can keep them from underflowing, and must be
+    0 if the interval includes zero. The nearer tail is Q if ``middle`` >= 0, and else Φ.
     """
     near, far = abs(middle) - 0.5 * width, abs(middle) + 0.5 * width
-    # One exponential serves both ends where the interval excludes zero; otherwise e = 0.
-    shrink = PEAK * exp(-0.5 * min(near, 0.0) ** 2)
-    at_near, at_far = shrink, shrink * exp(-abs(middle) * width)
-    tail_near, tail_far = at_near * mills(abs(near)), at_far * mills(far)
+    at_near = PEAK * exp(log_gain - 0.5 * near * near)
+    at_far, ratios = at_near * exp(-abs(middle) * width), both_mills(abs(near), far)
+    tail_near, tail_far = at_near * ratios[0], at_far * ratios[1]
     tail_near = tail_near if near >= 0 else 1 - tail_near
-    mean_tail = ((at_near - near * tail_near) - (at_far - far * tail_far)) / width
+    area = (at_near - near * tail_near) - (at_far - far * tail_far)
     first, last = (at_near, at_far) if middle >= 0 else (at_far, at_near)
-    return -0.5 * max(near, 0.0) ** 2, tail_near - tail_far, first, last, mean_tail
+    return tail_near - tail_far, first, last, area

@@ -8,11 +8,11 @@ import math
 
 from choicefit.compiled import Array, inline, routine
 from choicefit.likelihoods.accumulators import crossing, log_race
-from choicefit.likelihoods.normal import NARROWEST, PEAK, interval, mills, scaled_cdf
+from choicefit.likelihoods.normal import NARROWEST, PEAK, both_mills, interval, scaled_cdf
 from choicefit.likelihoods.panels import log_integral, panel_count, workspace
 from choicefit.likelihoods.starts import earliest_passage, log_mean_over_starts
 from choicefit.likelihoods.table import INSIDE, mass_between, tabulate
-from choicefit.likelihoods.vector_math import exp, log
+from choicefit.likelihoods.vector_math import log
 from choicefit.simulators.accumulators import accumulator, accumulators
 
 # A smaller sv counts as none, and a slower fixed drift as this one, at which nothing cancels yet.
@@ -22,11 +22,11 @@ _NO_SV, _SLOWEST = 1e-5, 1e-5
 @inline
 def _passage(t: float, away: float, distance: float, sv: float) -> tuple[float, float]:
     """(e, f): the density f exp(e) at ``t``, over normal drifts (mean -away) that are positive."""
-    widening = 1 / math.sqrt(1 + sv * sv * t)
-    per_sd = widening / math.sqrt(t)
-    exponent, positive = scaled_cdf((sv * distance - away / sv) * widening)
+    root, wider = math.sqrt(t), 1 + sv * sv * t
+    per_sd = 1 / math.sqrt(t * wider)
+    exponent, positive = scaled_cdf((sv * distance - away / sv) * per_sd * root)
     exponent -= 0.5 * ((distance + away * t) * per_sd) ** 2
-    return exponent, PEAK * distance * per_sd / t * positive
+    return exponent, PEAK * distance * per_sd**3 * wider * positive
 
 
 @routine
@@ -59,14 +59,14 @@ def _own_span(p: Array, which: int) -> tuple[float, float, float]:
 @inline
 def _fixed_drift_survivor(t: float, v: float, start_range: float, gap: float) -> float:
     """The mean over starts x of Φ(z) - exp(2vx) Φ(-y), with z, y = (x ∓ vt) / √t."""
-    root = math.sqrt(t)
-    width, middle = max(start_range / root, NARROWEST), (gap + 0.5 * start_range) / root - v * root
-    exponent, mass, first, last, tail = interval(middle, width)
-    y = middle + 2 * v * root
-    reflected = last * mills(y + 0.5 * width) - first * mills(y - 0.5 * width) + mass
-    reflected /= 2 * v * root * width
-    scale = exp(exponent)
-    return 1 - scale * (tail + reflected) if middle >= 0 else scale * (tail - reflected)
+    per_sd = 1 / math.sqrt(t)
+    width, pull = max(start_range * per_sd, NARROWEST), v * t * per_sd
+    middle = (gap + 0.5 * start_range) * per_sd - pull
+    mass, first, last, area = interval(middle, width, 0.0)
+    ratios = both_mills(middle + 2 * pull - 0.5 * width, middle + 2 * pull + 0.5 * width)
+    reflected, per_both = last * ratios[1] - first * ratios[0] + mass, 1 / (2 * pull * width)
+    tail = 2 * pull * area
+    return 1 - (tail + reflected) * per_both if middle >= 0 else (tail - reflected) * per_both
 
 
 @routine

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from choicefit.compiled import Array, inline, routine
 from choicefit.likelihoods.guesses import Tail, guess_density, log_mixture
 from choicefit.likelihoods.panels import (
+    ORDER,
     LogDensity,
     Span,
     Work,
@@ -54,14 +55,17 @@ def _log_densities(
     which the table's error could exceed the relative ``tolerance`` is integrated on its own.
     """
     t0, st, lapse, n = p[-3], p[-2], p[-1], rt.size
-    times, _, scratch, table = work
+    times, values, scratch, table = work
     guessing, log_share = lapse / responses, log(1 - lapse)
     if st < NO_RANGE:
         for i in range(n):
             times[i] = rt[i] - t0 if rt[i] > t0 else 1.0
-        log_density(p, response, times, n, out, scratch)
+        # Whole vectors only: a loop's remainder runs one trial at a time, and costs as much again.
+        padded = -(-n // ORDER) * ORDER
+        times[n:padded] = times[0]
+        log_density(p, response, times, padded, values, scratch)
         for i in range(n):
-            decided = out[i] if rt[i] > t0 else -math.inf
+            decided = values[i] if rt[i] > t0 else -math.inf
             out[i] = log_mixture(decided, log_share, guessing * guess_density(rt[i]))
         return
 
