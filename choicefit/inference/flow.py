@@ -13,7 +13,7 @@ from choicefit.compiled import Array
 from choicefit.inference.latent import Latent
 
 _UNITS_PER_AXIS, _BATCH, _RATE = 5, 256, 0.007
-_FIRST_STEPS, _LATER_STEPS = 700, 120
+_FIRST_STEPS, _LATER_STEPS = 400, 110
 # Limits how far the last layer moves along directions in which the features hardly vary.
 _DAMPING = 0.03
 # In SDs. A draw that has left the ridge would otherwise run on to infinity, axis by axis.
@@ -67,13 +67,13 @@ class Flow(Latent):
         return self._mean.size
 
     def _features(self, u: Tensor) -> Tensor:
-        """A constant, u and the hidden units, in the order of the last axis that each sees."""
+        """A constant, u and the hidden units."""
         first, second, *biases = self._hidden
         linear = torch.addmm(biases[0], u, first * self._masks[0])
         hidden = functional.silu(linear)
         gates = torch.addmm(biases[1], hidden, second * self._masks[1])
         hidden = hidden + 2 * torch.tanh(0.3 * gates) * linear
-        return torch.cat([torch.ones(len(u), 1), u, hidden], 1).index_select(1, self._order)
+        return torch.cat([torch.ones(len(u), 1), u, hidden], 1)
 
     def _conditionals(self, u: Tensor, last: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         shift, scale, skew = (self._features(u) @ last).chunk(3, 1)
@@ -91,11 +91,14 @@ class Flow(Latent):
 
     @torch.no_grad()
     def _units(self, u: Tensor) -> tuple[Tensor, Tensor]:
-        """The features are nearly collinear, so the last layer learns in an orthonormal basis."""
-        features = self._features(u).double()
+        """The features are nearly collinear, so the last layer learns in an orthonormal basis.
+
+        It is built in the order of the last axis that each feature sees, which keeps the masks.
+        """
+        features = self._features(u).double()[:, self._order]
         gram = features.T @ features / len(u) + _DAMPING * torch.eye(features.shape[1])
         scales = self._conditionals(u, self._last)[1].mean(0).exp()
-        basis = torch.linalg.cholesky(gram).inverse().tril().T.float()
+        basis = torch.linalg.cholesky(gram).inverse().tril().T.float()[self._order.argsort()]
         return basis, self._masks[2] * torch.cat([scales, torch.ones(2 * len(scales))])
 
     def fit(

@@ -25,7 +25,7 @@ _MEMBERS, _SCATTER = 24, 2.0
 # Precision added to a local normal approximation, which keeps its draws from leaving a bend.
 _LOCAL = 8.0
 # Each stage's power of the likelihood, and its fewest and most rounds.
-_STAGES = [(0.6, 4, 4), (0.6, 4, 10), (1.0, 6, 16)]
+_STAGES = [(0.6, 2, 2), (0.6, 3, 12), (1.0, 5, 16)]
 _POINTS_PER_AXIS, _REMEMBERED, _KEPT, _SCOUTS, _EVEN_ENOUGH = 40, 12, 30, 5, 0.23
 # Attempts by weighting, each learning from the last, and their evaluations for each draw.
 _ATTEMPTS, _BUDGET = 5, 40
@@ -83,7 +83,7 @@ class _Learner:
         points, logliks = map(np.concatenate, zip(*self._recent[-3:], *self._kept, strict=True))
         typical = heights[resample(flattened(log_weights, heights.size / 5), 200, self._rng)]
         seen = self._heights(points, logliks, 1.0)
-        high = seen >= np.quantile(typical, 0.2)
+        high = seen >= np.quantile(typical, 0.02)
         thinness = seen[high] - self.flow.log_density(points[high])
         thinness = np.fmin(thinness - np.quantile(log_weights.clip(-1e30), 0.9), 6.0)
         return points[high][np.argsort(-thinness - self._rng.gumbel(size=thinness.size))[:_SCOUTS]]
