@@ -3,8 +3,6 @@
 Usage: python benchmarks/kernels.py   (needs the ``peers`` extra, on Python 3.12)
 """
 
-import time
-from collections.abc import Callable
 from functools import partial
 
 import numba
@@ -18,23 +16,14 @@ from choicefit.families import get_family
 from choicefit.families.distributions import Distribution
 from choicefit.likelihoods.likelihood import Cells, Window
 
+from clock import seconds
+
 FULL = {"v": 1.5, "a": 1.3, "z": 0.5, "t0": 0.4, "sv": 1.0, "sz": 0.2, "st": 0.15, "lapse": 0.0}
 SLOW = {**FULL, "v": 0.3, "a": 2.6, "z": 0.4}
 BATCH = 32
 """Parameter sets in one call of the sampling likelihood: about half of DE-MCMC's chains."""
 
 Row = tuple[str, float, float, float]
-
-
-def seconds(work: Callable[[], object], repeats: int = 7) -> float:
-    """The least CPU time of one call, after a call to warm up."""
-    work()
-    best = np.inf
-    for _ in range(repeats):
-        start = time.process_time()
-        work()
-        best = min(best, time.process_time() - start)
-    return best
 
 
 def simulation(name: str, p: dict[str, float], n: int) -> Row:

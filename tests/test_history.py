@@ -18,6 +18,7 @@ def test_the_previous_response_stays_within_person_and_block(tmp_path):
         previous = cf.add_previous(data, ["ID", "block"]).previous.tolist()
         assert previous == ["none", "none", "6", "1", "none", "none", "4"]
     assert "previous" not in TRIALS
+    assert cf.add_previous(TRIALS, "id", missing=4).previous.tolist()[-2:] == ["3", "none"]
 
 
 def test_responses_can_be_grouped():

@@ -125,3 +125,12 @@ def test_the_command_fits_a_table_with_decimal_commas(table, clean, tmp_path):
 def test_a_bad_table_is_explained(table, change, options, message):
     with pytest.raises(cf.InputError, match=message):
         cf.fit(MODEL, table.assign(**change), **TABLE | options)
+
+
+def test_least_g2_is_maximum_likelihood_for_ratings():
+    counts = pd.DataFrame({"stimulus": ["new", "old"], "1": [62, 17], "2": [76, 41], "3": [48, 99]})
+    fits = [
+        cf.fit(cf.Model("sdt", "mu ~ stimulus"), counts, count=[*"123"], method=method, seed=1)
+        for method in ("ml", "g2")
+    ]
+    assert fits[0].summary()["mean"].tolist() == pytest.approx(fits[1].summary()["mean"], abs=0.003)

@@ -1,3 +1,4 @@
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -6,6 +7,8 @@ import pytest
 from scipy import stats
 
 import choicefit as cf
+from choicefit.inference import ridges
+from choicefit.inference.methods import largest_shift
 
 from helpers import EXPERIMENT_1, RANDOM, estimates, timed
 
@@ -77,3 +80,31 @@ def test_a_fit_recovers_criteria_that_follow_the_emphasis():
     assert (np.diff(draws.filter(regex=r"^c\[")) > 0).all()
     careful, hasty = (draws.filter(regex=f"^d.*{x}").to_numpy() for x in ("accuracy", "speed"))
     assert (careful / hasty).mean() == pytest.approx(3 / 2.2, abs=0.1)
+
+
+@pytest.fixture(scope="module")
+def unused_rating():
+    """A fit of a person who never gave the last of three ratings, and DE-MCMC's draws."""
+    cell = cf.RTCON(0, 0.6, **EXPERIMENT_1 | {"c": [0.2, 4], "d": [2.4, 2.4, 5]})
+    data = timed([({}, cell)], 200).query("response < 2")
+    fixed = "sd = 0.6", "k = 0.29", "d_range = 1.13", "sigma = 0.186", "lapse = 0"
+    fit = partial(cf.fit, cf.Model("rtcon", *fixed, responses=[0, 1, 2]), data, seed=1)
+    return fit, fit(method="demcmc").people[0]
+
+
+@pytest.mark.parametrize("attempts", [5, 0], ids=["weights", "chains"])
+def test_auto_matches_demcmc_with_a_rating_that_was_never_used(
+    unused_rating, attempts, monkeypatch
+):
+    monkeypatch.setattr(ridges, "_ATTEMPTS", attempts)
+    fit, reference = unused_rating
+    (found,) = fit().people
+    assert found.ok and reference.ok and ("Markov" in found.note) == (not attempts)
+    assert largest_shift(found.values.mean(axis=0), reference.values) < 0.25
+    assert found.values.std(axis=0) == pytest.approx(reference.values.std(axis=0), rel=0.2)
+
+
+def test_ml_lies_a_little_above_the_posteriors_mean_likelihood(unused_rating):
+    fit, reference = unused_rating
+    (found,) = fit(method="ml").people
+    assert found.ok and reference.loglik + 1 < found.loglik < reference.loglik + 10

@@ -6,6 +6,7 @@ from scipy import optimize, stats
 
 from choicefit.inference import demcmc, importance, optimise
 from choicefit.inference.correct import Correction
+from choicefit.inference.flow import Flow
 from choicefit.inference.proposal import Mixture, Proposal
 from choicefit.inference.tempering import temper
 
@@ -129,3 +130,20 @@ def test_the_correction_recovers_a_quadratic_with_a_fixed_parameter(rng):
     u[2] = 0.5
     errors = 3 * u[0] - 40 * u[0] * u[1] + 7
     assert (errors - Correction.fit(u, errors)(u)).std(axis=1).max() < 0.05 * errors.std()
+
+
+def test_a_flow_learns_a_banana_from_its_heights_and_knows_its_own_density():
+    def banana(x):
+        bent = np.column_stack([x[:, 0], (x[:, 1] - 0.5 * x[:, 0] ** 2) / 0.2])
+        return -0.5 * (bent**2).sum(axis=1) - np.log(2 * np.pi * 0.2)
+
+    rng = np.random.default_rng(0)
+    points = rng.normal([0, 1], 1.5, (3000, 2))
+    flow = Flow(points, importance.normalised(banana(points)), rng)
+    for first in (True, False, False):
+        flow.fit(points, banana(points), rng, first)
+        points = flow.sample(3000, rng)[0]
+    points, log_q = flow.sample(20_000, rng)
+    assert importance.log_mean(banana(points) - log_q) == pytest.approx(0, abs=0.02)
+    assert importance.effective_size(banana(points) - log_q) > 0.7 * 20_000
+    assert flow.push(flow.pull(points[:100]))[0] == pytest.approx(points[:100], abs=1e-3)

@@ -10,8 +10,9 @@ from choicefit.families import FAMILIES
 from helpers import two_stimuli
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", [name for name, x in FAMILIES.items() if not x.ridged])
 def test_auto_matches_demcmc_for_every_family(family):
+    """But for RTCON, whose chains take minutes: test_rtcon.py has a smaller model of it."""
     table = cf.validate(family, people=1, quiet=True).table.set_index("method")
     assert table.ok["auto"] and table.ok["demcmc"]
     assert table["shift"]["auto"] < 0.2 and table.c2st["auto"] <= 0.55

@@ -101,6 +101,7 @@ class Flow(Latent):
         basis = torch.linalg.cholesky(gram).inverse().tril().T.float()[self._order.argsort()]
         return basis, self._masks[2] * torch.cat([scales, torch.ones(2 * len(scales))])
 
+    @torch.enable_grad()
     def fit(
         self, points: Array, heights: Array, rng: np.random.Generator, first: bool = False
     ) -> None:

@@ -68,11 +68,11 @@ class Bins:
             points.extend((c, r, edge) for edge in edges)
 
         rows: dict[tuple[int, int], list[int]] = {}
-        for i in np.flatnonzero(table.count > 0).tolist():
+        for i in np.flatnonzero(table.trials > 0).tolist():
             rows.setdefault((cell[i], response[i]), []).append(i)
         end = min(window.high, window.deadline)
         for c, r in np.ndindex(censored.size, responses):
-            parts = [(table.count[i], table.times[i]) for i in rows.get((c, r), [])]
+            parts = [(table.trials[i], table.times[i]) for i in rows.get((c, r), [])]
             for count, times in parts or [(0.0, np.full(table.levels.size, np.nan))]:
                 # Missing and tied quantiles join their bins.
                 inside = np.flatnonzero((times > window.low) & (times < end))

@@ -57,11 +57,11 @@ def posterior_of(model: Model, trials: Trials, person: Person) -> Posterior:
     cells = Cells.from_trials(design.cell, person.response, person.rt, responses, trials.window)
     posterior = Posterior(design, cells)
     if table := person.table:
-        missed = np.bincount(design.cell, table.count * (person.response < 0))
+        missed = np.bincount(design.cell, table.trials * (person.response < 0))
         rows = (
             design.cell,
             person.response,
-            table._replace(count=table.count * (person.response >= 0)),
+            table._replace(trials=table.trials * (person.response >= 0)),
         )
         posterior.bins = Bins.of_rows(*rows, missed, responses, trials.window)
     return posterior

@@ -53,11 +53,11 @@ class _Learner:
         self._likelihood = posterior.density(posterior.exact, prior=False)
         self._count = _POINTS_PER_AXIS * max(posterior.dimension, 10)
         first = self._evaluated(self._around(centres, 2 * self._count // len(centres) + 1))
-        self._recent: list[tuple[Array, ...]] = []
+        self._recent: list[tuple[Array, Array]] = []
         self._kept = [first]
         self.flow = Flow(first[0], flattened(self._heights(*first, 1.0), self._count), rng)
 
-    def _evaluated(self, points: Array) -> tuple[Array, ...]:
+    def _evaluated(self, points: Array) -> tuple[Array, Array]:
         return points, self._likelihood(points)
 
     @staticmethod

@@ -20,6 +20,7 @@ def add_previous(
     within: str | Sequence[str],
     *,
     response: str = "response",
+    missing: Any = None,
     groups: Mapping[str, Sequence[Any]] | None = None,
     name: str = "previous",
 ) -> pd.DataFrame:
@@ -31,6 +32,7 @@ def add_previous(
         data: A data frame, a path or a glob.
         within: The columns of the person and the block. A block's first trial has no previous one.
         response: The column to look back at.
+        missing: Codes for no response, besides an empty cell.
         groups: Labels for sets of responses, such as ``{"new": [1, 2, 3], "old": [4, 5, 6]}``.
         name: The new column.
     """
@@ -40,6 +42,7 @@ def add_previous(
         raise InputError(f"The data already have a column {name!r}. Choose another with name=.")
     sheet = Sheet(table, Options(participant=within))
     given = sheet.values(response)
+    given = given.mask(matches(given, as_list(missing)))
     labels = given.map(text, na_action="ignore").to_numpy(object) if groups is None else None
     if groups is not None:
         chosen = np.array([matches(given, as_list(members)) for members in groups.values()])

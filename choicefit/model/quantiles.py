@@ -21,7 +21,7 @@ _PER_CONDITION = 1000
 class Quantiles(NamedTuple):
     """Each row's number of trials, and its RTs in seconds at the rising ``levels``, or NaN."""
 
-    count: Array  # type: ignore[assignment]
+    trials: Array
     times: Array
     levels: Array
 

@@ -42,7 +42,7 @@ class Person:
 
     @property
     def trials(self) -> int:
-        return round(self.table.count.sum()) if self.table else self.rt.size
+        return round(self.table.trials.sum()) if self.table else self.rt.size
 
 
 @dataclass(frozen=True)
