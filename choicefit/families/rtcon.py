@@ -15,6 +15,9 @@ from choicefit.likelihoods.likelihood import Likelihood
 from choicefit.simulators.rtcon import MOST_RATINGS, decide, decide_variant
 from choicefit.simulators.trials import Simulator
 
+# The data hardly fix the scale of the match. Under a wider prior, the extra room for all its means
+# and criteria would inflate that scale.
+_PLACES = stats.norm(0, 1.5)
 _SHARPEST = 400
 NOISE_FLOOR = Constraint(
     "sigma",
@@ -40,9 +43,9 @@ FAMILY = RtconFamily(
     responses=6,
     most_responses=MOST_RATINGS,
     parameters=(
-        replace(MEAN, meaning="mean of the match across trials"),
+        replace(MEAN, meaning="mean of the match across trials", prior=_PLACES),
         Parameter("sd", "its SD", "", POSITIVE, stats.lognorm(0.6, scale=0.9), by_stimulus=True),
-        replace(CRITERIA, meaning="confidence criteria, in order"),
+        replace(CRITERIA, meaning="confidence criteria, in order", prior=_PLACES),
         Parameter(
             "d",
             "mean decision criterion",
