@@ -92,7 +92,7 @@ def unused_rating():
     return fit, fit(method="demcmc").people[0]
 
 
-@pytest.mark.parametrize("attempts", [5, 0], ids=["weights", "chains"])
+@pytest.mark.parametrize("attempts", [4, 0], ids=["weights", "chains"])
 def test_auto_matches_demcmc_with_a_rating_that_was_never_used(
     unused_rating, attempts, monkeypatch
 ):

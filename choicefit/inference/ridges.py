@@ -28,7 +28,7 @@ _LOCAL = 8.0
 _STAGES = [(0.6, 2, 2), (0.6, 3, 12), (1.0, 5, 16)]
 _POINTS_PER_AXIS, _REMEMBERED, _KEPT, _SCOUTS, _EVEN_ENOUGH = 40, 12, 30, 5, 0.23
 # Attempts by weighting, each learning from the last, and their evaluations for each draw.
-_ATTEMPTS, _BUDGET = 5, 40
+_ATTEMPTS, _BUDGET = 4, 100
 _CHAINS, _JUMPS, _MOST_STEPS = 64, 4, 1500
 
 
@@ -121,7 +121,8 @@ class _Learner:
         scouted = self._around(self._thin_places(heights, heights - log_q), _KEPT)
         self._recent.append(self._evaluated(scouted))
         self._fit(power, False)
-        log_weights = (self._heights(points, logliks, power) - log_q).clip(-1e30)
+        # Points past a constraint cost nothing, so they do not count.
+        log_weights = (self._heights(points, logliks, power) - log_q)[np.isfinite(logliks)]
         return float(np.exp((log_weights - np.quantile(log_weights, 0.97)).clip(max=0)).mean())
 
 
