@@ -44,11 +44,15 @@ class Flow(Latent):
     scale and skew depend on the earlier axes alone.
     """
 
-    def __init__(self, points: Array, weights: Array, rng: np.random.Generator) -> None:
+    def __init__(
+        self, points: Array, weights: Array, rng: np.random.Generator, effort: int = 1
+    ) -> None:
+        """``effort`` multiplies the hidden units and the batch, and divides the learning rate."""
+        self._batch, self._rate = effort * _BATCH, _RATE / effort
         self._mean, covariance = weights @ points, np.cov(points.T, aweights=weights)
         size, order = self._mean.size, np.argsort(-np.diag(covariance))
         self._root = np.linalg.cholesky(covariance[np.ix_(order, order)])[np.argsort(order)]
-        width = _UNITS_PER_AXIS * int(np.clip(size, 12, 40))
+        width = effort * _UNITS_PER_AXIS * int(np.clip(size, 12, 40))
         # Most hidden units see only the first few axes, along which the ridge runs.
         axis, sees = torch.arange(size), (torch.linspace(0, 0.99, width) ** 1.7 * size).floor()
         reach, self._order = torch.cat([torch.tensor([-1]), axis, sees]).sort(stable=True)
@@ -116,8 +120,12 @@ class Flow(Latent):
         basis, units = self._units(u[depths >= depths.median()])
         change = torch.zeros_like(self._last, requires_grad=True)
         optimiser = torch.optim.Adam([change, *self._hidden], betas=(0.9, 0.98), fused=True)
-        for step, rows in enumerate(torch.from_numpy(rng.integers(len(u), size=(steps, _BATCH)))):
-            optimiser.param_groups[0]["lr"] = _RATE * min((step + 1) / 20, 1, 2 - 2 * step / steps)
+        for step, rows in enumerate(
+            torch.from_numpy(rng.integers(len(u), size=(steps, self._batch)))
+        ):
+            optimiser.param_groups[0]["lr"] = self._rate * min(
+                (step + 1) / 20, 1, 2 - 2 * step / steps
+            )
             z, gain = self._latent(u[rows], torch.addmm(self._last, basis, change * units))
             optimiser.zero_grad()
             _misfit(gain - 0.5 * (z * z).sum(1), depths[rows], half_weight, first).backward()

@@ -24,12 +24,13 @@ Generator = np.random.Generator
 _MEMBERS, _SCATTER = 24, 2.0
 # Precision added to a local normal approximation, which keeps its draws from leaving a bend.
 _LOCAL = 8.0
-# Each stage's power of the likelihood, and its fewest and most rounds.
+# Each stage's power of the likelihood, its fewest and most rounds, and any greater effort.
 _STAGES = [(0.6, 2, 2), (0.6, 3, 12), (1.0, 5, 16)]
+_SECOND_TRY = [(0.85, 30, 30, 2)]
 _POINTS_PER_AXIS, _REMEMBERED, _KEPT, _SCOUTS, _EVEN_ENOUGH = 40, 12, 30, 5, 0.23
 # Attempts by weighting, each learning from the last, and their evaluations for each draw.
 _ATTEMPTS, _BUDGET = 4, 100
-_CHAINS, _JUMPS, _MOST_STEPS = 64, 4, 1500
+_CHAINS, _JUMPS, _MOST_STEPS = 64, 4, 6000
 
 
 def _along(posterior: Posterior, rng: Generator) -> Array:
@@ -92,13 +93,14 @@ class _Learner:
         points, logliks = map(np.concatenate, zip(*self._recent, *self._kept, strict=True))
         self.flow.fit(points, self._heights(points, logliks, power), self._rng, first)
 
-    def stage(self, power: float, fewest: int, most: int) -> None:
+    def stage(self, power: float, fewest: int, most: int, effort: int = 1) -> None:
         """Learn the posterior with the likelihood to this power, in axes from the last stage."""
+        self._count = effort * _POINTS_PER_AXIS * max(self._posterior.dimension, 10)
         if self._recent:
             points, log_q = self.flow.sample(3 * self._count, self._rng)
             self._recent.append(self._evaluated(points))
             weights = flattened(self._heights(*self._recent[-1], power) - log_q, self._count / 2)
-            self.flow = Flow(points, weights, self._rng)
+            self.flow = Flow(points, weights, self._rng, effort)
         self._fit(power, True)
         self.learn(power, fewest, most)
 
@@ -146,16 +148,17 @@ def _by_chains(posterior: Posterior, flow: Flow, count: int, rng: Generator) -> 
 def draw(posterior: Posterior, hints: Array, count: int, rng: Generator) -> Draws:
     """``count`` exact draws. ``hints`` are points thought to be near the posterior."""
     learner = _Learner(posterior, np.concatenate([_along(posterior, rng), hints]), rng)
-    for stage in _STAGES:
-        learner.stage(*stage)
     exact = posterior.density(posterior.exact)
-    for _ in range(_ATTEMPTS):
-        draws = importance.draw(exact, learner.flow, count, rng, budget=_BUDGET)
-        if not draws.trouble:
-            return draws
-        # The draws that repeat most are where the flow was too thin.
-        points, repeats = np.unique(draws.points, axis=0, return_counts=True)
-        learner.remember(points[np.argsort(-repeats)[:_KEPT]])
-        learner.learn(1.0, 6, 10)
+    for stages in (_STAGES, _SECOND_TRY):
+        for stage in stages:
+            learner.stage(*stage)
+        for _ in range(_ATTEMPTS):
+            draws = importance.draw(exact, learner.flow, count, rng, budget=_BUDGET)
+            if not draws.trouble:
+                return draws
+            # The draws that repeat most are where the flow was too thin.
+            points, repeats = np.unique(draws.points, axis=0, return_counts=True)
+            learner.remember(points[np.argsort(-repeats)[:_KEPT]])
+            learner.learn(1.0, 6, 10)
     draws = _by_chains(posterior, learner.flow, count, rng)
     return replace(draws, notes=("reached by Markov chains",))
