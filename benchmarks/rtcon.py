@@ -23,7 +23,7 @@ from choicefit.model.trials import prepare
 import studies
 from clock import seconds
 
-TRIALS, DRAWS, PEOPLE = 20_000, 40, 12
+TRIALS, DRAWS, PEOPLE = 20_000, 40, 91
 
 
 @numba.njit
