@@ -9,7 +9,7 @@ import choicefit as cf
 from choicefit.inference import methods
 from choicefit.inference.compose import NeuralLikelihood
 from choicefit.inference.proposal import Mixture, Proposal
-from choicefit.inference.tempering import temper
+from choicefit.inference.tempering import anneal
 
 from helpers import TYPICAL, estimates, posterior, simulate, two_stimuli
 
@@ -88,8 +88,8 @@ def test_a_cluster_of_fast_guesses_does_not_leave_auto_on_a_lower_peak(guesses, 
     data.loc[rows, "response"] = rng.integers(2, size=guesses)
     # DE-MCMC misses peaks here too, so the reference is annealed from the prior.
     target, prior = posterior(MODEL, data), Proposal.around(np.zeros(8), np.eye(8))
-    draws = temper(target.density(target.exact), Mixture([prior], np.ones(1)), 2000, rng)
-    exact = target.design.report(draws.points)
+    points = anneal(target.density(target.exact), Mixture([prior], np.ones(1)), 8000, rng)[0]
+    exact = target.design.report(points)
     for seed in range(3):
         assert methods.largest_shift(estimates(fit(data, seed=seed))["mean"], exact) < 0.2
 

@@ -6,6 +6,8 @@ With ``sv = 0`` both the density and the survivor have closed forms (Tillman, Va
 
 import math
 
+import numpy as np
+
 from choicefit.compiled import Array, inline, routine
 from choicefit.likelihoods.accumulators import crossing, log_race
 from choicefit.likelihoods.normal import NARROWEST, PEAK, both_mills, interval, scaled_cdf
@@ -88,10 +90,15 @@ def _loser(p: Array, which: int, t: Array, n: int, out: Array, scratch: Array) -
     for i in range(n):
         survivor = 1 - scratch[0, i]
         scratch[0, i] = log(survivor) if scratch[1, i] + 1e-8 < 1e-4 * survivor else math.nan
-    for i in range(n):
+    # Small survivors are integrals of the tail. Where times rise, each adds to the next one's.
+    later, beyond = math.inf, -math.inf
+    for i in range(n - 1, -1, -1):
         if math.isnan(scratch[0, i]):
-            rest = (t[i], math.inf)
-            scratch[0, i] = log_integral(_winner, _own_span, p, which, rest, (1.0, 0.0), 0.0, work)
+            if t[i] >= later:
+                later, beyond = math.inf, -math.inf
+            part = log_integral(_winner, _own_span, p, which, (t[i], later), (1.0, 0.0), 0.0, work)
+            later, beyond = t[i], np.logaddexp(part, beyond)
+            scratch[0, i] = beyond
         out[i] += scratch[0, i]
 
 
