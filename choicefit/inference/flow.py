@@ -18,8 +18,6 @@ _FIRST_STEPS, _LATER_STEPS = 400, 110
 _DAMPING = 0.03
 # In SDs. A draw that has left the ridge would otherwise run on to infinity, axis by axis.
 _FARTHEST = 50.0
-
-
 # Errors beyond this many nats count by their logarithm, or a few wild points would steer the fit.
 _GROSS = 100.0
 
@@ -120,12 +118,10 @@ class Flow(Latent):
         basis, units = self._units(u[depths >= depths.median()])
         change = torch.zeros_like(self._last, requires_grad=True)
         optimiser = torch.optim.Adam([change, *self._hidden], betas=(0.9, 0.98), fused=True)
-        for step, rows in enumerate(
-            torch.from_numpy(rng.integers(len(u), size=(steps, self._batch)))
-        ):
-            optimiser.param_groups[0]["lr"] = self._rate * min(
-                (step + 1) / 20, 1, 2 - 2 * step / steps
-            )
+        batches = torch.from_numpy(rng.integers(len(u), size=(steps, self._batch)))
+        for step, rows in enumerate(batches):
+            pace = min((step + 1) / 20, 1, 2 - 2 * step / steps)
+            optimiser.param_groups[0]["lr"] = self._rate * pace
             z, gain = self._latent(u[rows], torch.addmm(self._last, basis, change * units))
             optimiser.zero_grad()
             _misfit(gain - 0.5 * (z * z).sum(1), depths[rows], half_weight, first).backward()
