@@ -95,9 +95,6 @@ class Bins:
         """The degrees of freedom, after ``free`` values were estimated."""
         return self.observed.size - np.unique(self.cell).size - self.pooled - free
 
-    def _by_cell(self, values: Array) -> Array:
-        return np.add.reduceat(values, np.unique(self.cell, return_index=True)[1])
-
     def residuals(self, name: str, family: Family, values: Array) -> Array:
         """(bins, draws), for valid parameters (slots, cells, draws). Squares add up to ``name``."""
         cell, response, time = self.points
@@ -106,7 +103,9 @@ class Bins:
         else:
             later = family.likelihood.probabilities(values)[response, cell] * (time == 0)[:, None]
         chances, observed = np.maximum(self.weights @ later, _LEAST_CHANCE), self.observed[:, None]
-        expected = chances * (self._by_cell(observed) / self._by_cell(chances))[self.cell]
+        firsts = np.unique(self.cell, return_index=True)[1]
+        trials, kept = (np.add.reduceat(x, firsts) for x in (observed, chances))
+        expected = chances * (trials / kept)[self.cell]
         if name == "g2":
             deviance = 2 * special.kl_div(observed, expected).clip(0)
             return np.sign(observed - expected) * np.sqrt(deviance)

@@ -8,9 +8,8 @@ drift is truncated, ``typical`` is its mode; otherwise it is v.
 import math
 from collections.abc import Callable
 
-import numpy as np
-
 from choicefit.compiled import Array, inline, routine
+from choicefit.likelihoods.quadrature import RULES
 from choicefit.likelihoods.vector_math import exp, log
 
 Process = tuple[float, float, float, float, float]
@@ -20,9 +19,6 @@ Density = Callable[[float, float, float, float], tuple[float, float]]
 # Times and start points whose density is this many nats under the largest are left out.
 _DEPTH = 18.0
 _MOST_NODES = 24
-_RULES = np.zeros((_MOST_NODES + 1, 2, _MOST_NODES))
-for _count in range(1, _MOST_NODES + 1):
-    _RULES[_count, :, :_count] = np.polynomial.legendre.leggauss(_count)
 
 
 @inline
@@ -78,7 +74,7 @@ def log_mean_over_starts(
     # Enough nodes for a relative error of 1e-6 on the steepest curve.
     nodes = int(min(3.5 + 3 * min(width, 1.0) + 2.3 * math.sqrt(nats), _MOST_NODES))
     for k in range(nodes):
-        node, weight = _RULES[nodes, 0, k], _RULES[nodes, 1, k]
+        node, weight = 2 * RULES[nodes, 0, k] - 1, 2 * RULES[nodes, 1, k]
         for i in range(n):
             start = scratch[0, i] + scratch[1, i] * node
             exponent, factor = density(t[i] * per_second, v, start, sv)

@@ -43,8 +43,9 @@ def add_previous(
     sheet = Sheet(table, Options(participant=within))
     given = sheet.values(response)
     given = given.mask(matches(given, as_list(missing)))
-    labels = given.map(text, na_action="ignore").to_numpy(object) if groups is None else None
-    if groups is not None:
+    if groups is None:
+        labels = given.map(text, na_action="ignore").to_numpy(object)
+    else:
         chosen = np.array([matches(given, as_list(members)) for members in groups.values()])
         if not chosen.any() or (chosen.sum(axis=0) > 1).any():
             found = ", ".join(map(text, columns.levels_of(given)[:12]))
