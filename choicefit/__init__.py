@@ -4,6 +4,8 @@ from importlib import import_module, metadata
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from choicefit.analysis.comparison import compare
+    from choicefit.analysis.simulation import simulate
     from choicefit.analysis.validation import validate
     from choicefit.errors import InputError
     from choicefit.families.distributions import (
@@ -16,10 +18,10 @@ if TYPE_CHECKING:
         Race,
         TwoHighThreshold,
     )
-    from choicefit.inference.fitting import fit
-    from choicefit.inference.result import Fit
+    from choicefit.fitting import Fit, fit, load
     from choicefit.model.history import add_previous
     from choicefit.model.model import Model
+    from choicefit.model.population import Population
     from choicefit.training.train import train
 
 __all__ = [
@@ -32,10 +34,14 @@ __all__ = [
     "InputError",
     "MixtureSDT",
     "Model",
+    "Population",
     "Race",
     "TwoHighThreshold",
     "add_previous",
+    "compare",
     "fit",
+    "load",
+    "simulate",
     "train",
     "validate",
 ]
@@ -46,11 +52,13 @@ _HOMES = {
         ("DDM", "LBA", "Race", "RTCON", "SDT", "DualProcess", "MixtureSDT", "TwoHighThreshold"),
         "families.distributions",
     ),
-    "Fit": "inference.result",
+    **dict.fromkeys(("Fit", "fit", "load"), "fitting"),
     "InputError": "errors",
     "Model": "model.model",
+    "Population": "model.population",
     "add_previous": "model.history",
-    "fit": "inference.fitting",
+    "compare": "analysis.comparison",
+    "simulate": "analysis.simulation",
     "train": "training.train",
     "validate": "analysis.validation",
 }

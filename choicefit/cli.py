@@ -49,6 +49,7 @@ def _add_model_and_data(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("data").add_argument
     add("--rt", metavar="COLUMN", help="default: rt")
     add("--response", metavar="COLUMN", help="default: response")
+    add("--confidence", metavar="COLUMN", help="of two-stage ratings: how sure the response was")
     add("--participant", type=_names, metavar="COLUMNS", help="what identifies a person")
     add(
         "--stimulus",
@@ -94,12 +95,26 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
         metavar="COLUMNS",
         help="such as q10,q50,q90: the data are a table of RT quantiles, with --count",
     )
-    add("--hierarchical", action="store_true", help=argparse.SUPPRESS)
+    add("--hierarchical", action="store_true", help="fit everyone together, with a population")
+    add(
+        "--population",
+        choices=["normal", "truncated", "osth2017"],
+        help="how people vary in a hierarchical fit; default: normal, on the link scale",
+    )
+    add("--sd-prior", action="append", help="for an SD between people, such as 'a=expon(0, 0.2)'")
+    add("--derive", action="append", metavar="FORMULA", help="such as 'gap = v[s=old] - v[s=new]'")
     add("--network", metavar="FILE", help="a network from 'choicefit train'")
     add("--draws", type=int, help="for each participant; default: 2000")
     add("--seed", type=int, help="makes the fit repeatable")
-    add("--jobs", type=int, help="participants fitted at once; default: one for each core")
-    _add_output(parser, "the summary, checks and draws")
+    add("--jobs", type=int, help="threads; default: one for each core")
+    _add_output(parser, "the fit, its tables and a report")
+
+
+def _add_compare(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("fits", nargs="+", metavar="[NAME=]FIT", help="a saved fit, or a folder from 'fit --out'")
+    add("--jobs", type=int, help="threads; default: one for each core")
+    _add_output(parser, "the tables and a report")
 
 
 def _add_validate(parser: argparse.ArgumentParser) -> None:
@@ -137,6 +152,7 @@ def _parser() -> argparse.ArgumentParser:
         )
 
     _add_fit(command("fit", "fit a model to each participant in a file of trials"))
+    _add_compare(command("compare", "rank fits of the same trials by WAIC and PSIS-LOO"))
     demo = command("demo", "simulate an experiment, fit it, and show estimates beside the truth")
     demo.add_argument("--seed", type=int, default=1, help="default: 1")
     _add_validate(command("validate", "compare the network, raw and corrected, with DE-MCMC"))

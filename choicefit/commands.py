@@ -3,15 +3,31 @@
 import json
 import re
 import warnings
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from scipy import stats
 
 import choicefit
 from choicefit.analysis import demo as example
-from choicefit.analysis import tables
+from choicefit.analysis import files, tables
 from choicefit.errors import FailedChecks, InputError, unknown
+from choicefit.fitting import Fit
+from choicefit.model.formulas import parse
 from choicefit.model.model import Model
+from choicefit.model.population import Population
+
+_FIT_TABLES: dict[str, Callable[[Fit], Any]] = {
+    "summary.csv": Fit.summary,
+    "checks.csv": lambda fit: fit.checks,
+    "group.csv": Fit.group_summary,
+    "excluded.csv": lambda fit: fit.excluded,
+    "model.txt": lambda fit: f"{fit.assumptions}\n",
+    "draws.csv": Fit.draws,
+    "group_draws.csv": Fit.group_draws,
+    "goodness.csv": Fit.goodness_of_fit,
+}
 
 
 def _prior(text: str) -> tuple[str, Any]:
@@ -42,24 +58,68 @@ def _model(arguments: dict[str, Any]) -> Model:
     )
 
 
-def _folder(arguments: dict[str, Any], files: tuple[str, ...]) -> Any:
+def _folder(arguments: dict[str, Any], names: tuple[str, ...]) -> Any:
     out, overwrite = arguments.pop("out", None), arguments.pop("overwrite", False)
     if out:
-        tables.reserve(out, files, overwrite)
+        files.reserve(out, names, overwrite)
     return out
 
 
+def _population(arguments: dict[str, Any]) -> None:
+    """Turn the flags about the population into ``hierarchical``."""
+    choice, sds = arguments.pop("population", None), arguments.pop("sd_prior", [])
+    if choice or sds:
+        preset = None if choice in ("normal", "truncated") else choice
+        arguments["hierarchical"] = Population(
+            dict(map(_prior, sds)), choice == "truncated", preset
+        )
+
+
+def _write_fit(result: Fit, folder: Path) -> None:
+    result.save(folder / "fit.nc", overwrite=True)  # first, since all else can be made from it
+    for name, make in _FIT_TABLES.items():
+        if result.group or not name.startswith("group"):
+            tables.write(folder / name, make(result))
+        else:
+            (folder / name).unlink(missing_ok=True)
+
+
 def fit(arguments: dict[str, Any]) -> None:
-    model, out = _model(arguments), _folder(arguments, tables.FIT_FILES)
+    model, out = _model(arguments), _folder(arguments, ("fit.nc", *_FIT_TABLES))
+    derived = arguments.pop("derive", [])
+    _population(arguments)
+    for formula in derived:
+        parse(formula)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FailedChecks)  # the last line says so
         result = choicefit.fit(model, **arguments)
     try:
+        result = result.derive(*derived)
+    finally:  # a mistake in a derived value must not cost the fit
+        shown = [
+            result.summary(),
+            result.checks,
+            *([result.group_summary()] if result.group else []),
+        ]
+        print("", *map(tables.as_text, shown), result.verdict, sep="\n\n", flush=True)
         if out:
-            tables.write_fit(result, out)
-    finally:
-        shown = map(tables.as_text, (result.summary(), result.checks))
-        print("", *shown, result.verdict, sep="\n\n")
+            _write_fit(result, out)
+
+
+def compare(arguments: dict[str, Any]) -> None:
+    fits, out = {}, _folder(arguments, ("comparison.csv", "participants.csv"))
+    for word in arguments["fits"]:
+        name, _, file = ("", "", word) if Path(word).exists() else word.rpartition("=")
+        if (name := name or file) in fits:
+            raise InputError(f"Two fits are named {name}.")
+        fits[name] = Path(file) / "fit.nc" if Path(file).is_dir() else Path(file)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FailedChecks)
+        result = choicefit.compare(fits, jobs=arguments.get("jobs"))
+    print(tables.as_text(result), result.verdict, sep="\n\n")
+    if out:
+        tables.write(out / "comparison.csv", result)
+        tables.write(out / "participants.csv", result.by_participant)
 
 
 def validate(arguments: dict[str, Any]) -> None:

@@ -98,9 +98,7 @@ def test_intervals_are_calibrated():
     rng, ranks = np.random.default_rng(0), []
     model = cf.Model("ddm", "st = 0.05", "lapse = 0.02", priors={"t0": stats.uniform(0.2, 0.4)})
     names = ["v", "a", "z", "sv", "t0"]
-    truths = [
-        {n: model.priors[n].distribution.rvs(random_state=rng) for n in names} for _ in range(80)
-    ]
+    truths = [{n: model.priors[n].quantiles([rng.random()])[0] for n in names} for _ in range(80)]
     data = simulate([({"id": i}, truth) for i, truth in enumerate(truths)], 60, st=0.05)
     result = fit(data, model, participant="id", draws=500, rt_unit="s")
     for i, draws in result.draws().groupby("participant"):

@@ -6,9 +6,12 @@ import numpy as np
 import pandas as pd
 
 from choicefit.families.distributions import DDM
-from choicefit.inference.fitting import fit
-from choicefit.inference.result import Fit
+from choicefit.inference.fitting import fit_trials
+from choicefit.inference.result import Estimates
+from choicefit.inference.settings import Settings
 from choicefit.model.model import Model
+from choicefit.model.options import Options
+from choicefit.model.trials import prepare
 
 FORMULAS = ("v ~ stimulus", "a ~ emphasis")
 RESPONSES = ("new", "old")
@@ -38,11 +41,11 @@ def experiment(seed: int) -> pd.DataFrame:
     return pd.concat(cells, ignore_index=True)
 
 
-def demo(seed: int) -> tuple[Fit, pd.DataFrame]:
+def demo(seed: int) -> tuple[Estimates, pd.DataFrame]:
     """The fit, and its summary with a ``truth`` column."""
-    result = fit(
-        Model("ddm", *FORMULAS, responses=RESPONSES), experiment(seed), seed=seed, quiet=True
-    )
+    model = Model("ddm", *FORMULAS, responses=RESPONSES)
+    trials = prepare(model, experiment(seed), Options())
+    result = Estimates(model, trials, *fit_trials(model, trials, Settings(seed=seed)), seed)
     table = result.summary().drop(columns="participant")
     table.insert(2, "truth", [TRUTH[k] for k in zip(table.parameter, table.condition, strict=True)])
     return result, table

@@ -1,7 +1,6 @@
 """The network's posterior, raw and corrected, beside DE-MCMC's."""
 
 import time
-import warnings
 from dataclasses import dataclass
 from itertools import product
 from typing import TYPE_CHECKING, Any
@@ -13,16 +12,18 @@ from sbi.utils.metrics import c2st
 from tqdm.auto import tqdm
 
 from choicefit.compiled import Array
-from choicefit.errors import FailedChecks, InputError, unknown, whole_number
+from choicefit.errors import InputError, unknown, whole_number
 from choicefit.families import get_family
 from choicefit.families.family import Family
 from choicefit.inference.fitting import fit_trials
 from choicefit.inference.methods import largest_shift
 from choicefit.inference.person import PersonFit
+from choicefit.inference.settings import Settings
 from choicefit.model.model import Model
 from choicefit.model.options import Options
+from choicefit.model.plans import plan
 from choicefit.model.trials import prepare
-from choicefit.model.truths import draw_truth, planned
+from choicefit.model.truths import draw_truth
 from choicefit.simulators.streams import key_from
 
 if TYPE_CHECKING:
@@ -95,12 +96,14 @@ def simulated_study(family: str | Family, people: int, seed: int) -> tuple[Model
     responses = list(range(_RATINGS if family.ordinal else 2))
     model = Model(family, *formulas, responses=responses)
     cells = pd.DataFrame(list(product("AB", "XY")), columns=["stimulus", "task"])
-    design = planned(model, cells, responses, "stimulus")
+    design = plan(model, cells, Options(stimulus="stimulus"), None).design(0)
     frames: list[pd.DataFrame] = []
-    rows = np.arange(design.cells).repeat(_TRIALS_PER_CELL)
+    rows = np.arange(len(cells)).repeat(_TRIALS_PER_CELL)
     while len(frames) < people:
         truth = draw_truth(design, rng, 0.6)
-        response, rt = family.simulator.trials(truth, rows, len(responses), key_from(rng))
+        response, rt = family.simulator.trials(
+            truth, design.cell[rows], len(responses), key_from(rng)
+        )
         lure, target = response.reshape(2, -1).mean(axis=1)
         if target > lure or not family.ordinal:
             frames.append(cells.iloc[rows].assign(id=len(frames) + 1, response=response, rt=rt))
@@ -136,10 +139,8 @@ def validate(
 
     def run(person: int, method: str, draws: int) -> tuple[PersonFit, float]:
         start, alone = time.process_time(), trials.only(person)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", FailedChecks)  # the table has them
-            result = fit_trials(model, alone, method, network, draws, seed, jobs=1, quiet=True)
-        return result.people[0], time.process_time() - start
+        people = fit_trials(model, alone, Settings(method, None, network, draws, seed))[0]
+        return people[0], time.process_time() - start
 
     chosen = [i for i, person in enumerate(trials.people) if person.rt.size][:people]
     run(chosen[0], "auto", 10)  # compiling and loading are not timed

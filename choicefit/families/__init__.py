@@ -27,3 +27,7 @@ def get_family(family: str | Family) -> Family:
     if name not in FAMILIES:
         raise unknown("family", family, FAMILIES)
     return FAMILIES[name]
+
+
+def sized(name: str, responses: int) -> Family:
+    return FAMILIES[name].sized(responses)

@@ -47,6 +47,7 @@ def _accumulator(drift_power: float, distance_power: float) -> tuple[Parameter, 
             stats.halfnorm(scale=1),
             # Not the LBA's full power: where RTs hardly vary, that would make the axis huge.
             Coordinate("A", 0.6, 0.75, time_power=0.5),
+            unnamed=0.0,
             elements=ACCUMULATOR,
         ),
         Parameter(

@@ -48,6 +48,7 @@ FAMILY = Family(
             Coordinate("logit(z)", 0.0, 0.55, special.logit, special.expit, mirrored=True),
             closed=False,
             unbiased=0.5,
+            unnamed=0.5,
         ),
         Parameter(
             "sv",
@@ -56,6 +57,7 @@ FAMILY = Family(
             POSITIVE,
             stats.halfnorm(scale=1.5),
             Coordinate("sv", 0.9, 1.1, time_power=-0.5),
+            unnamed=0.0,
         ),
         Parameter(
             "sz",
@@ -65,6 +67,7 @@ FAMILY = Family(
             stats.beta(1, 2),
             Coordinate("sz", 0.1, 0.25),
             fixed=0.0,
+            unnamed=0.0,
         ),
         *TIMING,
     ),

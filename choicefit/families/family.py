@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from typing import ClassVar
+from typing import Any, ClassVar, SupportsIndex
 
 import numpy as np
 
@@ -43,6 +43,15 @@ class Family:
     """Whether its likelihood is costly, and its posterior a long curved ridge."""
     responses: int = 2
     most_responses: int = 2
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+        """A built-in family reaches another process by name, and finds its kernels cached there."""
+        from choicefit.families import FAMILIES, sized
+
+        known = FAMILIES.get(self.name)
+        if known and known.sized(self.responses) is self:
+            return sized, (self.name, self.responses)
+        return super().__reduce_ex__(protocol)
 
     def __repr__(self) -> str:
         return f"<family {self.name}>"

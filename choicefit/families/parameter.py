@@ -66,6 +66,8 @@ class Parameter:
     """Its value for stimuli that were not studied."""
     unbiased: float | None = None
     """Its value when responses are coded as wrong or right."""
+    unnamed: float | None = None
+    """Its value in a simulation that gives it none."""
     by_stimulus: bool = False
     """Whether it varies by the stimulus column unless a formula says otherwise."""
     elements: str = ""

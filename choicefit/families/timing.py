@@ -28,6 +28,7 @@ TIMING = (
         POSITIVE,
         stats.halfnorm(scale=0.25),
         Coordinate("st", 0.15, 0.16, time_power=1),
+        unnamed=0.0,
     ),
     Parameter(
         "lapse",
@@ -37,6 +38,7 @@ TIMING = (
         stats.johnsonsb(4.2, 1),  # normal on the logit scale, with median 1.5%
         # The root evens out the error of a small share.
         Coordinate("sqrt(lapse)", 0.1, 0.1, np.sqrt, from_root),
+        unnamed=0.0,
     ),
 )
 """The last three parameters of every family with response times."""

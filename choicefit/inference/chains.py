@@ -12,8 +12,25 @@ from choicefit.inference.importance import Draws
 # Converged chains have an R-hat near 1 + chains / effective size, so the usual 1.01 asks 400
 # effective draws of four chains. With dozens of chains, these two limits together ask for more.
 RHAT_LIMIT, LEAST_ESS = 1.05, 2000
-# The history is thinned as it grows, to stay between half this length and all of it.
-_KEPT = 1000
+_KEPT = 500
+
+
+class History:
+    """The points that ``step`` returns, thinned to stay between ``rows`` and twice as many."""
+
+    def __init__(self, step: Callable[[], Array], rows: int) -> None:
+        self._step, self._rows, self._thin, self.steps = step, rows, 1, 0
+        self._points: list[Array] = []
+
+    def run_to(self, steps: int) -> list[Array]:
+        """Advance to this many steps in all, and return what is kept of the last nine tenths."""
+        while self.steps < steps:
+            points, self.steps = self._step(), self.steps + 1
+            if self.steps % self._thin == 0:
+                self._points.append(points.copy())
+            if len(self._points) >= 2 * self._rows:
+                self._points, self._thin = self._points[1::2], 2 * self._thin
+        return self._points[len(self._points) // 10 :]
 
 
 @dataclass(frozen=True)
@@ -47,16 +64,10 @@ def run_chains(step: Callable[[], Array], count: int, first: int, most: int) -> 
     steps. A check leaves out the first tenth of the run, and uses the rank-normalised split R-hat
     and bulk effective size of Vehtari et al. (2021).
     """
-    history: list[Array] = []
-    steps, thin, goal, wanted = 0, 1, min(first, most), max(count, LEAST_ESS)
+    history = History(step, max(_KEPT, 2 * count // len(step())))
+    steps, wanted = min(first, most), max(count, LEAST_ESS)
     while True:
-        while steps < goal:
-            points, steps = step(), steps + 1
-            if steps % thin == 0:
-                history.append(points.copy())
-            if len(history) >= 2 * max(_KEPT // 2, 2 * count // len(points)):
-                history, thin = history[1::2], 2 * thin
-        kept = np.array(history[len(history) // 10 :])
+        kept = np.array(history.run_to(steps))
         by_value = np.ascontiguousarray(kept.T)
         with np.errstate(all="ignore"):
             ess = float(np.nan_to_num(np.min(array_stats.ess(by_value)), nan=1.0))
@@ -65,4 +76,4 @@ def run_chains(step: Callable[[], Array], count: int, first: int, most: int) -> 
                 converged = ess >= wanted and rhat < RHAT_LIMIT
                 if converged or steps >= most:
                     return Chains(kept, rhat, ess, steps, converged)
-        goal = min(int(steps * np.clip(1.1 * wanted / ess, 1.25, 2.5)), most)
+        steps = min(int(steps * np.clip(1.1 * wanted / ess, 1.25, 2.5)), most)

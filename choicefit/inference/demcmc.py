@@ -1,5 +1,7 @@
 """Differential evolution MCMC (ter Braak 2006; Turner, Sederberg, Brown & Steyvers 2013)."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from choicefit.compiled import Array
@@ -16,7 +18,27 @@ def chain_count(dimension: int) -> int:
     return 2 * max(-(-3 * dimension // 2), 6)
 
 
-class Population:
+def jittered(points: Array, rng: np.random.Generator) -> Array:
+    return points + rng.uniform(-_NOISE, _NOISE, points.shape)
+
+
+def crossed(points: Array, moving: Array, others: Array, rng: np.random.Generator) -> Array:
+    """Proposals for the ``moving`` chains of ``points`` (chains, blocks, dimension).
+
+    Each block of each chain draws its own pair. Pairs that depend on one another widen the result.
+    """
+    blocks, gamma = np.arange(points.shape[1]), 2.38 / np.sqrt(2 * points.shape[2])
+    first, gap = rng.integers([[[0]], [[1]]], others.size, (2, moving.size, blocks.size))
+    differences = points[others[first], blocks] - points[others[first - gap], blocks]
+    return jittered(points[moving] + gamma * differences, rng)
+
+
+def circle(chains: int, rng: np.random.Generator) -> Array:
+    """The chains that take part in a migration."""
+    return rng.permutation(chains)[: rng.integers(2, 11)]
+
+
+class Ensemble:
     """Chains that propose moves to one another."""
 
     def __init__(self, f: LogDensity, points: Array, rng: np.random.Generator) -> None:
@@ -31,22 +53,15 @@ class Population:
         self.heights[chains[accepted]] = heights[accepted]
         return float(accepted.mean())
 
-    def _try(self, chains: Array, proposals: Array) -> None:
-        self.offer(chains, proposals + self.rng.uniform(-_NOISE, _NOISE, proposals.shape))
-
     def cross_over(self) -> Array:
         """Move each chain along the difference of two others.
 
         A random half moves at once, using only the other half. That keeps detailed balance, and
         lets the density be evaluated in batches.
         """
-        count, dimension = self.points.shape
-        gamma, halves = 2.38 / np.sqrt(2 * dimension), self.rng.permutation(count).reshape(2, -1)
+        halves = self.rng.permutation(len(self.points)).reshape(2, -1)
         for moving, others in (halves, halves[::-1]):
-            # Each chain draws its own pair. Pairs that depend on one another widen the result.
-            first, gap = self.rng.integers([[0], [1]], others.size, (2, moving.size))
-            differences = self.points[others[first]] - self.points[others[first - gap]]
-            self._try(moving, self.points[moving] + gamma * differences)
+            self.offer(moving, crossed(self.points[:, None], moving, others, self.rng)[:, 0])
         return self.points
 
     def migrate(self) -> None:
@@ -54,22 +69,31 @@ class Population:
 
         This does not keep the target distribution, so it is for burn-in only.
         """
-        circle = self.rng.permutation(len(self.points))[: self.rng.integers(2, 11)]
-        self._try(circle, self.points[np.roll(circle, 1)])
+        chains = circle(len(self.points), self.rng)
+        self.offer(chains, jittered(self.points[np.roll(chains, 1)], self.rng))
+
+
+def burn_in(step: Callable[[bool], float], rng: np.random.Generator) -> None:
+    """Call ``step``, telling it whether to migrate, until the mean density it returns is level."""
+    level = -np.inf
+    for _ in range(_MOST_BURN_IN_ROUNDS):
+        before = level
+        level = np.mean([step(rng.random() < _MIGRATION) for _ in range(_BURN_IN_ROUND)])
+        if level < before + 0.5:
+            break
 
 
 def sample(
     f: LogDensity, starts: Array, count: int, rng: np.random.Generator, most_steps: int = 60_000
 ) -> Chains:
     """Burn in until the density stops rising, then run until ``count`` draws have converged."""
-    population, level = Population(f, starts, rng), -np.inf
-    for _ in range(_MOST_BURN_IN_ROUNDS):
-        before, level = level, 0.0
-        for _ in range(_BURN_IN_ROUND):
-            if rng.random() < _MIGRATION:
-                population.migrate()
-            population.cross_over()
-            level += population.heights.mean() / _BURN_IN_ROUND
-        if level < before + 0.5:
-            break
-    return run_chains(population.cross_over, count, 50 * starts.shape[1] + 500, most_steps)
+    ensemble = Ensemble(f, starts, rng)
+
+    def step(migrate: bool) -> float:
+        if migrate:
+            ensemble.migrate()
+        ensemble.cross_over()
+        return float(ensemble.heights.mean())
+
+    burn_in(step, rng)
+    return run_chains(ensemble.cross_over, count, 50 * starts.shape[1] + 500, most_steps)

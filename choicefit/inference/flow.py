@@ -136,7 +136,7 @@ class Flow(Latent):
     @torch.no_grad()
     def log_density(self, points: Array) -> Array:
         z, gain = (x.double().numpy() for x in self._latent(self._whitened(points), self._last))
-        return self.log_latent(z) + gain - np.linalg.slogdet(self._root)[1]
+        return self.noise.log_density(z) + gain - np.linalg.slogdet(self._root)[1]
 
     @torch.no_grad()
     def push(self, latent: Array) -> tuple[Array, Array]:

@@ -14,16 +14,18 @@ from choicefit.inference.goodness import Bins
 from choicefit.inference.methods import METHODS
 from choicefit.inference.posterior import Posterior
 from choicefit.likelihoods.likelihood import Cells
-from choicefit.model.design import Design, Label
+from choicefit.model.design import Design
 from choicefit.model.model import Model
+from choicefit.model.outputs import Label
 from choicefit.model.trials import Person, Trials
 
 if TYPE_CHECKING:
     from choicefit.networks.storage import Trained
 
 # In units of the prior's SD: a posterior this wide has learnt little, and one this far out clashes.
-_UNINFORMED, _FAR_OUT = 0.85, 4.0
-_LOGLIK_DRAWS = 100
+_UNINFORMED, FAR_OUT = 0.85, 4.0
+LOGLIK_DRAWS = 100
+NO_TRIALS = "No trials are left to fit."
 
 
 @dataclass(frozen=True)
@@ -43,16 +45,23 @@ class PersonFit:
     labels: list[Label] = field(default_factory=list)
     values: Array = field(default_factory=lambda: np.empty((0, 0)))
     references: list[Label] = field(default_factory=list)
-    best: Array = field(default_factory=lambda: np.empty(0))
-    """The scores of the likeliest of the first draws."""
+    best: int = 0
+    """The likeliest of the draws that gave ``loglik``."""
     error: Exception | None = None
 
 
-def posterior_of(model: Model, trials: Trials, person: Person) -> Posterior:
+def unfitted(person: Person, method: str, error: Exception) -> PersonFit:
+    note = f"not fitted: {error if isinstance(error, InputError) else repr(error)}"
+    return PersonFit(person.identifier, person.trials, method, False, note, error=error)
+
+
+def posterior_of(
+    model: Model, trials: Trials, person: Person, design: Design | None = None
+) -> Posterior:
     """A person's posterior, ready for any method."""
     if not person.rt.size:
-        raise InputError("No trials are left to fit.")
-    design = Design(model, trials.rules, person.factors, trials.responses)
+        raise InputError(NO_TRIALS)
+    design = design or Design(model, trials.rules, person.factors, trials.responses)
     responses = design.family.responses
     cells = Cells.from_trials(design.cell, person.response, person.rt, responses, trials.window)
     posterior = Posterior(design, cells)
@@ -84,7 +93,7 @@ def _unbounded_criteria(posterior: Posterior) -> Array:
 
 def _about_priors(posterior: Posterior, scores: Array) -> list[str]:
     design = posterior.design
-    far_out = np.abs(scores.mean(axis=0)) > _FAR_OUT
+    far_out = np.abs(scores.mean(axis=0)) > FAR_OUT
     findings = {
         "the prior decides": (scores.std(axis=0) > _UNINFORMED) | _unbounded_criteria(posterior),
         "far outside the prior, so check the data or widen it": far_out,
@@ -112,7 +121,7 @@ def fit_person(
         if not len(scores):
             raise InputError(f"Sampling failed: {trouble}.")
         notes = [trouble, *outcome.draws.notes, *_about_priors(posterior, scores)]
-        logliks = posterior.density(posterior.exact, prior=False)(scores[:_LOGLIK_DRAWS])
+        logliks = posterior.density(posterior.exact, prior=False)(scores[:LOGLIK_DRAWS])
         return PersonFit(
             person.identifier,
             person.trials,
@@ -126,11 +135,10 @@ def fit_person(
             posterior.design.labels,
             posterior.design.report(scores),
             posterior.design.references,
-            scores[logliks.argmax()].copy(),
+            int(logliks.argmax()),
         )
     except Exception as error:  # whatever it is, the other people's results must survive it
-        note = f"not fitted: {error if isinstance(error, InputError) else repr(error)}"
-        return PersonFit(person.identifier, person.trials, method, False, note, error=error)
+        return unfitted(person, method, error)
 
 
 def on_one_scale(people: list[PersonFit]) -> list[PersonFit]:

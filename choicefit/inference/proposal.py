@@ -114,7 +114,7 @@ class Proposal(Latent):
         scale = np.diag(self.linear)
         stretch = 1 + np.diag(self.bent) / scale * z / root
         stretch[:, : self.loose] *= 0.5 * _CORE * (grown + 1 / grown)
-        log_q = self.log_latent(latent) - np.log(scale).sum() - np.log(stretch.prod(1))
+        log_q = self.noise.log_density(latent) - np.log(scale).sum() - np.log(stretch.prod(1))
         return self.warp.inverse(points, log_q) if self.warp else (points, log_q)
 
     def pull(self, points: Array) -> Array:

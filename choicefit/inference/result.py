@@ -1,26 +1,42 @@
-"""What a fit returns."""
+"""A fit's draws and checks, and the tables that are made from them."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from choicefit.errors import listing
+from choicefit.compiled import Array
+from choicefit.errors import InputError, listing
 from choicefit.inference.goodness import STATISTICS
+from choicefit.inference.hierarchy.moments import LINK_MEAN, LINK_SD, MEAN, SD, Moment
+from choicefit.inference.hierarchy.result import GroupFit
 from choicefit.inference.person import PersonFit, posterior_of
+from choicefit.inference.posterior import Posterior
+from choicefit.model.design import Design
 from choicefit.model.model import Model
+from choicefit.model.pooling import Pooling
+from choicefit.model.population import Population
 from choicefit.model.trials import Trials
 
 _CHECKS = ["participant", "trials", "method", "ok", "efficiency", "loglik", "note"]
+_FIGURES = ["mean", "sd", "lower", "upper"]
+
+
+def summarised(draws: Array) -> Array:
+    """The mean, SD and central 95% interval of each column. A single draw has only a mean."""
+    spread = np.full((3, draws.shape[1]), np.nan)
+    if len(draws) > 1:
+        spread = np.vstack([draws.std(axis=0, ddof=1), np.quantile(draws, [0.025, 0.975], axis=0)])
+    return np.vstack([draws.mean(axis=0), spread]).T
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Fit:
-    """Every participant's estimates and checks."""
-
+class Estimates:
     model: Model
     trials: Trials
     people: list[PersonFit]
+    group: GroupFit | None
     seed: int
     """Repeats this fit, also when none was given."""
 
@@ -39,24 +55,46 @@ class Fit:
 
         Under ``"ml"``, ``"chi2"`` and ``"g2"``, ``mean`` is the estimate and the rest is NaN.
         """
-        rows = []
-        for person in self._fitted:
-            x, spread = person.values, np.full((3, len(person.labels)), np.nan)
-            if len(x) > 1:
-                spread = np.vstack([x.std(axis=0, ddof=1), np.quantile(x, [0.025, 0.975], axis=0)])
-            for label, *figures in zip(person.labels, x.mean(axis=0), *spread, strict=True):
-                rows.append((person.participant, *label, *figures, person.ess))
-        names = ["participant", "parameter", "condition", "mean", "sd", "lower", "upper", "ess"]
-        return pd.DataFrame(rows, columns=names)
+        rows = [
+            (person.participant, *label, *figures, person.ess)
+            for person in map(self.people.__getitem__, self.fitted)
+            for label, figures in zip(person.labels, summarised(person.values), strict=True)
+        ]
+        return pd.DataFrame(
+            rows, columns=["participant", "parameter", "condition", *_FIGURES, "ess"]
+        )
 
     def draws(self) -> pd.DataFrame:
         """A row for each participant and draw. A value that a participant lacks is NaN."""
         tables = []
-        for person in self._fitted:
+        for person in map(self.people.__getitem__, self.fitted):
             keys = {"participant": person.participant, "draw": np.arange(len(person.values))}
             values = pd.DataFrame(person.values, columns=[str(label) for label in person.labels])
             tables.append(pd.concat([pd.DataFrame(keys), values], axis=1))
         return pd.concat(tables, ignore_index=True)
+
+    def _group_part(self, link: bool) -> tuple[GroupFit, list[int]]:
+        if not self.group:
+            raise InputError("This fit has no population. Fit with hierarchical=True for one.")
+        hidden = (MEAN, SD) if link else (LINK_MEAN, LINK_SD)
+        return self.group, [i for i, x in enumerate(self.group.names) if x.statistic not in hidden]
+
+    def group_summary(self, link: bool = False) -> pd.DataFrame:
+        """The posterior of each ``statistic`` of the population, with ``ess`` and ``rhat``.
+
+        A statistic is the ``mean`` or ``sd`` over people on the natural scale, or a covariate's
+        ``slope``. With ``link``, the mean and SD are those of the normal that people follow.
+        """
+        group, shown = self._group_part(link)
+        table = pd.DataFrame([group.names[i] for i in shown], columns=list(Moment._fields))
+        table[_FIGURES] = summarised(group.values[:, shown])
+        return table.assign(ess=group.ess[shown], rhat=group.rhat[shown])
+
+    def group_draws(self, link: bool = False) -> pd.DataFrame:
+        """``draw``, and a column for each row of ``group_summary``, such as ``mean(t0)``."""
+        group, shown = self._group_part(link)
+        table = pd.DataFrame(group.values[:, shown], columns=[str(group.names[i]) for i in shown])
+        return table.rename_axis("draw").reset_index()
 
     def goodness_of_fit(self) -> pd.DataFrame:
         """Each participant's ``g2``, Pearson's ``chi2`` and their ``df``.
@@ -65,26 +103,62 @@ class Fit:
         a posterior at the likeliest of 100 draws.
         """
         rows = []
-        for person, fitted in zip(self.trials.people, self.people, strict=True):
-            if fitted.error is None:
-                own = posterior_of(self.model, self.trials, person)
-                values = own.family.clip(own.design.values(fitted.best[None]))
-                sums = [np.sum(own.bins.residuals(x, own.family, values) ** 2) for x in STATISTICS]
-                rows.append((fitted.participant, *sums, own.bins.freedom(own.dimension)))
+        for i in self.fitted:
+            own, person = self.posterior(i), self.people[i]
+            values = self.parameters(i, own.design, np.array([person.best]))
+            sums = [np.sum(own.bins.residuals(x, own.family, values) ** 2) for x in STATISTICS]
+            rows.append((person.participant, *sums, own.bins.freedom(own.design.outputs.rank)))
         return pd.DataFrame(rows, columns=["participant", *STATISTICS, "df"])
 
+    @cached_property
+    def fitted(self) -> list[int]:
+        """The places in ``people`` of those who have estimates."""
+        return [i for i, person in enumerate(self.people) if person.error is None]
+
+    @cached_property
+    def pooling(self) -> Pooling:
+        """The design of a hierarchical fit. Its priors play no part once the draws are made."""
+        return Pooling(self.model, self.trials, Population())
+
+    def posterior(self, person: int) -> Posterior:
+        design = self.pooling.own[self.fitted.index(person)] if self.group else None
+        return posterior_of(self.model, self.trials, self.trials.people[person], design)
+
+    def parameters(self, person: int, design: Design, draws: Array) -> Array:
+        """The parameters (slots, cells, draws) of a person's cells, at some of their draws."""
+        own = self.people[person]
+        coefficients = design.outputs.coefficients(own.labels, own.values[draws])
+        return design.family.clip(design.wiring.values(coefficients))
+
+    def spread(self, count: int) -> Array:
+        """``count`` draws at even steps. They repeat if there are too few."""
+        return np.arange(count) * len(self.people[self.fitted[0]].values) // count
+
     @property
-    def _fitted(self) -> list[PersonFit]:
-        return [person for person in self.people if person.error is None]
+    def ok(self) -> bool:
+        """Whether every check passed."""
+        return all(person.ok for person in self.people)
 
     @property
     def verdict(self) -> str:
         """One sentence on whether the fit can be trusted."""
         failed = [person.participant for person in self.people if not person.ok]
         total = f"{len(self.people)} participant{'s' * (len(self.people) > 1)}"
+        if self.group and not self.group.ok:
+            return f"Checks FAILED for the population of {total}: {self.group.note}."
         if not failed:
-            return f"All checks passed for {total}."
+            more = f" and their population ({self.group.note})" if self.group else ""
+            return f"All checks passed for {total}{more}."
         return f"Checks FAILED for {len(failed)} of {total}: {listing(failed)}. See the checks."
 
+    @property
+    def assumptions(self) -> str:
+        """The model as it was fitted, with its priors, and how the data were read."""
+        population = self.group.assumptions if self.group else []
+        lines = ["Population:", *(f"    {line}" for line in population)] * bool(population)
+        described = self.model.describe(self.trials.rules)
+        return "\n".join([described, *lines, *self.trials.notes, f"Seed: {self.seed}"])
+
     def __repr__(self) -> str:
-        return f"<Fit of the {self.model.family.title}. {self.verdict}>"
+        kind = "Hierarchical fit" if self.group else "Fit"
+        return f"<{kind} of the {self.model.family.title}. {self.verdict}>"

@@ -12,7 +12,7 @@ import numpy as np
 from choicefit.compiled import Array
 from choicefit.inference import importance, optimise, peaks
 from choicefit.inference.chains import run_chains
-from choicefit.inference.demcmc import Population
+from choicefit.inference.demcmc import Ensemble
 from choicefit.inference.flow import Flow
 from choicefit.inference.importance import Draws, flattened, resample
 from choicefit.inference.posterior import Posterior
@@ -133,7 +133,7 @@ def _by_chains(posterior: Posterior, flow: Flow, count: int, rng: Generator) -> 
     f, everyone = posterior.density(posterior.exact), np.arange(_CHAINS)
     points, log_q = flow.sample(20 * _CHAINS, rng)
     starts = points[resample(flattened(f(points) - log_q, _CHAINS), _CHAINS, rng)]
-    chains = Population(f, starts, rng)
+    chains = Ensemble(f, starts, rng)
 
     def step() -> Array:
         points, log_q = flow.sample(_JUMPS * _CHAINS, rng)

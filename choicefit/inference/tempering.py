@@ -4,7 +4,7 @@ import numpy as np
 
 from choicefit.compiled import Array
 from choicefit.inference.chains import run_chains
-from choicefit.inference.demcmc import Population
+from choicefit.inference.demcmc import Ensemble
 from choicefit.inference.importance import (
     Draws,
     batch_size,
@@ -21,21 +21,21 @@ _MOST_STAGES, _MOST_MOVES = 60, 12
 _CHAINS, _MOST_STEPS = 48, 20_000
 
 
-def guided_move(population: Population, guide: Latent, scale: float) -> float:
+def guided_move(ensemble: Ensemble, guide: Latent, scale: float) -> float:
     """Move every point by a step shaped like ``guide``, and return the share that moved."""
-    rng, count = population.rng, len(population.points)
-    step = np.minimum(scale * np.exp(rng.uniform(-1.5, 1, count)), 1.0)
-    latent = guide.pull(population.points)
-    points, log_q = guide.push(guide.nudge(latent, step, rng))
-    return population.offer(np.arange(count), points, guide.push(latent)[1] - log_q)
+    rng, count = ensemble.rng, len(ensemble.points)
+    step = np.minimum(scale * np.exp(rng.uniform(-1.5, 1, (count, 1))), 1.0)
+    latent = guide.pull(ensemble.points)
+    points, log_q = guide.push(guide.noise.nudge(latent, step, rng))
+    return ensemble.offer(np.arange(count), points, guide.push(latent)[1] - log_q)
 
 
-def _mix(population: Population, guide: Proposal, scale: float) -> float:
+def _mix(ensemble: Ensemble, guide: Proposal, scale: float) -> float:
     """Move until the points have mostly forgotten their start. Returns the tuned scale."""
-    start = guide.pull(population.points)
+    start = guide.pull(ensemble.points)
     for _ in range(_MOST_MOVES):
-        scale = min(scale * np.exp(2 * (guided_move(population, guide, scale) - 0.35)), 3.0)
-        if np.mean(start * guide.pull(population.points)) < 0.3 * np.mean(start * start):
+        scale = min(scale * np.exp(2 * (guided_move(ensemble, guide, scale) - 0.35)), 3.0)
+        if np.mean(start * guide.pull(ensemble.points)) < 0.3 * np.mean(start * start):
             break
     return scale
 
@@ -58,7 +58,7 @@ def anneal(
         beta += rise
         guide = refit(points, rise * log_ratio, guide)
         points = points[resample(normalised(rise * log_ratio), len(points), rng)]
-        particles = Population(bridge, points, rng)
+        particles = Ensemble(bridge, points, rng)
         scale, points = _mix(particles, guide, scale), particles.points
         if beta > 1 - 1e-12:
             break
@@ -70,7 +70,7 @@ def temper(f: LogDensity, base: Mixture, count: int, rng: np.random.Generator) -
     points, guide, scale = anneal(f, base, batch_size(base.parts[0].mean.size), rng)
     if not len(points):
         return Draws(points, 0.0, "no proposal had a positive density")
-    chains = Population(f, points[:_CHAINS], rng)
+    chains = Ensemble(f, points[:_CHAINS], rng)
 
     def step() -> Array:
         guided_move(chains, guide, scale)

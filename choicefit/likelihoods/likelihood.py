@@ -15,6 +15,7 @@ _SAMPLING, _PUBLIC = 1e-3, 1e-6
 _GRAIN = 16 * BLOCK
 # How many times later than the last quantile a family must still tell its responses apart.
 _BEYOND = 4.0
+_NO_TRIALS = np.empty((0, 0))
 
 
 class Window(NamedTuple):
@@ -86,7 +87,13 @@ class Likelihood:
 
         @kernel
         def of_cells(
-            values: Array, rt: Array, edges: Array, censored: Array, window: Array, order: Array
+            values: Array,
+            rt: Array,
+            edges: Array,
+            censored: Array,
+            window: Array,
+            order: Array,
+            each: Array,
         ) -> Array:
             slots, cells, draws = values.shape
             responses, (low, high, deadline) = edges.shape[1] - 1, window
@@ -103,6 +110,7 @@ class Likelihood:
                 for slot in range(slots):
                     p[slot] = values[slot, cell, draw]
                 prepare(p, latest[cell], _SAMPLING, work)
+                log_kept = np.log(probability_between(tail, p, responses, low, high, work))
                 total = 0.0
                 for r in range(responses):
                     for i in range(edges[cell, r], edges[cell, r + 1], BLOCK):
@@ -110,11 +118,14 @@ class Likelihood:
                         log_densities(p, r, responses, times, _SAMPLING, out, work)
                         for j in range(times.size):
                             total += out[j]
+                        for j in range(times.size if each.size else 0):
+                            each[draw, i + j] = out[j] - log_kept
                 if censored[cell]:
                     late = probability_between(tail, p, responses, deadline, high, work)
                     total += censored[cell] * np.log(late)
-                kept = probability_between(tail, p, responses, low, high, work)
-                total -= (edges[cell, -1] - edges[cell, 0] + censored[cell]) * np.log(kept)
+                    if each.size:
+                        each[draw, rt.size + cell] = np.log(late) - log_kept
+                total -= (edges[cell, -1] - edges[cell, 0] + censored[cell]) * log_kept
                 result[cell, draw] = total if total < math.inf else -math.inf
             return result
 
@@ -148,10 +159,22 @@ class Likelihood:
         on_all_cores(work, -(-rt.size // BLOCK), _GRAIN // BLOCK)
         return out
 
-    def of_cells(self, values: Array, cells: Cells) -> Array:
+    def of_cells(self, values: Array, cells: Cells, each: Array = _NO_TRIALS) -> Array:
         """Log-likelihoods (cells, draws) for valid parameters (slots, cells, draws)."""
         window = np.array(cells.window)
         values = np.ascontiguousarray(values)
-        sort = self._shares_work and values.size
-        order = np.lexsort(values[:-3, :, 0]) if sort else np.arange(values.shape[1])
-        return self._of_cells(values, cells.rt, cells.edges, cells.censored, window, order)
+        order = np.arange(values.shape[1])
+        if self._shares_work and values.size:
+            order = np.lexsort(values[:-3, :, 0])
+        return self._of_cells(values, cells.rt, cells.edges, cells.censored, window, order, each)
+
+    def pointwise(
+        self, values: Array, cell: Array, response: Array, rt: Array, responses: int, window: Window
+    ) -> tuple[Array, Array]:
+        """Log-likelihoods (draws, points), and the point that stands for each of these trials."""
+        cells = Cells.from_trials(cell, response, rt, responses, window)
+        each = np.zeros((values.shape[2], cells.rt.size + len(cells.edges)))
+        self.of_cells(values, cells, each)
+        point, given = cells.rt.size + cell, np.flatnonzero(response >= 0)
+        point[given[np.lexsort((rt[given], response[given], cell[given]))]] = np.arange(given.size)
+        return each, point

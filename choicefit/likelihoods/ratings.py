@@ -11,7 +11,7 @@ import numpy as np
 from scipy import special
 
 from choicefit.compiled import Array
-from choicefit.likelihoods.likelihood import Cells
+from choicefit.likelihoods.likelihood import Cells, Window
 
 Rates = Callable[[Array, int], Array]
 
@@ -91,3 +91,11 @@ class RatingLikelihood:
     def of_cells(self, values: Array, cells: Cells) -> Array:
         """Log-likelihoods (cells, draws) for valid parameters (slots, cells, draws)."""
         return special.xlogy(cells.counts.T[..., None], self.probabilities(values)).sum(axis=0)
+
+    def pointwise(
+        self, values: Array, cell: Array, response: Array, rt: Array, responses: int, window: Window
+    ) -> tuple[Array, Array]:
+        """Log-likelihoods (draws, points), and the point that stands for each of these trials."""
+        pairs, point = np.unique(cell * responses + response, return_inverse=True)
+        chances = self.probabilities(values)[pairs % responses, pairs // responses]
+        return special.xlogy(1, chances.T), point

@@ -22,6 +22,7 @@ _ROUNDING = 1e-12
 class Block:
     """The values that a formula reports for its intercepts, or for one of its slopes."""
 
+    columns: list[str]
     conditions: list[list[str]]
     matrix: Array
     """(conditions, coefficients), on the link scale."""
@@ -165,5 +166,5 @@ def code(terms: tuple[Term, ...], rows: pd.DataFrame, weights: Array) -> Coding:
         )
         suffix = [f"linear({s})" for s in slopes]
         labels = [label + suffix for label in conditions(rows, columns, chosen)]
-        blocks.append(Block(labels, matrix, bool(slopes)))
+        blocks.append(Block(columns, labels, matrix, bool(slopes)))
     return Coding(np.hstack(scaled), index, names, is_effect, blocks)

@@ -1,6 +1,6 @@
-"""One person's design: the map from standard normal scores to the parameters of every cell."""
+"""A design: the map from standard normal scores to the parameters of every cell."""
 
-from typing import NamedTuple
+import copy
 
 import numpy as np
 import pandas as pd
@@ -12,27 +12,13 @@ from choicefit.model.binding import bind
 from choicefit.model.coding import MOST_VALUES, conditions, group
 from choicefit.model.formulas import Formula
 from choicefit.model.model import Model
-from choicefit.model.priors import SCORES, correlated_scores, from_scores, sorted_scores
+from choicefit.model.outputs import Label, Outputs
+from choicefit.model.priors import SCORES, Scoring
 from choicefit.model.steps import Free
+from choicefit.model.wiring import Wiring
 
 CORRECT = " correct"
 """The column of each trial's correct response number. No formula can spell its name."""
-
-
-class Label(NamedTuple):
-    """The name of one value."""
-
-    parameter: str
-    condition: str
-
-    def __str__(self) -> str:
-        return f"{self.parameter}[{self.condition}]" if self.condition else self.parameter
-
-
-def _label(rule: Formula, condition: list[str]) -> Label:
-    pinned = dict(rule.selector)
-    rest = [part for part in condition if part.partition("=")[0] not in pinned]
-    return Label(rule.name, ", ".join([*(f"{c}={x}" for c, x in pinned.items()), *rest]))
 
 
 class Design:
@@ -45,65 +31,84 @@ class Design:
     def __init__(
         self, model: Model, rules: list[Formula], trials: pd.DataFrame, responses: list[object]
     ) -> None:
-        self.family, self._order = model.family.sized(len(responses)), model.names
+        self.family = model.family.sized(len(responses))
         self.cell, first = group(trials, list(trials.columns))
         """Each trial's cell."""
-        self.cells = first.size
         self._elements = max(p.size(len(responses)) for p in self.family.parameters)
-        self._table = self._rows(trials.iloc[first], responses)
+        self.table = self._rows(trials.iloc[first], responses)
         weights = np.bincount(self.cell).repeat(self._elements)
-        self._steps, pinned = bind(model, rules, self._table, weights)
+        self.steps, pinned = bind(model, rules, self.table, weights)
         self._check_elements()
+        self.wiring = Wiring(
+            self.family, model.names, self.steps, first.size, self._elements, len(self.table)
+        )
         self.references = [
-            _label(step.rule, conditions(self._table, step.varies_by, np.array([row]))[0])
+            Label.of(step.rule, conditions(self.table, step.varies_by, np.array([row]))[0])
             for step, row in pinned
             if step.varies_by
         ]
         """The values that are held to set the scale."""
+        self.free_steps = [step for step in self.steps if isinstance(step, Free)]
+        self.free = [Label.of(s.rule, name) for s in self.free_steps for name in s.coding.names]
+        """What each score stands for."""
+        self.dimension = len(self.free)
+        if not 0 < self.dimension <= MOST_VALUES:
+            raise InputError(
+                f"The model has {self.dimension} free values; it needs 1 to {MOST_VALUES}."
+            )
+        self.scoring = self._scoring(model)
+        self._probes = probes = np.random.default_rng(0).normal(0, 0.7, (4, self.dimension))
+        self._check_identified(probes)
+        self.outputs = Outputs.varying(self.wiring, self.table, self.scoring.coefficients(probes))
+        """The values that a fit reports."""
+
+    @property
+    def cells(self) -> int:
+        return self.wiring.cells
+
+    @property
+    def labels(self) -> list[Label]:
+        return self.outputs.labels
+
+    def only(self, trials: slice | Array) -> "Design":
+        """The design of some trials' cells, with all of the scores."""
+        part = copy.copy(self)
+        cells, part.cell = np.unique(self.cell[trials], return_inverse=True)
+        if cells.size == self.cells:
+            return part
+        part.wiring = self.wiring.stacked(cells)
+        part.outputs = self.outputs.only(self.outputs.present(cells))
+        return part
+
+    def _scoring(self, model: Model) -> Scoring:
         orders = {p.name: p.order for p in self.family.parameters}
-        self._ordered = [
+        ordered = [
             (orders[step.rule.name], step.place.start + np.array(members))
-            for step in self._steps
-            if isinstance(step, Free) and orders.get(step.rule.name)
+            for step in self.free_steps
+            if orders.get(step.rule.name)
             for members in step.coding.criterion_sets()
         ]
-
-        self.free: list[Label] = []
-        """What each score stands for."""
-        tables = []
-        for step in self._steps:
-            if isinstance(step, Free):
-                prior = model.priors[step.rule.name]
-                self.free += [_label(step.rule, name) for name in step.coding.names]
-                tables += [
-                    prior.spread * SCORES if e else prior.table for e in step.coding.is_effect
-                ]
-        if not 0 < len(tables) <= MOST_VALUES:
-            raise InputError(
-                f"The model has {len(tables)} free values; it needs 1 to {MOST_VALUES}."
-            )
-        self._correlated = [
+        correlated = [
             (prior.correlation, members)
             for name, prior in model.priors.items()
             if prior.correlation and len(members := self._own_scores(name)) > 1
         ]
-        self.dimension, self._tables = len(tables), np.array(tables)
-
-        probes = np.random.default_rng(0).normal(0, 0.7, (4, self.dimension))
-        self._check_identified(probes)
-        labels, values = self._report(probes)
-        self._varying = np.flatnonzero(~(values == values[:, :1]).all(axis=1))
-        self.labels = [labels[i] for i in self._varying]
-        """The values that a fit reports: all that are not fixed."""
+        tables = [
+            prior.spread * SCORES if is_effect else prior.table
+            for step in self.free_steps
+            for prior in [model.priors[step.rule.name]]
+            for is_effect in step.coding.is_effect
+        ]
+        return Scoring(np.array(tables), ordered, correlated)
 
     def _own_scores(self, name: str) -> list[int]:
         """The scores that have this parameter's own prior, unlike its effects and slopes."""
-        steps = [step for step in self._steps if isinstance(step, Free) and step.rule.name == name]
+        steps = [step for step in self.free_steps if step.rule.name == name]
         return [s.place.start + i for s in steps for i, e in enumerate(s.coding.is_effect) if not e]
 
     def _rows(self, cells: pd.DataFrame, responses: list[object]) -> pd.DataFrame:
-        table = cells.iloc[np.arange(self.cells).repeat(self._elements)].reset_index(drop=True)
-        element = np.tile(np.arange(self._elements), self.cells)
+        table = cells.iloc[np.arange(len(cells)).repeat(self._elements)].reset_index(drop=True)
+        element = np.tile(np.arange(self._elements), len(cells))
         if ACCUMULATOR in self.family.element_names:
             table[ACCUMULATOR] = pd.Categorical.from_codes(element, pd.Index(responses))
             if CORRECT in table:
@@ -114,7 +119,7 @@ class Design:
 
     def _check_elements(self) -> None:
         kinds = {p.name: p.elements for p in self.family.parameters}
-        for step in (step for step in self._steps if step.rule.name in kinds):
+        for step in (step for step in self.steps if step.rule.name in kinds):
             for name in {*step.varies_by, *dict(step.rule.selector)} & {*self.family.element_names}:
                 if (kind := ACCUMULATOR if name == MATCH else name) != kinds[step.rule.name]:
                     raise InputError(
@@ -146,46 +151,18 @@ class Design:
                 "trade off or have no effect. Fix one of them, or drop a term."
             )
 
-    def _evaluate(self, scores: Array) -> tuple[Array, dict[str, Array]]:
-        scores = np.array(scores, order="C")
-        for sign, members in self._ordered:
-            scores[:, members] = sign * sorted_scores(sign * scores[:, members])
-        for correlation, members in self._correlated:
-            scores[:, members] = correlated_scores(scores[:, members], correlation)
-        coefficients = from_scores(self._tables, scores)
-        values = dict(
-            zip(
-                self._order,
-                np.empty((len(self._order), len(self._table), len(scores))),
-                strict=True,
-            )
-        )
-        with np.errstate(over="ignore"):
-            for step in self._steps:
-                values[step.rule.name][step.rows] = step.compute(coefficients, values)
-        return coefficients, values
-
     def values(self, scores: Array) -> Array:
         """Parameters (slots, cells, draws) for scores (draws, dimension), valid or not."""
-        values, stride = self._evaluate(scores)[1], self._elements
-        return np.stack(
-            [
-                values[p.name][element::stride]
-                for p in self.family.parameters
-                for element in range(p.size(self.family.responses))
-            ]
-        )
+        return self.wiring.values(self.scoring.coefficients(scores))
 
-    def _report(self, scores: Array) -> tuple[list[Label], Array]:
-        coefficients, values = self._evaluate(scores)
-        labels, parts = [], []
-        for step in sorted(self._steps, key=lambda step: self._order.index(step.rule.name)):
-            names, part = step.report(coefficients, values, self._table)
-            labels += [_label(step.rule, condition) for condition in names]
-            parts.append(part)
-        return labels, np.concatenate(parts)
+    def involved(self) -> Array:
+        """(cells, dimension): whether a cell's parameters may depend on a coefficient."""
+        result = np.zeros((self.cells, self.dimension), dtype=bool)
+        for probe in self.scoring.coefficients(self._probes).T:
+            values = self.wiring.values(probe[:, None] + np.eye(self.dimension, self.dimension + 1))
+            result |= (values[..., :-1] != values[..., -1:]).any(axis=0)
+        return result
 
     def report(self, scores: Array) -> Array:
         """The values (draws, labels) that scores stand for, on the natural scale."""
-        pieces = np.array_split(scores, 1 + len(scores) * len(self._table) // 500_000)
-        return np.concatenate([self._report(piece)[1][self._varying].T for piece in pieces])
+        return self.outputs.values(self.scoring.coefficients(scores))

@@ -42,7 +42,6 @@ class Model:
         self.drift_sum = drift_sum
         self.responses = None if responses is None else self._checked_responses(responses)
         self.formulas = [parse(source) for source in formulas]
-        self._declared = {p.name: p for p in self.family.parameters}
         if not isinstance(priors or {}, Mapping):
             raise InputError("priors must be a dict, such as {'v': scipy.stats.norm(0, 2)}.")
         given = self._drift_sum_priors() | dict(priors or {})
@@ -58,12 +57,18 @@ class Model:
                 advice = "A new name must be used on the right of a formula."
                 raise InputError(f"{unknown('parameter', name, self.names)} {advice}")
         self.priors = {
-            n: Prior(n, p.prior, p.support, p.correlation) for n, p in self._declared.items()
+            n: Prior.of(n, p.prior, p.support, p.correlation) for n, p in self._declared.items()
         }
         for name, distribution in given.items():
             parameter = self._declared.get(name)
-            self.priors[name] = Prior(name, distribution, parameter.support if parameter else None)
+            self.priors[name] = Prior.of(
+                name, distribution, parameter.support if parameter else None
+            )
         self._check_formulas(priors or {})
+
+    @property
+    def _declared(self) -> dict[str, Parameter]:
+        return {p.name: p for p in self.family.parameters}
 
     def _checked_responses(self, responses: Sequence[Any]) -> list[Any]:
         counts = self.family.response_counts
@@ -187,6 +192,13 @@ class Model:
                     lines.append(f"    effects and slopes: normal with SD {prior.spread:.3g}")
         limits = listing(self.family.constraints)
         return "\n".join([*lines, f"Constraints: {limits}", self.family.convention])
+
+
+def check_model(model: Any) -> None:
+    if not isinstance(model, Model):
+        raise InputError(
+            "The first argument must be a Model, such as Model('ddm', 'v ~ stimulus')."
+        )
 
 
 def _has_effects(rule: Formula) -> bool:

@@ -26,6 +26,7 @@ class Options:
 
     rt: str = "rt"
     response: str = "response"
+    confidence: str | None = None
     participant: str | Sequence[str] | None = None
     stimulus: str | None = None
     count: str | Sequence[str] | Mapping[Any, Sequence[str]] | None = None

@@ -6,11 +6,11 @@ distribution is called once, to tabulate that map, and never while sampling.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from scipy import special, stats
+from scipy import interpolate, special, stats
 
 from choicefit.compiled import Array, kernel
 from choicefit.errors import InputError
@@ -45,46 +45,55 @@ class Link:
         return self.low + np.exp(y) if math.isfinite(self.low) else self.high - np.exp(-y)
 
 
+@dataclass(frozen=True, eq=False)
 class Prior:
-    """A frozen scipy distribution, cut to a parameter's ``support``.
+    """A distribution as its link-scale value at each of ``SCORES``."""
 
-    A family's parameter has its link from that support, and a new name from the distribution's.
-    """
+    text: str
+    link: Link
+    table: Array
+    correlation: float = 0.0
 
-    def __init__(
-        self,
+    @classmethod
+    def of(
+        cls,
         name: str,
         distribution: Any,
         support: tuple[float, float] | None,
         correlation: float = 0.0,
-    ) -> None:
+    ) -> "Prior":
+        """A frozen scipy distribution, cut to a parameter's ``support``.
+
+        A family's parameter has its link from that support, and a new name from the distribution's.
+        """
+        if isinstance(distribution, Prior):
+            return distribution
         if not isinstance(getattr(distribution, "dist", None), stats.rv_continuous):
             raise InputError(
                 f"The prior for {name} must be a continuous scipy.stats distribution with its "
                 f"arguments filled in, such as scipy.stats.norm(0, 2), not {distribution!r}."
             )
-        self.distribution, self.correlation = distribution, correlation
+        words = [*map(str, distribution.args), *(f"{k}={x}" for k, x in distribution.kwds.items())]
+        text = f"{distribution.dist.name}({', '.join(words)})"
         own = distribution.support()
         if np.ndim(own[0]) or np.isnan(own).any():
-            raise InputError(f"The prior for {name}, {self}, has invalid arguments.")
-        self.link = Link(*(support or own))
+            raise InputError(f"The prior for {name}, {text}, has invalid arguments.")
+        link = Link(*(support or own))
         low, high = support or REAL
         below, above = distribution.cdf(low), distribution.sf(high)
         if not 1 - below - above > 1e-6:
-            raise InputError(f"The prior for {name}, {self}, lies outside {low:g} to {high:g}.")
+            raise InputError(f"The prior for {name}, {text}, lies outside {low:g} to {high:g}.")
         tail = (1 - below - above) * special.ndtr(-np.abs(SCORES))
         with np.errstate(all="ignore"):
             lower = SCORES < 0
             values = [distribution.ppf(below + tail[lower]), distribution.isf(above + tail[~lower])]
-            linked = self.link.forward(np.concatenate(values))
+            linked = link.forward(np.concatenate(values))
         # Extreme quantiles can round onto a bound; the last good one stands in for them.
         good = np.isfinite(linked)
-        self.table: Array = np.interp(SCORES, SCORES[good], linked[good])
+        return cls(text, link, np.interp(SCORES, SCORES[good], linked[good]), correlation)
 
     def __str__(self) -> str:
-        d = self.distribution
-        arguments = [*map(str, d.args), *(f"{name}={value}" for name, value in d.kwds.items())]
-        return f"{d.dist.name}({', '.join(arguments)})"
+        return self.text
 
     @property
     def spread(self) -> float:
@@ -93,6 +102,36 @@ class Prior:
 
     def quantiles(self, shares: list[float]) -> Array:
         return self.link.inverse(np.interp(special.ndtri(shares), SCORES, self.table))
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """The map from independent scores to link-scale coefficients, and back."""
+
+    tables: Array
+    ordered: list[tuple[int, Array]] = field(default_factory=list)
+    """The members of each set that must rise (1) or fall (-1)."""
+    correlated: list[tuple[float, list[int]]] = field(default_factory=list)
+
+    def coefficients(self, scores: Array) -> Array:
+        """(dimension, draws) for scores (draws, dimension)."""
+        scores = np.array(scores, order="C")
+        for sign, members in self.ordered:
+            scores[:, members] = sign * sorted_scores(sign * scores[:, members])
+        for correlation, members in self.correlated:
+            scores[:, members] = correlated_scores(scores[:, members], correlation)
+        return from_scores(self.tables, scores)
+
+    def scores(self, coefficients: Array) -> Array:
+        scores = np.empty(coefficients.shape[::-1])
+        for j, table in enumerate(self.tables):
+            knots, first = np.unique(table, return_index=True)
+            scores[:, j] = interpolate.make_interp_spline(knots, SCORES[first], 1)(coefficients[j])
+        for correlation, members in self.correlated:
+            scores[:, members] = correlated_scores(scores[:, members], correlation, -1)
+        for sign, members in self.ordered:
+            scores[:, members] = sign * _unsorted_scores(sign * scores[:, members])
+        return scores
 
 
 def sorted_scores(scores: Array) -> Array:
@@ -104,10 +143,15 @@ def sorted_scores(scores: Array) -> Array:
     return -special.ndtri_exp(np.minimum(steps.cumsum(axis=1), -1e-300))
 
 
-def correlated_scores(scores: Array, correlation: float) -> Array:
-    """Independent scores (draws, n) as standard normals that all have this correlation."""
+def _unsorted_scores(scores: Array) -> Array:
+    steps = np.diff(special.log_ndtr(-scores), prepend=0) * np.arange(scores.shape[1], 0, -1)
+    return -special.ndtri_exp(np.minimum(steps, -1e-300))
+
+
+def correlated_scores(scores: Array, correlation: float, power: int = 1) -> Array:
+    """Independent scores (draws, n) as standard normals with this correlation; or back, by -1."""
     mean, common = scores.mean(axis=1, keepdims=True), 1 + (scores.shape[1] - 1) * correlation
-    return math.sqrt(common) * mean + math.sqrt(1 - correlation) * (scores - mean)
+    return common ** (power / 2) * mean + (1 - correlation) ** (power / 2) * (scores - mean)
 
 
 @kernel

@@ -15,9 +15,7 @@ from choicefit.errors import InputError, listing
 from choicefit.families.parameter import CRITERION, MATCH
 from choicefit.model.coding import Coding, group
 from choicefit.model.model import Model
-from choicefit.model.steps import Defined, Free
-
-Step = Free | Defined
+from choicefit.model.steps import Defined, Free, Step
 
 
 def _values_of(steps: list[Step], table: pd.DataFrame) -> Array:

@@ -70,6 +70,17 @@ def infer_scale(given: pd.Series, counts: range) -> list[Any]:
     return [found[i] for i in np.argsort(places)]
 
 
+def infer_confidence(given: pd.Series, most: int) -> list[Any]:
+    """The levels of confidence, from least sure to surest."""
+    found = levels_of(given)
+    if len(found) > most or any(isinstance(level, str) for level in found):
+        raise InputError(
+            f"Confidence must have up to {most} levels, as numbers that rise with it, but has "
+            f"{listing(map(text, found))}. Recode it, or leave stray codes out with where."
+        )
+    return infer_scale(given, range(2, most + 1))
+
+
 def number_responses(given: pd.Series, responses: list[Any], name: str) -> Array:
     """Each label's place in ``responses``; ``NO_RESPONSE`` for an empty cell."""
     codes = np.full(len(given), NO_RESPONSE)

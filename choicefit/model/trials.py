@@ -1,7 +1,7 @@
 """From a user's table to each person's trials, with an account of every row that is left out."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,6 +10,7 @@ import pandas as pd
 
 from choicefit.compiled import Array
 from choicefit.errors import InputError, listing
+from choicefit.families.family import Family
 from choicefit.families.parameter import ACCUMULATOR, CRITERION, MATCH
 from choicefit.likelihoods.likelihood import Window
 from choicefit.model import columns, lures, quantiles, reading
@@ -21,7 +22,13 @@ from choicefit.model.formulas import Formula
 from choicefit.model.labels import key, matches, text
 from choicefit.model.model import Model
 from choicefit.model.options import Options, as_list
-from choicefit.model.responses import infer_responses, infer_scale, number_responses, rt_scale
+from choicefit.model.responses import (
+    infer_confidence,
+    infer_responses,
+    infer_scale,
+    number_responses,
+    rt_scale,
+)
 from choicefit.model.sheet import Sheet
 from choicefit.simulators.trials import NO_RESPONSE
 
@@ -56,12 +63,18 @@ class Trials:
     excluded: pd.DataFrame
     """``participant``, ``reason`` and the number of ``trials``."""
     notes: list[str]
+    stimulus: str | None = None
+
+    @property
+    def factors(self) -> pd.DataFrame:
+        """Everyone's, one after another."""
+        return pd.concat([person.factors for person in self.people], ignore_index=True)
 
     def only(self, person: int) -> "Trials":
         return replace(self, people=[self.people[person]])
 
 
-def _filter(sheet: Sheet, options: Options) -> None:
+def filter_rows(sheet: Sheet, options: Options) -> None:
     if not isinstance(options.where, str):
         raise InputError("where must be text, such as \"block > 0 and response != 'error'\".")
     expression = Expression(options.where)
@@ -81,6 +94,30 @@ def _filter(sheet: Sheet, options: Options) -> None:
     sheet.drop(np.broadcast_to(keep == 0, len(sheet.table)), "that fail the where filter")
 
 
+def _answers(sheet: Sheet, name: str, options: Options) -> pd.Series:
+    """A column of responses, empty where there was none."""
+    absent = matches(sheet.column(name).to_numpy(), as_list(options.missing))
+    given = columns.typed(sheet.column(name).mask(absent), name)
+    if given.dtype == object:
+        given = sheet.merged(columns.labels(given), name)
+    if given.isna().all():
+        raise InputError(f"Column {name!r} has no responses.")
+    return given
+
+
+def _join_confidence(sheet: Sheet, model: Model, choices: list[Any], options: Options) -> list[Any]:
+    """One scale for a choice and its confidence, from surest response 0 to surest response 1."""
+    if not model.family.ordinal or len(choices) != 2 or not options.confidence:
+        raise InputError("confidence needs a model of ratings, and two responses such as new, old.")
+    given = _answers(sheet, options.confidence, options)
+    levels = infer_confidence(given, model.family.most_responses // 2)
+    sure, choice = number_responses(given, levels, options.confidence), sheet.data["response"]
+    rating = np.where(choice == 1, len(levels) + sure, len(levels) - 1 - sure)
+    sheet.data["response"] = np.where((sure < 0) | (choice < 0), NO_RESPONSE, rating)
+    halves = zip(choices, (levels[::-1], levels), strict=True)
+    return [f"{text(label)} {text(level)}" for label, own in halves for level in own]
+
+
 def _respond(sheet: Sheet, model: Model, options: Options) -> list[Any]:
     """Number the responses, and return their labels."""
     wide, counts = next(iter(count_columns(options)), []), model.family.response_counts
@@ -93,18 +130,16 @@ def _respond(sheet: Sheet, model: Model, options: Options) -> list[Any]:
             )
         shared = isinstance(options.count, Mapping)
         return model.responses or (list(range(1, len(wide) + 1)) if shared else wide)
-    absent = matches(sheet.column(options.response).to_numpy(), as_list(options.missing))
-    given = columns.typed(sheet.column(options.response).mask(absent), options.response)
-    if given.dtype == object:
-        given = sheet.merged(columns.labels(given), options.response)
-    if given.isna().all():
-        raise InputError(f"Column {options.response!r} has no responses.")
+    given = _answers(sheet, options.response, options)
+    counts = range(2, 3) if options.confidence else counts
     responses = model.responses or (
         infer_scale(given, counts)
-        if model.family.ordinal
+        if model.family.ordinal and not options.confidence
         else infer_responses(given, counts, options.accuracy_coded)
     )
     sheet.data["response"] = number_responses(given, responses, options.response)
+    if options.confidence:
+        responses = _join_confidence(sheet, model, responses, options)
     sheet.notes.append(
         f"Responses: {listing(f'{i} = {text(r)}' for i, r in enumerate(responses))}."
     )
@@ -169,6 +204,31 @@ def _correct_responses(sheet: Sheet, responses: list[Any], options: Options) -> 
     return number_responses(sheet.values(options.stimulus), responses, options.stimulus)
 
 
+def elements_of(family: Family, responses: list[Any]) -> dict[str, Iterable[Any]]:
+    """The labels of each name that picks elements of the family's vectors."""
+    elements = {ACCUMULATOR: responses, MATCH: [False, True], CRITERION: range(1, len(responses))}
+    return {name: elements[name] for name in family.element_names}
+
+
+def bind_columns(
+    sheet: Sheet, model: Model, responses: list[Any], options: Options
+) -> tuple[pd.DataFrame, list[Formula], str | None]:
+    """The columns that the model needs, its rules, and any column that marks lures."""
+    if options.stimulus is not None:
+        sheet.column(options.stimulus)
+    rules = model.rules(options.stimulus, options.accuracy_coded, responses)
+    stimulus = lures.stimulus_column(model, rules, options.stimulus)
+    factors = _factors(sheet, list(dict.fromkeys(model.columns(rules) + as_list(stimulus))))
+    elements = elements_of(model.family, responses)
+    if MATCH in elements and any(MATCH in model.columns_of(rule) for rule in rules):
+        factors[CORRECT] = _correct_responses(sheet, responses, options)
+    check_factors(rules, factors)
+    check_elements(model, elements, sheet.table)
+    if stimulus:
+        rules += lures.lure_rules(model, stimulus, lures.lure_labels(model, stimulus, factors))
+    return factors, rules, stimulus
+
+
 def prepare(model: Model, data: Any, options: Options) -> Trials:
     """Read, filter and check ``data`` for ``model``."""
     family, counts = model.family, [name for names in count_columns(options) for name in names]
@@ -184,28 +244,17 @@ def prepare(model: Model, data: Any, options: Options) -> Trials:
     if counts:
         (quantiles.weigh if tabled else unfold)(sheet, options)
     if options.where is not None:
-        _filter(sheet, options)
+        filter_rows(sheet, options)
     everyone = columns.levels_of(sheet.data["person"])
     responses = _respond(sheet, model, options)
     window = (quantiles.time_rows if tabled else _time if family.timed else _untimed)(
         sheet, options
     )
-    if options.stimulus is not None:
-        sheet.column(options.stimulus)
-    rules = model.rules(options.stimulus, options.accuracy_coded, responses)
-    stimulus = lures.stimulus_column(model, rules, options.stimulus)
-    factors = _factors(sheet, list(dict.fromkeys(model.columns(rules) + as_list(stimulus))))
-    if MATCH in family.element_names and any(MATCH in model.columns_of(rule) for rule in rules):
-        factors[CORRECT] = _correct_responses(sheet, responses, options)
-    check_factors(rules, factors)
-    elements = {ACCUMULATOR: responses, MATCH: [False, True], CRITERION: range(1, len(responses))}
-    check_elements(model, {name: elements[name] for name in family.element_names}, sheet.table)
-
+    factors, rules, stimulus = bind_columns(sheet, model, responses, options)
     response, rt = sheet.data["response"].to_numpy(), sheet.data["rt"].to_numpy()
     if stimulus:
         labels = lures.lure_labels(model, stimulus, factors)
         lures.check_direction(model, factors[stimulus], labels, response)
-        rules += lures.lure_rules(model, stimulus, labels)
         sheet.notes.append(f"Lures: {stimulus} = {listing(labels)}.")
     if window.deadline < window.high:
         censored = round(sheet.data["trials"][response == NO_RESPONSE].sum())
@@ -218,4 +267,6 @@ def prepare(model: Model, data: Any, options: Options) -> Trials:
         own = rows.get(who, np.arange(0))
         table = quantiles.table_of(sheet, own, options)
         people.append(Person(who, factors.iloc[own], response[own], rt[own], table))
-    return Trials(people, rules, responses, window, sheet.excluded, sheet.notes)
+    return Trials(
+        people, rules, responses, window, sheet.excluded, sheet.notes, stimulus or options.stimulus
+    )

@@ -16,7 +16,9 @@ from choicefit.inference.posterior import Posterior
 from choicefit.likelihoods.likelihood import Cells, Window
 from choicefit.model.design import Design
 from choicefit.model.model import Model
-from choicefit.model.truths import draw_truth, planned
+from choicefit.model.options import Options
+from choicefit.model.plans import plan
+from choicefit.model.truths import draw_truth
 from choicefit.networks.storage import Trained
 from choicefit.simulators.streams import key_from
 
@@ -40,7 +42,8 @@ def _random_design(family: Family, layout: tuple[int, int], rng: np.random.Gener
                 formulas.append(f"{p.name} ~ {by}")
         responses = family.responses if family.timed else rng.choice(family.response_counts)
         with suppress(InputError):
-            return planned(Model(family, *formulas), table, list(range(responses)), "stimulus")
+            model = Model(family, *formulas, responses=range(responses))
+            return plan(model, table, Options(stimulus="stimulus"), None).design(0)
     raise InputError(f"No model of the {family.title} could be identified from {layout} cells.")
 
 

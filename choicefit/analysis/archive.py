@@ -1,0 +1,142 @@
+"""A fit as one netCDF file, in ArviZ's layout. docs/saving.md describes the format."""
+
+import json
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+import choicefit
+from choicefit.analysis import files, records
+from choicefit.compiled import Array
+from choicefit.errors import InputError
+from choicefit.inference.hierarchy.moments import Moment
+from choicefit.inference.hierarchy.result import GroupFit, chains_of
+from choicefit.inference.result import Estimates
+from choicefit.model.labels import text
+
+if TYPE_CHECKING:
+    import xarray
+
+FORMAT = 1
+"""Raise this, and migrate older files in ``load``, whenever a file's contents change meaning."""
+
+AnyFit = TypeVar("AnyFit", bound=Estimates)
+_ENGINE = "h5netcdf"
+
+
+class _Variables:
+    """ArviZ has a variable for each parameter, with its conditions along an axis."""
+
+    def __init__(self, draws: int) -> None:
+        self._shape = chains_of(draws), draws // chains_of(draws)
+        self.data: dict[str, Any] = {}
+        self.coords: dict[str, Any] = {
+            "chain": range(self._shape[0]),
+            "draw": range(self._shape[1]),
+        }
+
+    def add(self, name: str, conditions: list[str], values: Array, axes: list[str]) -> str:
+        """Store values (draws, ..., conditions), under the nearest name that netCDF allows."""
+        name = re.sub(r"\W", "_", name)
+        while {name, f"{name}_condition"} & {*self.data, *self.coords, "participant"}:
+            name += "_"
+        values, axes = values.reshape(*self._shape, *values.shape[1:]), ["chain", "draw", *axes]
+        if conditions == [""]:
+            self.data[name] = axes, values[..., 0]
+        else:
+            self.data[name] = [*axes, f"{name}_condition"], values
+            self.coords[f"{name}_condition"] = conditions
+        return name
+
+
+def _posterior(fit: Estimates) -> tuple[_Variables, dict[str, Any]]:
+    """The variables, and the variable and the place in it of each parameter and condition."""
+    people = [fit.people[i] for i in fit.fitted]
+    variables, places = _Variables(draws := len(people[0].values)), {"people": [], "group": []}  # type: ignore[var-annotated]
+    variables.coords["participant"] = [text(person.participant) for person in people]
+    labels = dict.fromkeys(label for person in people for label in person.labels)
+    for name in dict.fromkeys(label.parameter for label in labels):
+        own = {label: j for j, label in enumerate(x for x in labels if x.parameter == name)}
+        values = np.full((draws, len(people), len(own)), np.nan)
+        for i, person in enumerate(people):
+            for label, column in zip(person.labels, person.values.T, strict=True):
+                if label in own:
+                    values[:, i, own[label]] = column
+        stored = variables.add(name, [label.condition for label in own], values, ["participant"])
+        places["people"] += [[*label, stored, j] for label, j in own.items()]
+    names = fit.group.names if fit.group else []
+    for name, statistic in dict.fromkeys((x.parameter, x.statistic) for x in names):
+        assert fit.group
+        chosen = [i for i, x in enumerate(names) if (x.parameter, x.statistic) == (name, statistic)]
+        conditions, values = [names[i].condition for i in chosen], fit.group.values[:, chosen]
+        stored = variables.add(f"group_{statistic}_{name}", conditions, values, [])
+        places["group"] += [[i, stored, j] for j, i in enumerate(chosen)]
+    return variables, places
+
+
+def to_tree(fit: Estimates) -> "xarray.DataTree":
+    import xarray  # a quarter of a second, which most fits need not wait for
+
+    (variables, places), (trials, arrays) = _posterior(fit), records.of_trials(fit.trials)
+    group = fit.group and {name: x for name, x in vars(fit.group).items() if name != "values"}
+    record = {
+        "model": records.of_model(fit.model),
+        "trials": trials,
+        "people": list(map(records.of_person, fit.people)),
+        "group": group,
+        "places": places,
+        "seed": fit.seed,
+    }
+    about = {"choicefit_format": FORMAT, "choicefit_version": choicefit.__version__}
+    observed = {name: (("trial", "level")[: x.ndim], x) for name, x in arrays.items()}
+    return xarray.DataTree.from_dict(
+        {
+            "/": xarray.Dataset(
+                attrs=about | {"choicefit": json.dumps(record, default=records.plain)}
+            ),
+            "posterior": xarray.Dataset(variables.data, variables.coords),
+            "observed_data": xarray.Dataset(observed),
+        }
+    )
+
+
+def save(fit: Estimates, path: Path, overwrite: bool) -> None:
+    with files.whole(path, overwrite) as partial:
+        to_tree(fit).to_netcdf(partial, engine=_ENGINE)
+
+
+def _from_tree(tree: "xarray.DataTree", kind: type[AnyFit]) -> AnyFit:
+    record = json.loads(tree.attrs["choicefit"])
+    stored = {name: x.to_numpy() for name, x in tree["posterior"].data_vars.items()}
+    count, people = tree["posterior"].sizes["chain"] * tree["posterior"].sizes["draw"], []
+    places = {(name, condition): at for name, condition, *at in record["places"]["people"]}
+    total, place = tree["posterior"].sizes["participant"], 0
+    for own in record["people"]:
+        at = [places[tuple(label)] for label in own["labels"]]
+        columns = [stored[name].reshape(count, total, -1)[:, place, j] for name, j in at]
+        people.append(records.to_person(own, np.column_stack(columns or [np.empty((0, 0))])))
+        place += own["fitted"]
+    if group := record["group"]:
+        at = sorted(record["places"]["group"])
+        group |= {name: np.array(group[name], dtype=float) for name in ("ess", "rhat")}
+        group["values"] = np.column_stack([stored[x].reshape(count, -1)[:, j] for _, x, j in at])
+        group = GroupFit(**group | {"names": [Moment(*name) for name in group["names"]]})
+    arrays = {str(name): x.to_numpy() for name, x in tree["observed_data"].variables.items()}
+    trials = records.to_trials(record["trials"], arrays)
+    return kind(records.to_model(record["model"]), trials, people, group, record["seed"])
+
+
+def load(path: Path, kind: type[AnyFit]) -> AnyFit:
+    import xarray
+
+    if not (path := path.expanduser()).is_file():
+        raise InputError(f"There is no file {path}.")
+    try:
+        with xarray.open_datatree(path.resolve(), engine=_ENGINE) as tree:
+            if tree.attrs["choicefit_format"] > FORMAT:
+                raise ValueError(f"it needs choicefit {tree.attrs['choicefit_version']} or later")
+            return _from_tree(tree, kind)
+    except (OSError, LookupError, TypeError, ValueError, AttributeError, RuntimeError) as error:
+        raise InputError(f"{path} is not a whole fit saved by choicefit: {error!s}") from None

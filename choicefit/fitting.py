@@ -1,0 +1,137 @@
+"""``choicefit.fit`` and the ``Fit`` that it returns."""
+
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from choicefit.analysis import archive, simulation
+from choicefit.errors import FailedChecks
+from choicefit.inference import derived
+from choicefit.inference.fitting import fit_trials
+from choicefit.inference.result import Estimates
+from choicefit.inference.settings import Settings
+from choicefit.model.model import Model, check_model
+from choicefit.model.options import Options
+from choicefit.model.population import Population
+from choicefit.model.trials import prepare
+
+File = str | os.PathLike[str]
+
+
+class Fit(Estimates):
+    """Every participant's estimates and checks, with the model and the data behind them."""
+
+    def derive(self, *formulas: str) -> "Fit":
+        """A fit that also has these values, such as ``"ratio = sv[item=new] / sv[item=old]"``.
+
+        They appear in the summary and the draws, and for a hierarchical fit in the group's too.
+        There, a selector may also name a group, to compare the groups' means.
+        """
+        return reduce(derived.derive, formulas, self)
+
+    def predict(self, draws: int | None = None) -> pd.DataFrame:
+        """Everyone's trials, simulated again from each of some posterior ``draws``.
+
+        By default there are 100, or as many as keep the table to two million rows.
+        """
+        return simulation.predict(self, draws)
+
+    def to_arviz(self) -> Any:
+        """The posterior and the data as an ``xarray.DataTree``, for ArviZ."""
+        return archive.to_tree(self)
+
+    def save(self, path: File, overwrite: bool = False) -> None:
+        """Write one netCDF file, which ``load`` restores and ArviZ opens."""
+        archive.save(self, Path(path), overwrite)
+
+
+def load(path: File) -> Fit:
+    """A fit that was saved, by this or any earlier version."""
+    return archive.load(Path(path), Fit)
+
+
+def fit(
+    model: Model,
+    data: Any,
+    *,
+    rt: str = "rt",
+    response: str = "response",
+    confidence: str | None = None,
+    participant: str | Sequence[str] | None = None,
+    stimulus: str | None = None,
+    count: str | Sequence[str] | Mapping[Any, Sequence[str]] | None = None,
+    quantiles: Sequence[str] | None = None,
+    where: str | None = None,
+    missing: Any = None,
+    accuracy_coded: bool = False,
+    rt_unit: str | None = None,
+    rt_range: tuple[float | None, float | None] | None = None,
+    deadline: float | None = None,
+    method: str = "auto",
+    hierarchical: bool | str | Population = False,
+    network: File | None = None,
+    draws: int = 2000,
+    seed: int | None = None,
+    jobs: int | None = None,
+    quiet: bool = False,
+) -> Fit:
+    """Fit ``model`` to each participant in ``data``: separately, or with a population above.
+
+    Args:
+        data: A data frame, a path or a glob, with a row for each trial.
+        rt: The column of response times. Models of ratings alone need none.
+        response: The column of responses.
+        confidence: For two-stage ratings: the column of how sure each of two responses was.
+        participant: The column, or columns, that identify a person.
+        stimulus: The stimulus column. Drift or strength varies by it, unless a formula differs.
+        count: A column of frequencies, or one such column for each response in order. If a row
+            has several stimuli, a dict of such lists: ``{"new": [...], "old": [...]}``.
+        quantiles: For a table with a row for each condition and response: its columns of RT
+            quantiles, such as ``["q10", "q50", "q90"]``. For ``"chi2"`` and ``"g2"``.
+        where: A row filter, such as ``"response != 'error' and block > 0"``.
+        missing: Codes for no response, besides an empty cell. Such trials are censored if there is
+            a ``deadline``, and otherwise dropped and counted.
+        accuracy_coded: The response is wrong or right, so there is no bias.
+        rt_unit: ``"s"`` or ``"ms"``. Without it, the median RT decides.
+        rt_range: ``(low, high)`` in seconds. Drops trials outside it and renormalises.
+        deadline: The time in seconds after which no response was recorded.
+        method: ``"auto"`` (the network, corrected with the exact likelihood), ``"npe"`` (the
+            network alone), ``"demcmc"`` (the reference), ``"ml"`` (maximum likelihood), or
+            ``"chi2"`` or ``"g2"`` (the minimum of that statistic over quantile bins).
+        hierarchical: Fit everyone together. ``"osth2017"`` or a ``Population`` changes how people
+            vary. A column that is constant within each person then forms groups, or a covariate.
+        network: A file from ``train``, to use instead of the shipped network.
+        draws: Posterior draws for each participant.
+        seed: One seed gives one result, whatever ``jobs`` is.
+        jobs: How many threads to use. By default, one for each core.
+        quiet: Print neither notes on the data nor a progress bar. Failed checks still warn.
+    """
+    check_model(model)
+    settings = Settings.checked(method, hierarchical, network, draws, seed, jobs, quiet)
+    options = Options(
+        rt=rt,
+        response=response,
+        confidence=confidence,
+        participant=participant,
+        stimulus=stimulus,
+        count=count,
+        quantiles=quantiles,
+        where=where,
+        missing=missing,
+        accuracy_coded=accuracy_coded,
+        rt_unit=rt_unit,
+        rt_range=rt_range,
+        deadline=deadline,
+    )
+    trials = prepare(model, data, options)
+    if not quiet:
+        print(*trials.notes, sep="\n", flush=True)
+    result = Fit(model, trials, *fit_trials(model, trials, settings), settings.seed)
+    if not result.ok:
+        warnings.warn(result.verdict, FailedChecks, stacklevel=2)
+    return result

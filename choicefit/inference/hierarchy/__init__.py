@@ -1,0 +1,1 @@
+"""Fitting everyone at once, with a population above them."""

@@ -1,0 +1,102 @@
+"""Designs without data: the trials that each person is to be given."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from choicefit.compiled import Array
+from choicefit.errors import InputError, whole_number
+from choicefit.families.parameter import MATCH
+from choicefit.likelihoods.likelihood import Window
+from choicefit.model import columns, reading
+from choicefit.model.coding import group
+from choicefit.model.design import Design
+from choicefit.model.labels import key, sort_key
+from choicefit.model.model import Model
+from choicefit.model.options import Options, as_list
+from choicefit.model.responses import infer_responses, infer_scale
+from choicefit.model.sheet import Sheet
+from choicefit.model.trials import Person, Trials, bind_columns, filter_rows
+
+_USUAL_TRIALS, _MOST_TRIALS = 100, 20_000_000
+
+
+@dataclass(frozen=True)
+class Plan:
+    """``trials`` has no responses yet. ``rows`` has each person's rows of the design as given."""
+
+    model: Model
+    trials: Trials
+    rows: list[pd.DataFrame]
+
+    def design(self, person: int) -> Design:
+        trials = self.trials
+        return Design(self.model, trials.rules, trials.people[person].factors, trials.responses)
+
+
+def _table(model: Model, design: Any, options: Options) -> pd.DataFrame:
+    if design is None or isinstance(design, Mapping):
+        factors = {name: as_list(levels) for name, levels in (design or {}).items()}
+        whole_number("The number of cells", int(np.prod([*map(len, factors.values())])), 1, 10**6)
+        return pd.DataFrame(list(product(*factors.values())), columns=list(factors))
+    if isinstance(design, pd.DataFrame) and not design.shape[1] and len(design):
+        return design
+    needed = model.columns(model.rules(options.stimulus)) + as_list(options.participant)
+    return reading.read(design, needed)
+
+
+def _responses(sheet: Sheet, model: Model, options: Options, count: int | None) -> list[Any]:
+    """The model's, or else those in the design, or else numbers."""
+    family, counts = model.family, model.family.response_counts
+    if model.responses:
+        return model.responses
+    if key(options.response) in map(key, sheet.table.columns):
+        given = sheet.values(options.response)
+        return (
+            infer_scale(given, counts) if family.ordinal else infer_responses(given, counts, False)
+        )
+    rules = model.rules(options.stimulus)
+    if options.stimulus and any(MATCH in model.columns_of(rule) for rule in rules):
+        return sorted(sheet.values(options.stimulus).dropna().unique().tolist(), key=sort_key)
+    if family.ordinal and not count:
+        raise InputError("Name the ratings in the model, such as responses=[1, 2, 3, 4, 5, 6].")
+    return [i + family.ordinal for i in range(count or 2)]
+
+
+def _resized(cell: Array, trials: int) -> Array:
+    """Rows that give every cell this many trials, by repeating its own in turn."""
+    whole_number("trials", trials, 1, _MOST_TRIALS // (int(cell.max()) + 1))
+    order, sizes = np.argsort(cell, kind="stable"), np.bincount(cell)
+    return order[(sizes.cumsum() - sizes)[:, None] + np.arange(trials) % sizes[:, None]].ravel()
+
+
+def plan(
+    model: Model, design: Any, options: Options, trials: int | None, responses: int | None = None
+) -> Plan:
+    """``design`` is a row for each trial, or each factor's levels. ``trials`` resizes each cell."""
+    sheet = Sheet(_table(model, design, options), options)
+    if options.where is not None:
+        filter_rows(sheet, options)
+    sheet.data["response"] = 0
+    labels = _responses(sheet, model, options, responses)
+    factors, rules, stimulus = bind_columns(sheet, model, labels, options)
+    crossed = design is None or isinstance(design, Mapping)
+    people, rows = [], []
+    places = sheet.data.reset_index(drop=True).groupby("person", sort=False).indices
+    for who in columns.levels_of(sheet.data["person"]):
+        own = places[who]
+        if crossed:
+            own = own[_resized(np.arange(own.size), _USUAL_TRIALS if trials is None else trials)]
+        elif trials is not None:
+            own = own[_resized(group(factors.iloc[own], list(factors))[0], trials)]
+        people.append(Person(who, factors.iloc[own], np.zeros(own.size, int), np.zeros(own.size)))
+        rows.append(sheet.table.iloc[own].reset_index(drop=True))
+    window = options.window(1.0) if model.family.timed else Window()
+    planned = Trials(
+        people, rules, labels, window, sheet.excluded, [], stimulus or options.stimulus
+    )
+    return Plan(model, planned, rows)
