@@ -5,7 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from choicefit.analysis.comparison import compare
+    from choicefit.analysis.pictures import plot_training
+    from choicefit.analysis.rocs import roc
     from choicefit.analysis.simulation import simulate
+    from choicefit.analysis.studies import recover
     from choicefit.analysis.validation import validate
     from choicefit.errors import InputError
     from choicefit.families.distributions import (
@@ -41,6 +44,9 @@ __all__ = [
     "compare",
     "fit",
     "load",
+    "plot_training",
+    "recover",
+    "roc",
     "simulate",
     "train",
     "validate",
@@ -58,6 +64,9 @@ _HOMES = {
     "Population": "model.population",
     "add_previous": "model.history",
     "compare": "analysis.comparison",
+    "plot_training": "analysis.pictures",
+    "roc": "analysis.rocs",
+    "recover": "analysis.studies",
     "simulate": "analysis.simulation",
     "train": "training.train",
     "validate": "analysis.validation",

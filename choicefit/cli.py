@@ -3,8 +3,9 @@
 import argparse
 import io
 import re
+import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from pathlib import Path
 
@@ -37,7 +38,11 @@ def _drift_sum(text: str) -> float | str:
     return text if text == "free" else float(text)
 
 
-def _add_model_and_data(parser: argparse.ArgumentParser) -> None:
+def _trial_counts(text: str) -> list[int]:
+    return [int(count) for count in _names(text)]
+
+
+def _add_model(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("model").add_argument
     add("--family", help=f"{_FAMILIES}; default: ddm")
     add("-f", "--formula", action="append", help="such as 'v ~ stimulus'; may be repeated")
@@ -46,35 +51,81 @@ def _add_model_and_data(parser: argparse.ArgumentParser) -> None:
         "--prior", action="append", help="such as 'v=norm(0, 2)', from scipy.stats; may be repeated"
     )
     add("--drift-sum", type=_drift_sum, help="a number or 'free': the two drifts add up to it")
-    add = parser.add_argument_group("data").add_argument
-    add("--rt", metavar="COLUMN", help="default: rt")
-    add("--response", metavar="COLUMN", help="default: response")
-    add("--confidence", metavar="COLUMN", help="of two-stage ratings: how sure the response was")
+
+
+def _add_trials(add: Callable[..., object]) -> None:
+    """What data and designs share."""
     add("--participant", type=_names, metavar="COLUMNS", help="what identifies a person")
     add(
         "--stimulus",
         metavar="COLUMN",
-        help="drift or strength varies by it, unless a formula says otherwise",
+        help="drift or strength varies by it, unless a formula differs",
     )
+    add("--where", metavar="FILTER", help="rows to keep, such as \"block > 0 and key != 'x'\"")
+    add("--accuracy-coded", action="store_true", help="responses are wrong or right, so no bias")
+    add(
+        "--rt-range", type=_range, metavar="LOW,HIGH", help="seconds; keep only these, renormalised"
+    )
+    add("--deadline", type=float, metavar="SECONDS", help="censor trials with no response by then")
+
+
+def _add_model_and_data(parser: argparse.ArgumentParser) -> None:
+    _add_model(parser)
+    add = parser.add_argument_group("data").add_argument
+    add("--rt", metavar="COLUMN", help="default: rt")
+    add("--response", metavar="COLUMN", help="default: response")
+    add("--confidence", metavar="COLUMN", help="of two-stage ratings: how sure the response was")
+    _add_trials(add)
     add(
         "--count",
         action="append",
         metavar="COLUMNS",
         help="frequencies: one column, one for each response, or STIMULUS=COLUMNS repeated",
     )
-    add("--where", metavar="FILTER", help="rows to keep, such as \"block > 0 and key != 'x'\"")
     add("--missing", type=_names, action="extend", metavar="CODES", help="codes for no response")
-    add("--accuracy-coded", action="store_true", help="responses are wrong or right, so no bias")
     add("--rt-unit", choices=["s", "ms"], help="default: decided by the median RT")
-    add(
-        "--rt-range",
-        type=_range,
-        metavar="LOW,HIGH",
-        help="seconds; drop other trials and renormalise",
+
+
+def _add_model_and_design(parser: argparse.ArgumentParser) -> Callable[..., object]:
+    parser.add_argument(
+        "design", nargs="?", help="a table with a row for each trial; or use --factor"
     )
-    add(
-        "--deadline", type=float, metavar="SECONDS", help="censor trials without a response by then"
-    )
+    _add_model(parser)
+    add = parser.add_argument_group("design").add_argument
+    add("--factor", action="append", metavar="NAME=A,B", help="its levels; may be repeated")
+    _add_trials(add)
+    add = parser.add_argument_group("simulation").add_argument
+    add("--set", action="append", metavar="NAME=VALUE", help="such as 'v[s=old]=1' or 'c=-1,0,1'")
+    add("--truths", metavar="FILE", help="a table of values or a saved fit; default: the priors")
+    add("--seed", type=int, help="makes it repeatable")
+    return add
+
+
+def _add_simulate(parser: argparse.ArgumentParser) -> None:
+    add = _add_model_and_design(parser)
+    add("--trials", type=int, help="in each cell; default: the design's own, or 100")
+    add("--people", type=int, help="default: one for each set of values")
+    add("--out", type=Path, metavar="FILE", help="a CSV file; default: print the table")
+    add("--overwrite", action="store_true", help="replace that file")
+
+
+def _add_recover(parser: argparse.ArgumentParser) -> None:
+    add = _add_model_and_design(parser)
+    add("--trials", type=_trial_counts, metavar="N,M", help="in each cell; a list tries each")
+    add("-n", "--n", type=int, help="how many people to simulate; default: 100")
+    add("--generator", metavar="FLAGS", help="simulate from another model: '--family lba -f ...'")
+    _add_fitting(parser, 500)
+    _add_output(parser, "the tables and a report")
+
+
+def _add_fitting(parser: argparse.ArgumentParser, draws: int) -> Callable[..., object]:
+    add = parser.add_argument_group("fitting").add_argument
+    add("--method", choices=["auto", "npe", "demcmc", "ml", "chi2", "g2"], help="default: auto")
+    add("--network", metavar="FILE", help="a network from 'choicefit train'")
+    add("--draws", type=int, help=f"for each participant; default: {draws}")
+    add("--jobs", type=int, help="cores to use; default: all")
+    add("--progress", metavar="FILE", help="keep finished people there; default: in --out")
+    return add
 
 
 def _add_output(parser: argparse.ArgumentParser, what: str) -> None:
@@ -85,10 +136,11 @@ def _add_output(parser: argparse.ArgumentParser, what: str) -> None:
 
 
 def _add_fit(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("data", help="a table of trials, or a quoted glob of one file a person")
+    parser.add_argument(
+        "data", help="a table of trials; or a folder or quoted glob, of one file a person"
+    )
     _add_model_and_data(parser)
-    add = parser.add_argument_group("fitting").add_argument
-    add("--method", choices=["auto", "npe", "demcmc", "ml", "chi2", "g2"], help="default: auto")
+    add = _add_fitting(parser, 2000)
     add(
         "--quantiles",
         type=_names,
@@ -103,10 +155,7 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
     )
     add("--sd-prior", action="append", help="for an SD between people, such as 'a=expon(0, 0.2)'")
     add("--derive", action="append", metavar="FORMULA", help="such as 'gap = v[s=old] - v[s=new]'")
-    add("--network", metavar="FILE", help="a network from 'choicefit train'")
-    add("--draws", type=int, help="for each participant; default: 2000")
     add("--seed", type=int, help="makes the fit repeatable")
-    add("--jobs", type=int, help="threads; default: one for each core")
     _add_output(parser, "the fit, its tables and a report")
 
 
@@ -153,6 +202,8 @@ def _parser() -> argparse.ArgumentParser:
 
     _add_fit(command("fit", "fit a model to each participant in a file of trials"))
     _add_compare(command("compare", "rank fits of the same trials by WAIC and PSIS-LOO"))
+    _add_simulate(command("simulate", "make a table of trials from a model"))
+    _add_recover(command("recover", "simulate and fit many people, to see what a design recovers"))
     demo = command("demo", "simulate an experiment, fit it, and show estimates beside the truth")
     demo.add_argument("--seed", type=int, default=1, help="default: 1")
     _add_validate(command("validate", "compare the network, raw and corrected, with DE-MCMC"))
@@ -160,11 +211,13 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _attach_negative_values(words: Sequence[str]) -> list[str]:
+def _attach_values(words: Sequence[str]) -> list[str]:
     """Join ``--responses -1,1``, whose value argparse would take for a flag."""
     joined: list[str] = []
     for word in words:
-        if re.match(r"-\d", word) and joined and re.fullmatch(r"--[\w-]+", joined[-1]):
+        if joined[-1:] == ["--generator"] or (
+            re.match(r"-\d", word) and joined and re.fullmatch(r"--[\w-]+", joined[-1])
+        ):
             joined[-1] += f"={word}"
         else:
             joined.append(word)
@@ -175,11 +228,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run a command. The status is 2 for bad input, and 130 after Ctrl-C."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # a label that the terminal lacks is no error
         sys.stdout.reconfigure(errors="backslashreplace")
-    words = _attach_negative_values(sys.argv[1:] if argv is None else argv)
+    words = _attach_values(sys.argv[1:] if argv is None else argv)
     arguments = vars(_parser().parse_args(words))
     try:
         if "count" in arguments:
             arguments["count"] = _counts(arguments["count"])
+        if "generator" in arguments:
+            _add_model(
+                other := argparse.ArgumentParser("--generator", argument_default=argparse.SUPPRESS)
+            )
+            arguments["generator"] = vars(
+                other.parse_args(_attach_values(shlex.split(arguments["generator"])))
+            )
         getattr(import_module("choicefit.commands"), arguments.pop("command"))(arguments)
     except (InputError, OSError) as error:
         print(f"choicefit: {error}", file=sys.stderr)

@@ -2,11 +2,14 @@
 
 import json
 import re
+import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 from scipy import stats
 
 import choicefit
@@ -14,10 +17,12 @@ from choicefit.analysis import demo as example
 from choicefit.analysis import files, tables
 from choicefit.errors import FailedChecks, InputError, unknown
 from choicefit.fitting import Fit
+from choicefit.model import columns
 from choicefit.model.formulas import parse
 from choicefit.model.model import Model
 from choicefit.model.population import Population
 
+_REPORT, _PROGRESS = "report.html", "progress.sqlite"
 _FIT_TABLES: dict[str, Callable[[Fit], Any]] = {
     "summary.csv": Fit.summary,
     "checks.csv": lambda fit: fit.checks,
@@ -82,44 +87,107 @@ def _write_fit(result: Fit, folder: Path) -> None:
             tables.write(folder / name, make(result))
         else:
             (folder / name).unlink(missing_ok=True)
+    result.report(folder / _REPORT, overwrite=True)
 
 
-def fit(arguments: dict[str, Any]) -> None:
-    model, out = _model(arguments), _folder(arguments, ("fit.nc", *_FIT_TABLES))
-    derived = arguments.pop("derive", [])
-    _population(arguments)
-    for formula in derived:
-        parse(formula)
+@contextmanager
+def _running(arguments: dict[str, Any], out: Path | None) -> Iterator[None]:
+    """Keep finished people in the folder until the results are safely there too."""
+    own = out / _PROGRESS if out and "progress" not in arguments else None
+    if own:
+        arguments["progress"] = own
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FailedChecks)  # the last line says so
-        result = choicefit.fit(model, **arguments)
+        yield
+    if own:
+        own.unlink(missing_ok=True)
+
+
+def _deliver(result: Fit, out: Path | None) -> None:
     try:
-        result = result.derive(*derived)
-    finally:  # a mistake in a derived value must not cost the fit
+        if out:
+            _write_fit(result, out)
+    finally:
         shown = [
             result.summary(),
             result.checks,
             *([result.group_summary()] if result.group else []),
         ]
-        print("", *map(tables.as_text, shown), result.verdict, sep="\n\n", flush=True)
-        if out:
-            _write_fit(result, out)
+        print("", *map(tables.as_text, shown), result.verdict, sep="\n\n")
+
+
+def fit(arguments: dict[str, Any]) -> None:
+    model, out = _model(arguments), _folder(arguments, ("fit.nc", _REPORT, *_FIT_TABLES))
+    derived = arguments.pop("derive", [])
+    _population(arguments)
+    for formula in derived:
+        parse(formula)
+    with _running(arguments, out):
+        result = choicefit.fit(model, **arguments)
+        try:
+            result = result.derive(*derived)
+        finally:  # a mistake in a derived value must not cost the fit
+            _deliver(result, out)
 
 
 def compare(arguments: dict[str, Any]) -> None:
-    fits, out = {}, _folder(arguments, ("comparison.csv", "participants.csv"))
+    fits, out = {}, _folder(arguments, ("comparison.csv", "participants.csv", _REPORT))
     for word in arguments["fits"]:
         name, _, file = ("", "", word) if Path(word).exists() else word.rpartition("=")
         if (name := name or file) in fits:
             raise InputError(f"Two fits are named {name}.")
         fits[name] = Path(file) / "fit.nc" if Path(file).is_dir() else Path(file)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", FailedChecks)
+    with _running(arguments, None):
         result = choicefit.compare(fits, jobs=arguments.get("jobs"))
     print(tables.as_text(result), result.verdict, sep="\n\n")
     if out:
         tables.write(out / "comparison.csv", result)
         tables.write(out / "participants.csv", result.by_participant)
+        result.report(out / _REPORT, overwrite=True)
+
+
+def _listed(flags: list[str], example: str) -> dict[str, list[Any]]:
+    """``name=a,b`` flags, with numbers as numbers."""
+    found = {}
+    for name, _, items in (flag.rpartition("=") for flag in flags):
+        if not name.strip() or not items.strip() or name.strip() in found:
+            raise InputError(f"Write each once, like {example!r}, not {name}={items}.")
+        found[name.strip()] = columns.typed(pd.Series(items.split(",")).str.strip(), name).tolist()
+    return found
+
+
+def _design_and_truths(arguments: dict[str, Any]) -> tuple[Any, Any]:
+    factors, values = arguments.pop("factor", []), arguments.pop("set", [])
+    if (factors and "design" in arguments) or (values and "truths" in arguments):
+        raise InputError("Give a design file or --factor, and --truths or --set, but not both.")
+    typed = {name: x if len(x) > 1 else x[0] for name, x in _listed(values, "a=1.2").items()}
+    design = arguments.pop("design", _listed(factors, "stimulus=new,old"))
+    return design, arguments.pop("truths", typed or None)
+
+
+def simulate(arguments: dict[str, Any]) -> None:
+    model, (design, truths) = _model(arguments), _design_and_truths(arguments)
+    out, overwrite = arguments.pop("out", None), arguments.pop("overwrite", False)
+    table = choicefit.simulate(model, truths, design, **arguments)
+    if out:
+        tables.write(out, table, overwrite)
+    else:
+        tables.to_csv(table, sys.stdout)
+
+
+def recover(arguments: dict[str, Any]) -> None:
+    names = "summary.csv", "estimates.csv", "truths.csv", "checks.csv"
+    model, (design, truths) = _model(arguments), _design_and_truths(arguments)
+    out, other = _folder(arguments, (*names, _REPORT)), arguments.pop("generator", None)
+    generator = None if other is None else _model(other)
+    with _running(arguments, out):
+        study = choicefit.recover(model, design, truths=truths, generator=generator, **arguments)
+        if out:
+            contents = study.summary(), study.estimates, study.truths, study.checks
+            for name, table in zip(names, contents, strict=True):
+                tables.write(out / name, table)
+            study.report(out / _REPORT, overwrite=True)
+    print(tables.as_text(study.summary()), study.verdict, f"Seed: {study.seed}", sep="\n\n")
 
 
 def validate(arguments: dict[str, Any]) -> None:

@@ -3,22 +3,29 @@
 import os
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import reduce
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from choicefit.analysis import archive, simulation
+from choicefit.analysis import archive, pictures, simulation
+from choicefit.analysis.patterns import Patterns
+from choicefit.analysis.reports import of_fit
 from choicefit.errors import FailedChecks
 from choicefit.inference import derived
 from choicefit.inference.fitting import fit_trials
+from choicefit.inference.journal import Journal, fingerprint
 from choicefit.inference.result import Estimates
 from choicefit.inference.settings import Settings
 from choicefit.model.model import Model, check_model
 from choicefit.model.options import Options
 from choicefit.model.population import Population
 from choicefit.model.trials import prepare
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 File = str | os.PathLike[str]
 
@@ -40,6 +47,31 @@ class Fit(Estimates):
         By default there are 100, or as many as keep the table to two million rows.
         """
         return simulation.predict(self, draws)
+
+    def misfits(self, participant: Any = None, by: Any = None) -> pd.DataFrame:
+        """Observed proportions and RT quantiles, their 95% predictive intervals, and ``z``.
+
+        They are means over everyone or one ``participant``'s, in each cell of the columns ``by``.
+        """
+        return Patterns.of(self, participant, by).table()
+
+    def plot(self, kind: str | None = None, participant: Any = None, **options: Any) -> "Figure":
+        """A picture of everyone, or of one ``participant``.
+
+        Args:
+            kind: Predictions over data as ``"rates"``, ``"ratings"``, ``"distributions"`` or
+                ``"quantiles"``, which take ``by``. ``"roc"`` or ``"zroc"``, which take the
+                arguments of ``roc``. Or ``"estimates"``, ``"people"`` or ``"pairs"``, which take
+                ``parameters``.
+        """
+        return pictures.picture(self, kind, participant, **options)
+
+    def report(self, path: File, overwrite: bool = False) -> Path:
+        """Write one self-contained HTML page: verdict, estimates, misses, exclusions, methods."""
+        return of_fit.report(self).write(path, overwrite)
+
+    def _repr_html_(self) -> str:
+        return of_fit.glance(self)
 
     def to_arviz(self) -> Any:
         """The posterior and the data as an ``xarray.DataTree``, for ArviZ."""
@@ -78,6 +110,7 @@ def fit(
     draws: int = 2000,
     seed: int | None = None,
     jobs: int | None = None,
+    progress: File | None = None,
     quiet: bool = False,
 ) -> Fit:
     """Fit ``model`` to each participant in ``data``: separately, or with a population above.
@@ -109,6 +142,7 @@ def fit(
         draws: Posterior draws for each participant.
         seed: One seed gives one result, whatever ``jobs`` is.
         jobs: How many threads to use. By default, one for each core.
+        progress: A file in which finished participants are kept. The same call goes on from there.
         quiet: Print neither notes on the data nor a progress bar. Failed checks still warn.
     """
     check_model(model)
@@ -131,7 +165,11 @@ def fit(
     trials = prepare(model, data, options)
     if not quiet:
         print(*trials.notes, sep="\n", flush=True)
-    result = Fit(model, trials, *fit_trials(model, trials, settings), settings.seed)
+    journal = None
+    if progress is not None and not settings.population:
+        journal = Journal(progress, fingerprint([(model, trials)], method, network, draws), seed)
+        settings = replace(settings, seed=journal.seed)
+    result = Fit(model, trials, *fit_trials(model, trials, settings, journal), settings.seed)
     if not result.ok:
         warnings.warn(result.verdict, FailedChecks, stacklevel=2)
     return result

@@ -3,14 +3,15 @@
 import json
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Final, TypeVar
 
 import numpy as np
 
 import choicefit
-from choicefit.analysis import files, records
+from choicefit.analysis import files
 from choicefit.compiled import Array
 from choicefit.errors import InputError
+from choicefit.inference import records
 from choicefit.inference.hierarchy.moments import Moment
 from choicefit.inference.hierarchy.result import GroupFit, chains_of
 from choicefit.inference.result import Estimates
@@ -23,7 +24,7 @@ FORMAT = 1
 """Raise this, and migrate older files in ``load``, whenever a file's contents change meaning."""
 
 AnyFit = TypeVar("AnyFit", bound=Estimates)
-_ENGINE = "h5netcdf"
+_ENGINE: Final = "h5netcdf"
 
 
 class _Variables:
@@ -54,7 +55,8 @@ class _Variables:
 def _posterior(fit: Estimates) -> tuple[_Variables, dict[str, Any]]:
     """The variables, and the variable and the place in it of each parameter and condition."""
     people = [fit.people[i] for i in fit.fitted]
-    variables, places = _Variables(draws := len(people[0].values)), {"people": [], "group": []}  # type: ignore[var-annotated]
+    variables = _Variables(draws := len(people[0].values))
+    places: dict[str, list[Any]] = {"people": [], "group": []}
     variables.coords["participant"] = [text(person.participant) for person in people]
     labels = dict.fromkeys(label for person in people for label in person.labels)
     for name in dict.fromkeys(label.parameter for label in labels):

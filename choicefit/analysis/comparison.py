@@ -1,10 +1,11 @@
 """Choosing among fits of the same trials."""
 
 import math
+import os
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import joblib
 import numpy as np
@@ -12,12 +13,16 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from choicefit.analysis import archive, evidence, predictive
+from choicefit.analysis.reports import of_studies
 from choicefit.compiled import Array
 from choicefit.errors import FailedChecks, InputError, listing
 from choicefit.inference.importance import PARETO_LIMIT
 from choicefit.inference.result import Estimates
 from choicefit.inference.settings import threads
 from choicefit.model.labels import key
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 # Beyond this many standard errors, a difference counts as clear.
 _CLEAR = 2.0
@@ -32,6 +37,19 @@ class Comparison(pd.DataFrame):
 
     def summary(self) -> pd.DataFrame:
         return pd.DataFrame(self)
+
+    def plot(self) -> "Figure":
+        """Each model's distance from the best."""
+        from choicefit.analysis.plots import studies
+
+        return studies.comparison(self)
+
+    def report(self, path: str | os.PathLike[str], overwrite: bool = False) -> Path:
+        """Write one self-contained HTML page."""
+        return of_studies.of_comparison(self).write(path, overwrite)
+
+    def _repr_html_(self) -> str:
+        return of_studies.start_of_comparison(self).html()
 
     @property
     def verdict(self) -> str:

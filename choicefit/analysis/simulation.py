@@ -130,7 +130,7 @@ def simulate(
         rt_range=rt_range,
         deadline=deadline,
     )
-    planned = plan(model, design, options, trials, truths.response_count(model))
+    (planned,) = plan([model], design, options, trials, truths.response_count(model))
     owners = [who for who, _ in truths.sets]
     if participant and people is not None:
         raise InputError("The design has its own participants, so leave people out.")

@@ -22,12 +22,16 @@ def _inert(cell: Any) -> Any:
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
 
 
+def to_csv(table: pd.DataFrame, target: Any) -> None:
+    labels = table.select_dtypes(exclude=["number", "bool"])
+    table = table.assign(**{str(name): labels[name].map(_inert) for name in labels})
+    table.rename(columns=_inert).to_csv(target, index=False, float_format="%.10g")
+
+
 def write(path: Path, content: pd.DataFrame | str, overwrite: bool = True) -> None:
     """Write text, or a table as CSV."""
     with files.whole(path, overwrite) as partial:
         if isinstance(content, str):
             partial.write_text(content, encoding="utf-8")
-            return
-        labels = content.select_dtypes(exclude=["number", "bool"])
-        table = content.assign(**{str(name): labels[name].map(_inert) for name in labels})
-        table.rename(columns=_inert).to_csv(partial, index=False, float_format="%.8g")
+        else:
+            to_csv(content, partial)

@@ -96,7 +96,7 @@ def simulated_study(family: str | Family, people: int, seed: int) -> tuple[Model
     responses = list(range(_RATINGS if family.ordinal else 2))
     model = Model(family, *formulas, responses=responses)
     cells = pd.DataFrame(list(product("AB", "XY")), columns=["stimulus", "task"])
-    design = plan(model, cells, Options(stimulus="stimulus"), None).design(0)
+    design = plan([model], cells, Options(stimulus="stimulus"))[0].design(0)
     frames: list[pd.DataFrame] = []
     rows = np.arange(len(cells)).repeat(_TRIALS_PER_CELL)
     while len(frames) < people:

@@ -83,6 +83,7 @@ class _Ballistic(Family):
 LBA = _Ballistic(
     name="lba",
     title="linear ballistic accumulator",
+    source="Brown & Heathcote, 2008",
     convention="Starts are uniform on (0, A), thresholds are A + B, and drifts are positive.",
     most_responses=_MOST_ACCUMULATORS,
     parameters=(
@@ -106,6 +107,7 @@ LBA = _Ballistic(
 RACE = Family(
     name="race",
     title="race of noisy accumulators",
+    source="Osth, Bora, Dennis & Heathcote, 2017",
     convention=f"{LBA.convention} Within-trial noise is 1.",
     most_responses=_MOST_ACCUMULATORS,
     parameters=(

@@ -17,6 +17,7 @@ from choicefit.simulators.trials import Simulator
 FAMILY = Family(
     name="ddm",
     title="diffusion decision model",
+    source="Ratcliff, 1978",
     convention="Within-trial noise is 1. Response 0 is the lower boundary, response 1 the upper.",
     parameters=(
         Parameter(

@@ -37,6 +37,8 @@ class Family:
     constraints: tuple[Constraint, ...]
     simulator: Simulator | RatingSimulator
     likelihood: Likelihood | RatingLikelihood
+    source: str = "no citation given"
+    """The paper to cite for it."""
     readings: Callable[[Array], list[dict[str, float]]] = lambda rt: []
     """From a person's RTs to positive values from which to search for rival posterior peaks."""
     ridged: bool = False
@@ -99,6 +101,12 @@ class Family:
         return np.concatenate(
             [np.flatnonzero(names == name)[::-1] for name in dict.fromkeys(names)]
         )
+
+    def with_unit(self, name: str, condition: str) -> str:
+        """A value's name for an axis. A slope is on the link scale, and has no unit."""
+        units = {p.name: p.unit for p in self.parameters if "linear(" not in condition}
+        label = f"{name}[{condition}]" if condition else name
+        return f"{label} ({units[name]})" if units.get(name) else label
 
     def named(self, values: Array) -> dict[str, Array]:
         """Views of ``values`` by parameter. Each keeps the first axis, for its elements."""

@@ -94,7 +94,15 @@ _EVIDENCE = (
 )
 _RISING = "Higher responses mean more evidence. Criterion k lies between responses k - 1 and k."
 
-SDT = _family("sdt", "signal detection model", _RISING, ratings.detection, *_EVIDENCE, CRITERIA)
+SDT = _family(
+    "sdt",
+    "signal detection model",
+    _RISING,
+    ratings.detection,
+    *_EVIDENCE,
+    CRITERIA,
+    source="Green & Swets, 1966",
+)
 
 DUAL_PROCESS = _family(
     "dpsd",
@@ -104,6 +112,7 @@ DUAL_PROCESS = _family(
     *_EVIDENCE,
     _share("R", "chance of recollection", by_stimulus=True, for_lures=0.0),
     CRITERIA,
+    source="Yonelinas, 1994",
 )
 
 MIXTURE = _family(
@@ -115,6 +124,7 @@ MIXTURE = _family(
     _share("attention", "chance that an item was attended", by_stimulus=True, for_lures=1.0),
     _share("residual", "share of mu that an unattended item has", stats.beta(1, 3), for_lures=1.0),
     CRITERIA,
+    source="DeCarlo, 2002",
     readings=lambda rt: [
         {"attention": 0.25, "residual": 0.3},
         {"attention": 0.9, "residual": 0.05},
@@ -136,6 +146,7 @@ TWO_HIGH_THRESHOLD = _family(
         crossed=True,
         order=-1,
     ),
+    source="Snodgrass & Corwin, 1988",
 )
 
 STEP = _family(

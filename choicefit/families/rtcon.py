@@ -37,6 +37,7 @@ def _readings(rt: Array) -> list[dict[str, float]]:
 FAMILY = RtconFamily(
     name="rtcon",
     title="RTCON model",
+    source="Ratcliff & Starns, 2009",
     convention=(
         "Higher responses mean a better match. Steps are 10 ms, and sigma, k and scale are per ms."
     ),

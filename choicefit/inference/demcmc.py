@@ -78,7 +78,7 @@ def burn_in(step: Callable[[bool], float], rng: np.random.Generator) -> None:
     level = -np.inf
     for _ in range(_MOST_BURN_IN_ROUNDS):
         before = level
-        level = np.mean([step(rng.random() < _MIGRATION) for _ in range(_BURN_IN_ROUND)])
+        level = sum(step(rng.random() < _MIGRATION) for _ in range(_BURN_IN_ROUND)) / _BURN_IN_ROUND
         if level < before + 0.5:
             break
 

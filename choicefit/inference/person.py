@@ -108,13 +108,19 @@ def _about_priors(posterior: Posterior, scores: Array) -> list[str]:
 
 
 def fit_person(
-    model: Model, trials: Trials, method: str, trained: "Trained | None", count: int, seed: int
+    model: Model,
+    trials: Trials,
+    method: str,
+    trained: "Trained | None",
+    count: int,
+    seed: int,
+    design: Design | None = None,
 ) -> PersonFit:
     """Fit the one person in ``trials``. Their result does not depend on who else is fitted."""
     (person,) = trials.people
     rng = np.random.default_rng([seed, *str(person.identifier).encode()])
     try:
-        posterior = posterior_of(model, trials, person)
+        posterior = posterior_of(model, trials, person, design)
         network = trained and neural_likelihood(trained, posterior.family, posterior.cells, rng)
         outcome = METHODS[method](posterior, network, count, rng)
         scores, trouble = outcome.draws.points, outcome.draws.trouble

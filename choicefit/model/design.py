@@ -89,7 +89,7 @@ class Design:
             for members in step.coding.criterion_sets()
         ]
         correlated = [
-            (prior.correlation, members)
+            (prior.correlation, np.array(members))
             for name, prior in model.priors.items()
             if prior.correlation and len(members := self._own_scores(name)) > 1
         ]

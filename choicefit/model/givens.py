@@ -1,5 +1,6 @@
 """Parameter values as users give them, matched to the free values of a design."""
 
+import math
 import re
 from collections.abc import Mapping
 from numbers import Real
@@ -47,7 +48,8 @@ def response_count(family: Family, values: Mapping[Any, Any]) -> int | None:
 
 def flatten(family: Family, responses: list[Any], values: Mapping[Any, Any]) -> Givens:
     """One number for each label. A list stands for a parameter's accumulators or criteria."""
-    kinds, givens = {p.name: p.elements for p in family.parameters}, {}
+    kinds = {p.name: p.elements for p in family.parameters}
+    givens: Givens = {}
     elements = {ACCUMULATOR: list(map(text, responses)), CRITERION: range(1, len(responses))}
     for name, value in values.items():
         label, kind = label_from(name), kinds.get(label_from(name).parameter)
@@ -56,7 +58,7 @@ def flatten(family: Family, responses: list[Any], values: Mapping[Any, Any]) -> 
             conditions = [f"{label.condition}, {kind}={x}".strip(", ") for x in elements[kind]]
             labels = [label._replace(condition=condition) for condition in conditions]
             each = dict(zip(labels if len(labels) > 1 else [label], value, strict=True))
-        if not all(isinstance(x, Real) and np.isfinite(x) for x in each.values()):
+        if not all(isinstance(x, Real) and math.isfinite(x) for x in each.values()):
             raise InputError(
                 f"{name} must be a number, or a list with one for each accumulator or criterion, "
                 f"not {value!r}. Name a condition as in 'v[stimulus=old]'."

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from choicefit.compiled import Array
-from choicefit.errors import InputError, whole_number
+from choicefit.errors import InputError, listing, whole_number
 from choicefit.families.parameter import MATCH
 from choicefit.likelihoods.likelihood import Window
 from choicefit.model import columns, reading
@@ -67,7 +67,7 @@ def _responses(sheet: Sheet, model: Model, options: Options, count: int | None) 
     return [i + family.ordinal for i in range(count or 2)]
 
 
-def _resized(cell: Array, trials: int) -> Array:
+def _resized(cell: Array, trials: Any) -> Array:
     """Rows that give every cell this many trials, by repeating its own in turn."""
     whole_number("trials", trials, 1, _MOST_TRIALS // (int(cell.max()) + 1))
     order, sizes = np.argsort(cell, kind="stable"), np.bincount(cell)
@@ -75,28 +75,38 @@ def _resized(cell: Array, trials: int) -> Array:
 
 
 def plan(
-    model: Model, design: Any, options: Options, trials: int | None, responses: int | None = None
-) -> Plan:
-    """``design`` is a row for each trial, or each factor's levels. ``trials`` resizes each cell."""
-    sheet = Sheet(_table(model, design, options), options)
+    models: list[Model],
+    design: Any,
+    options: Options,
+    trials: int | None = None,
+    responses: int | None = None,
+) -> list[Plan]:
+    """The same trials for each model, with the first one's responses.
+
+    ``design`` is a row for each trial, or each factor's levels. ``trials`` resizes each cell.
+    """
+    sheet = Sheet(_table(models[0], design, options), options)
     if options.where is not None:
         filter_rows(sheet, options)
     sheet.data["response"] = 0
-    labels = _responses(sheet, model, options, responses)
-    factors, rules, stimulus = bind_columns(sheet, model, labels, options)
-    crossed = design is None or isinstance(design, Mapping)
-    people, rows = [], []
+    labels = _responses(sheet, models[0], options, responses)
+    for model in models:
+        if len(labels) not in model.family.response_counts or (model.responses or labels) != labels:
+            raise InputError(f"Both models must have the responses {listing(labels)}, in order.")
+    bound = [bind_columns(sheet, model, labels, options) for model in models]
+    cells = pd.concat([factors for factors, _, _ in bound], axis=1, ignore_index=True)
+    if design is None or isinstance(design, Mapping):
+        cells, trials = pd.DataFrame({0: cells.index}), _USUAL_TRIALS if trials is None else trials
     places = sheet.data.reset_index(drop=True).groupby("person", sort=False).indices
-    for who in columns.levels_of(sheet.data["person"]):
-        own = places[who]
-        if crossed:
-            own = own[_resized(np.arange(own.size), _USUAL_TRIALS if trials is None else trials)]
-        elif trials is not None:
-            own = own[_resized(group(factors.iloc[own], list(factors))[0], trials)]
-        people.append(Person(who, factors.iloc[own], np.zeros(own.size, int), np.zeros(own.size)))
-        rows.append(sheet.table.iloc[own].reset_index(drop=True))
-    window = options.window(1.0) if model.family.timed else Window()
-    planned = Trials(
-        people, rules, labels, window, sheet.excluded, [], stimulus or options.stimulus
-    )
-    return Plan(model, planned, rows)
+    chosen = {who: places[who] for who in columns.levels_of(sheet.data["person"])}
+    for who, own in chosen.items() if trials is not None else []:
+        chosen[who] = own[_resized(group(cells.iloc[own], list(cells))[0], trials)]
+    rows = [sheet.table.iloc[own].reset_index(drop=True) for own in chosen.values()]
+    window, plans = options.window(1.0) if models[0].family.timed else Window(), []
+    for model, (factors, rules, stimulus) in zip(models, bound, strict=True):
+        blank = [Person(who, factors.iloc[x], 0 * x, 0.0 * x) for who, x in chosen.items()]
+        stimulus = stimulus or options.stimulus
+        plans.append(
+            Plan(model, Trials(blank, rules, labels, window, sheet.excluded, [], stimulus), rows)
+        )
+    return plans

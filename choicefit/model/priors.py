@@ -111,7 +111,7 @@ class Scoring:
     tables: Array
     ordered: list[tuple[int, Array]] = field(default_factory=list)
     """The members of each set that must rise (1) or fall (-1)."""
-    correlated: list[tuple[float, list[int]]] = field(default_factory=list)
+    correlated: list[tuple[float, Array]] = field(default_factory=list)
 
     def coefficients(self, scores: Array) -> Array:
         """(dimension, draws) for scores (draws, dimension)."""

@@ -43,7 +43,7 @@ def _random_design(family: Family, layout: tuple[int, int], rng: np.random.Gener
         responses = family.responses if family.timed else rng.choice(family.response_counts)
         with suppress(InputError):
             model = Model(family, *formulas, responses=range(responses))
-            return plan(model, table, Options(stimulus="stimulus"), None).design(0)
+            return plan([model], table, Options(stimulus="stimulus"))[0].design(0)
     raise InputError(f"No model of the {family.title} could be identified from {layout} cells.")
 
 

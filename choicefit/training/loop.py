@@ -64,10 +64,13 @@ def _has_fast_bfloat16(device: str) -> bool:
     )
 
 
-def run(objective: Truth, stage: Stage, seed: int, checkpoint: Path, title: str | None) -> float:
+def run(
+    objective: Truth, stage: Stage, seed: int, checkpoint: Path, title: str | None
+) -> tuple[float, list[list[float]]]:
     """Train the objective's network, continuing from ``checkpoint`` if that exists.
 
-    Returns the seconds that the stage took in all. With a ``title``, it shows a progress bar.
+    Returns the seconds that the stage took in all, and its loss at each checkpoint's step. With a
+    ``title``, it shows a progress bar.
     """
     network = objective.estimator.net
     device = network.target_sd.device.type
@@ -79,7 +82,7 @@ def run(objective: Truth, stage: Stage, seed: int, checkpoint: Path, title: str 
     }
     optimisers = _optimisers(network, stage.learning_rate)
     parts: list[torch.nn.Module | torch.optim.Optimizer] = [network, *optimisers]
-    first, began = 0, time.monotonic()
+    first, began, curve = 0, time.monotonic(), []
     if checkpoint.exists():
         saved = torch.load(checkpoint, device, weights_only=True)
         if saved["settings"] != settings:
@@ -88,9 +91,9 @@ def run(objective: Truth, stage: Stage, seed: int, checkpoint: Path, title: str 
             )
         for part, state in zip(parts, saved["states"], strict=True):
             part.load_state_dict(state)
-        first, began = saved["step"], began - saved["seconds"]
+        first, began, curve = saved["step"], began - saved["seconds"], saved["curve"]
     if first == stage.steps:
-        return time.monotonic() - began
+        return time.monotonic() - began, curve
 
     pool = _Pool(objective, stage.pool, np.random.default_rng([seed, stage.steps, first]), device)
     piece = min(stage.batch, _CPU_PIECE) if device == "cpu" else stage.batch
@@ -117,8 +120,14 @@ def run(objective: Truth, stage: Stage, seed: int, checkpoint: Path, title: str 
             if not math.isfinite(mean):
                 raise FloatingPointError(f"Training diverged before step {step + 1}.")
             bar.set_postfix(loss=f"{mean:.3f}")
-            done = {"step": step + 1, "seconds": time.monotonic() - began, "settings": settings}
+            curve.append([step + 1, round(mean, 4)])
+            done = {
+                "curve": curve,
+                "step": step + 1,
+                "seconds": time.monotonic() - began,
+                "settings": settings,
+            }
             partial = checkpoint.with_suffix(".partial")
             torch.save({"states": [part.state_dict() for part in parts], **done}, partial)
             partial.replace(checkpoint)
-    return time.monotonic() - began
+    return time.monotonic() - began, curve

@@ -89,12 +89,15 @@ def train(
     path.parent.mkdir(parents=True, exist_ok=True)
 
     taught = family.taught
-    estimator, seconds = _untrained(taught, recipe, seed, device), 0.0
+    estimator, seconds, losses = _untrained(taught, recipe, seed, device), 0.0, {}
     stages = {"truth": (Truth, recipe.truth), "shape": (Shape, recipe.shape)}
     checkpoints = {name: path.with_suffix(f".{name}.checkpoint") for name in stages}
     for name, (objective, stage) in stages.items():
         title = None if quiet else f"Training ({name})"
-        seconds += loop.run(objective(taught, estimator), stage, seed, checkpoints[name], title)
+        taken, losses[name] = loop.run(
+            objective(taught, estimator), stage, seed, checkpoints[name], title
+        )
+        seconds += taken
     network = estimator.net.cpu()
     axes = {taught.slots[slot].name: axis for slot, axis in taught.axes}
     card = {
@@ -103,6 +106,7 @@ def train(
         "trials": view_of(family).trials,
         **({"windows": stream.WINDOWS} if family.timed else {}),
         "recipe": asdict(recipe),
+        "losses": {name: curve for name, curve in losses.items() if curve},
         "seed": seed,
         "hardware": _hardware(device),
         "minutes": round(seconds / 60, 1),

@@ -36,7 +36,7 @@ class Blocks:
         self.logliks = experiment(self.positions)
         self.group = group.start(self._model, self.positions, rng)
         # Blocks in one array are independent of one another, so they move at once.
-        self._blocks = [np.arange(size)[:, None] + [0, first]]
+        self._blocks: list[Array] = [np.arange(size)[:, None] + [0, first]]
         self._blocks += [np.array([[effect]]) for effect in range(size, first)]
 
     def _offer_people(self, chains: Array, positions: Array) -> None:

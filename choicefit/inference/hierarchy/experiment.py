@@ -48,7 +48,7 @@ class Experiment:
         self._cells = Cells.from_trials(cell, response, rt, design.family.responses, window)
         work = self._cells.edges[self._firsts[:-1], 0] * design.family.timed
         cuts = [*self._firsts[np.unique(work // _TASK, return_index=True)[1]], pairs.size]
-        self._tasks = [slice(*ends) for ends in pairwise(cuts)]
+        self._tasks = [np.arange(*ends) for ends in pairwise(cuts)]
         self._harmless = design.family.clip(design.values(np.zeros((1, self.dimension))))[:, :1]
 
     def only(self, chosen: Array) -> "Experiment":
@@ -80,8 +80,8 @@ class Experiment:
         nearest, valid = _allowed(family, self._wiring.values(coefficients))
         nearest = nearest if valid.all() else np.where(valid, nearest, self._harmless)
 
-        def of_task(task: slice) -> Array:
-            return family.likelihood.of_cells(nearest[:, task], self._cells.select(task))
+        def of_task(task: Array) -> Array:
+            return family.likelihood.of_cells(nearest.take(task, axis=1), self._cells.select(task))
 
         parts = (self.each if len(self._tasks) > 1 else map)(of_task, self._tasks)
         logliks = np.where(valid, np.concatenate(list(parts)), -np.inf)

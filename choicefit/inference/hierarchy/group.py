@@ -16,7 +16,7 @@ _STEPS = 4
 @inline
 def _log_prior(table: Array, value: float) -> float:
     """The density of the value that a table gives a standard normal score."""
-    knot = min(max(np.searchsorted(table, value) - 1, 0), table.size - 2)
+    knot = min(max(int(np.searchsorted(table, value)) - 1, 0), table.size - 2)
     rise = table[knot + 1] - table[knot]
     score = _FIRST + (knot + (value - table[knot]) / rise) * _SPACING
     return -0.5 * score * score - math.log(rise) if rise > 0 else -math.inf
@@ -95,16 +95,16 @@ def _update(
             own[k] += total
             for j in moved:
                 expected[j] += total * directions[k, j] * shifts
-        for j in range(sds.size):
-            k, height = first + j, -math.inf
+        for m in range(sds.size):
+            k, height = first + m, -math.inf
             for step in range(-1, _STEPS):
-                sd = sds[j] * math.exp(
+                sd = sds[m] * math.exp(
                     1.7 * noise[chain, k, step] / math.sqrt(people) * (step >= 0)
                 )
                 new = _log_prior(tables[k], sd) + math.log(sd)
-                new += _of_coordinate(x[j], expected[j], x[j], 0.0, sd, bounds[:, j])
+                new += _of_coordinate(x[m], expected[m], x[m], 0.0, sd, bounds[:, m])
                 if new > height - bars[chain, k, step]:
-                    sds[j], height = sd, new
+                    sds[m], height = sd, new
 
 
 def update(model: GroupModel, group: Array, positions: Array, rng: np.random.Generator) -> None:

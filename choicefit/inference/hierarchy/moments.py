@@ -91,7 +91,7 @@ class Moments:
             if is_slope:
                 columns.append(mean)
                 continue
-            sd = np.sqrt(pooling.group.sds(parameters) ** 2 @ np.square(output.weights))
+            sd = np.sqrt(pooling.group.sds(parameters) ** 2 @ np.asarray(output.weights) ** 2)
             cut = any(pooling.design.steps[output.step] is step for step in pooling.natural)
             columns += [*(_truncated if cut else _through_link)(mean, sd, output.link), mean, sd]
         return np.column_stack(columns)

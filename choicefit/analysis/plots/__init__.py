@@ -1,0 +1,1 @@
+"""Pictures. Each function returns a matplotlib figure, and none touches pyplot."""

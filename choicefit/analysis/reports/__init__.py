@@ -1,0 +1,1 @@
+"""Self-contained HTML pages. The template escapes all text, so labels from data stay text."""

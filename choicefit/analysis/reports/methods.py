@@ -1,0 +1,61 @@
+"""The methods paragraphs, with their citations."""
+
+from choicefit.errors import listing
+from choicefit.inference.result import Estimates
+from choicefit.model.labels import text
+from choicefit.model.model import Model
+from choicefit.model.trials import Trials
+
+METHODS = {
+    "auto": "Posteriors were proposed by a neural posterior estimator, where one applied, and "
+    "corrected with the exact likelihood by importance sampling (Vehtari, Simpson, Gelman, Yao & "
+    "Gabry, 2024) or sequential Monte Carlo (Del Moral, Doucet & Jasra, 2006).",
+    "npe": "Posteriors are those of a neural posterior estimator, without correction. They were "
+    "spot-checked against the exact likelihood.",
+    "demcmc": "Posteriors were sampled by differential-evolution MCMC on the exact likelihood "
+    "(Turner, Sederberg, Brown & Steyvers, 2013).",
+    "ml": "Parameters were estimated by maximum likelihood.",
+    "chi2": "Parameters were estimated by minimising Pearson's chi-square over quantile bins.",
+    "g2": "Parameters were estimated by minimising G² over quantile bins.",
+}
+_TOGETHER = (
+    "The posterior was sampled by Metropolis-Hastings moves on the exact likelihood, in partially "
+    "non-centred coordinates (Papaspiliopoulos, Roberts & Sköld, 2007)."
+)
+_CONVERGENCE = "Convergence was judged as in Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021)"
+
+
+def of_model(model: Model, trials: Trials) -> str:
+    family, free = model.family, {rule.name for rule in trials.rules if not rule.expression}
+    rules = "; ".join(rule.source for rule in trials.rules)
+    priors = "; ".join(f"{name}: {prior}" for name, prior in model.priors.items() if name in free)
+    order = listing(f"{i} = {text(label)}" for i, label in enumerate(trials.responses))
+    return (
+        f"The model is the {family.title} ({family.source}), with {rules}. {family.convention} The "
+        f"responses are {order}. The priors, in scipy.stats' notation and cut to each parameter's "
+        f"range, are {priors}."
+    )
+
+
+def of_fit(fit: Estimates) -> list[str]:
+    people, window = [fit.people[i] for i in fit.fitted], fit.trials.window
+    used = dict.fromkeys(person.method for person in people)
+    how = "Participants were fitted " + ("hierarchically." if fit.group else "separately.")
+    size = (
+        f"There are {len(people)}, with {sum(person.trials for person in people):,} trials in all."
+    )
+    words = [how, size] if len(people) > 1 else [f"There are {people[0].trials:,} trials."]
+    if window.low or window.high < float("inf"):
+        words.append(
+            f"The likelihood was renormalised to RTs from {window.low:g} to {window.high:g} s."
+        )
+    if window.deadline < window.high:
+        words.append(f"Trials without a response by {window.deadline:g} s were censored.")
+    words += [_TOGETHER if fit.group and name == "auto" else METHODS[name] for name in used]
+    if fit.group:
+        words.append(f"People vary as listed below. {_CONVERGENCE}: {fit.group.note}.")
+    if len(people[0].values) > 1:
+        words.append(
+            f"Estimates are means and central 95% intervals of {len(people[0].values):,} draws."
+        )
+    return words

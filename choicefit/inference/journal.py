@@ -1,0 +1,70 @@
+"""Finished work, kept in a file so that an interrupted run can go on from there."""
+
+import hashlib
+import json
+import os
+import sqlite3
+from collections.abc import Iterable
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import choicefit
+from choicefit.compiled import Array
+from choicefit.errors import InputError
+from choicefit.inference import records
+from choicefit.inference.settings import seed_from
+from choicefit.model.model import Model
+from choicefit.model.trials import Trials
+
+
+def fingerprint(problems: Iterable[tuple[Model, Trials]], *settings: Any) -> str:
+    """Changes whenever anything does that could change a result."""
+    digest = hashlib.sha256(
+        json.dumps([choicefit.__version__, *settings], default=records.plain).encode()
+    )
+    for model, trials in problems:
+        record, arrays = records.of_trials(trials)
+        digest.update(json.dumps([records.of_model(model), record], default=records.plain).encode())
+        for array in arrays.values():
+            digest.update(array.tobytes())
+    return digest.hexdigest()
+
+
+class Journal:
+    """Numbered results of one ``task`` and seed. Those of other tasks in the file are left alone.
+
+    Without a seed, it takes that of the task's earlier run.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], task: str, seed: int | None) -> None:
+        self._path = Path(path).expanduser()
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        self._run("CREATE TABLE IF NOT EXISTS done (task, seed, item, record, numbers)")
+        earlier = self._run("SELECT seed FROM done WHERE task = ? LIMIT 1", task)
+        self.seed = int(earlier[0][0]) if earlier and seed is None else seed_from(seed)
+        self._key = task, str(self.seed)
+
+    def _run(self, statement: str, *values: Any) -> list[Any]:
+        try:
+            with closing(sqlite3.connect(self._path, timeout=60)) as connection, connection:
+                return connection.execute(statement, values).fetchall()
+        except sqlite3.Error as error:
+            raise InputError(f"Cannot keep progress in {self._path}: {error}.") from None
+
+    def add(self, item: int, record: Any, numbers: Array) -> None:
+        text = json.dumps([record, numbers.shape], default=records.plain)
+        self._run(
+            "INSERT INTO done VALUES (?, ?, ?, ?, ?)", *self._key, item, text, numbers.tobytes()
+        )
+
+    def finished(self) -> dict[int, tuple[Any, Array]]:
+        rows = self._run(
+            "SELECT item, record, numbers FROM done WHERE (task, seed) = (?, ?)", *self._key
+        )
+        parsed = ((item, *json.loads(text), numbers) for item, text, numbers in rows)
+        return {
+            item: (record, np.frombuffer(x).reshape(shape)) for item, record, shape, x in parsed
+        }
