@@ -44,8 +44,8 @@ def speed() -> None:
         result, seconds = study("ddm", people, method=method)
         peak, coverage = resource.getrusage(0).ru_maxrss / 1024, result.summary().coverage.mean()
         print(
-            f"{method}, {people} people: {seconds:.3f} s a person, {reference / seconds:.0f}x; peak "
-            f"{peak:.0f} MB; coverage {coverage:.1%}; failed: {result.miscalibrated}",
+            f"{method}, {people} people: {seconds:.3f} s a person, {reference / seconds:.0f}x; "
+            f"peak {peak:.0f} MB; coverage {coverage:.1%}; failed: {result.miscalibrated}",
             flush=True,
         )
 

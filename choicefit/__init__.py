@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from choicefit.analysis.comparison import compare
+    from choicefit.analysis.conventions import convert
     from choicefit.analysis.pictures import plot_training
     from choicefit.analysis.rocs import roc
     from choicefit.analysis.simulation import simulate
@@ -42,6 +43,7 @@ __all__ = [
     "TwoHighThreshold",
     "add_previous",
     "compare",
+    "convert",
     "fit",
     "load",
     "plot_training",
@@ -64,6 +66,7 @@ _HOMES = {
     "Population": "model.population",
     "add_previous": "model.history",
     "compare": "analysis.comparison",
+    "convert": "analysis.conventions",
     "plot_training": "analysis.pictures",
     "roc": "analysis.rocs",
     "recover": "analysis.studies",

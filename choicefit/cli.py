@@ -3,7 +3,6 @@
 import argparse
 import io
 import re
-import shlex
 import sys
 from collections.abc import Callable, Sequence
 from importlib import import_module
@@ -44,6 +43,7 @@ def _trial_counts(text: str) -> list[int]:
 
 def _add_model(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("model").add_argument
+    add("--model", metavar="FILE", help="a TOML file, in place of the other flags here")
     add("--family", help=f"{_FAMILIES}; default: ddm")
     add("-f", "--formula", action="append", help="such as 'v ~ stimulus'; may be repeated")
     add("--responses", type=_names, metavar="A,B", help="labels in order; default: sorted")
@@ -113,7 +113,7 @@ def _add_recover(parser: argparse.ArgumentParser) -> None:
     add = _add_model_and_design(parser)
     add("--trials", type=_trial_counts, metavar="N,M", help="in each cell; a list tries each")
     add("-n", "--n", type=int, help="how many people to simulate; default: 100")
-    add("--generator", metavar="FLAGS", help="simulate from another model: '--family lba -f ...'")
+    add("--generator", metavar="FILE", help="a model file, of any family, to simulate from")
     _add_fitting(parser, 500)
     _add_output(parser, "the tables and a report")
 
@@ -211,13 +211,11 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _attach_values(words: Sequence[str]) -> list[str]:
+def _attach_negative_values(words: Sequence[str]) -> list[str]:
     """Join ``--responses -1,1``, whose value argparse would take for a flag."""
     joined: list[str] = []
     for word in words:
-        if joined[-1:] == ["--generator"] or (
-            re.match(r"-\d", word) and joined and re.fullmatch(r"--[\w-]+", joined[-1])
-        ):
+        if re.match(r"-\d", word) and joined and re.fullmatch(r"--[\w-]+", joined[-1]):
             joined[-1] += f"={word}"
         else:
             joined.append(word)
@@ -228,18 +226,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run a command. The status is 2 for bad input, and 130 after Ctrl-C."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # a label that the terminal lacks is no error
         sys.stdout.reconfigure(errors="backslashreplace")
-    words = _attach_values(sys.argv[1:] if argv is None else argv)
+    words = _attach_negative_values(sys.argv[1:] if argv is None else argv)
     arguments = vars(_parser().parse_args(words))
     try:
         if "count" in arguments:
             arguments["count"] = _counts(arguments["count"])
-        if "generator" in arguments:
-            _add_model(
-                other := argparse.ArgumentParser("--generator", argument_default=argparse.SUPPRESS)
-            )
-            arguments["generator"] = vars(
-                other.parse_args(_attach_values(shlex.split(arguments["generator"])))
-            )
         getattr(import_module("choicefit.commands"), arguments.pop("command"))(arguments)
     except (InputError, OSError) as error:
         print(f"choicefit: {error}", file=sys.stderr)

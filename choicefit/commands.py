@@ -10,18 +10,18 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from scipy import stats
 
 import choicefit
 from choicefit.analysis import demo as example
 from choicefit.analysis import files, tables
-from choicefit.errors import FailedChecks, InputError, unknown
+from choicefit.errors import FailedChecks, InputError
 from choicefit.fitting import Fit
 from choicefit.model import columns
 from choicefit.model.formulas import parse
 from choicefit.model.model import Model
 from choicefit.model.population import Population
 
+_MODEL_FLAGS = {"family", "formula", "responses", "prior", "drift_sum"}
 _REPORT, _PROGRESS = "report.html", "progress.sqlite"
 _FIT_TABLES: dict[str, Callable[[Fit], Any]] = {
     "summary.csv": Fit.summary,
@@ -35,30 +35,25 @@ _FIT_TABLES: dict[str, Callable[[Fit], Any]] = {
 }
 
 
-def _prior(text: str) -> tuple[str, Any]:
-    """``name=distribution(numbers)``, looked up in scipy.stats and never evaluated."""
-    unreadable = f"Cannot read the prior {text!r}. Write it like 'v=norm(0, 2)'."
-    if not (parts := re.fullmatch(r"\s*([\w.]+)\s*[=~]\s*(\w+)\((.*)\)\s*", text)):
-        raise InputError(unreadable)
-    known = {name: x for name, x in vars(stats).items() if isinstance(x, stats.rv_continuous)}
-    if parts[2] not in known:
-        raise unknown("scipy.stats distribution", parts[2], known)
-    arguments = [item.rpartition("=") for item in map(str.strip, parts[3].split(",")) if item]
-    try:
-        keywords = {name.strip(): float(value) for name, _, value in arguments if name}
-        return parts[1], known[parts[2]](
-            *(float(x) for name, _, x in arguments if not name), **keywords
+def _priors(flags: list[str]) -> dict[str, str]:
+    found = [re.fullmatch(r"\s*([\w.]+)\s*[=~](.*)", flag) for flag in flags]
+    if None in found:
+        raise InputError(
+            f"Cannot read the prior {flags[found.index(None)]!r}. Write it like 'v=norm(0, 2)'."
         )
-    except (TypeError, ValueError):
-        raise InputError(unreadable) from None
+    return {parts[1]: parts[2] for parts in found if parts}
 
 
 def _model(arguments: dict[str, Any]) -> Model:
+    if "model" in arguments:
+        if arguments.keys() & _MODEL_FLAGS:
+            raise InputError("Give the model as a file or by flags, not both.")
+        return Model.from_file(arguments.pop("model"))
     return Model(
         arguments.pop("family", "ddm"),
         *arguments.pop("formula", []),
         responses=arguments.pop("responses", None),
-        priors=dict(map(_prior, arguments.pop("prior", []))),
+        priors=_priors(arguments.pop("prior", [])),
         drift_sum=arguments.pop("drift_sum", None),
     )
 
@@ -75,9 +70,7 @@ def _population(arguments: dict[str, Any]) -> None:
     choice, sds = arguments.pop("population", None), arguments.pop("sd_prior", [])
     if choice or sds:
         preset = None if choice in ("normal", "truncated") else choice
-        arguments["hierarchical"] = Population(
-            dict(map(_prior, sds)), choice == "truncated", preset
-        )
+        arguments["hierarchical"] = Population(_priors(sds), choice == "truncated", preset)
 
 
 def _write_fit(result: Fit, folder: Path) -> None:
@@ -113,6 +106,9 @@ def _deliver(result: Fit, out: Path | None) -> None:
             result.checks,
             *([result.group_summary()] if result.group else []),
         ]
+        shown[1:1] = [result.excluded.rename(columns={"trials": "dropped"})] * bool(
+            len(result.excluded)
+        )
         print("", *map(tables.as_text, shown), result.verdict, sep="\n\n")
 
 
@@ -179,7 +175,7 @@ def recover(arguments: dict[str, Any]) -> None:
     names = "summary.csv", "estimates.csv", "truths.csv", "checks.csv"
     model, (design, truths) = _model(arguments), _design_and_truths(arguments)
     out, other = _folder(arguments, (*names, _REPORT)), arguments.pop("generator", None)
-    generator = None if other is None else _model(other)
+    generator = None if other is None else Model.from_file(other)
     with _running(arguments, out):
         study = choicefit.recover(model, design, truths=truths, generator=generator, **arguments)
         if out:
@@ -192,12 +188,7 @@ def recover(arguments: dict[str, Any]) -> None:
 
 def validate(arguments: dict[str, Any]) -> None:
     table, picture = "validation.csv", "posteriors.png"
-    if "data" not in arguments and arguments.keys() & {
-        "formula",
-        "responses",
-        "prior",
-        "drift_sum",
-    }:
+    if "data" not in arguments and arguments.keys() & {*_MODEL_FLAGS, "model"} - {"family"}:
         raise InputError("To validate a model of your own, give its data too.")
     model = _model(arguments) if "data" in arguments else arguments.pop("family", "ddm")
     out = _folder(arguments, (table, picture))

@@ -1,5 +1,6 @@
 """Tables as text and as CSV files."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -19,12 +20,13 @@ def as_text(table: pd.DataFrame) -> str:
 
 def _inert(cell: Any) -> Any:
     """A quote in front of text that a spreadsheet would run as a formula."""
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
+    risky = isinstance(cell, str) and re.match(r"(?!-[\d.]+$)(\s*[=+@-]|[\t\r])", cell)
+    return f"'{cell}" if risky else cell
 
 
 def to_csv(table: pd.DataFrame, target: Any) -> None:
     labels = table.select_dtypes(exclude=["number", "bool"])
-    table = table.assign(**{str(name): labels[name].map(_inert) for name in labels})
+    table = table.assign(**{str(name): labels[name].astype(object).map(_inert) for name in labels})
     table.rename(columns=_inert).to_csv(target, index=False, float_format="%.10g")
 
 

@@ -10,8 +10,6 @@ from choicefit.inference import optimise, peaks
 from choicefit.inference.optimise import Peak
 from choicefit.inference.posterior import Posterior
 
-_STARTS = 4
-
 # Each climb first follows the prior, which keeps it off the edges.
 
 
@@ -41,7 +39,7 @@ def best(posterior: Posterior, method: str, rng: np.random.Generator) -> Peak:
         else partial(_statistic, method, posterior)
     )
     hard = posterior.density(posterior.exact, prior=False)
-    starts = peaks.random_starts(posterior, hard, _STARTS, rng)
+    starts = peaks.random_starts(posterior, hard, peaks.STARTS, rng)
     found = [climb(x) for x in starts]
     found += map(climb, peaks.rival_starts(posterior, optimise.highest(found).point))
     rugged = any(1 < optimise.highest(found).height - x.height < peaks.RUGGED for x in found)

@@ -26,7 +26,7 @@ _PROBES, _ROUNDS, _GOOD_ENOUGH = 160, 5, 0.6
 _SPOT_DRAWS, _SPOT_EFFICIENCY, _SPOT_SHIFT = 400, 0.2, 0.5
 # Under this efficiency, even corrected, the network is a worse start than none.
 _LOST = 0.2
-_STARTS, _HINTS = 4, 20
+_HINTS = 20
 
 
 @dataclass(frozen=True)
@@ -40,11 +40,16 @@ class Outcome:
     """The effective size before thinning, if that is more than the draws'."""
 
 
-def _settle(f: LogDensity, starts: list[Proposal], count: int, rng: Generator) -> Draws:
+def _settle(
+    f: LogDensity, starts: list[Proposal], count: int, rng: Generator, tries: int = 1
+) -> Draws:
     """Draws from ``f`` by importance sampling if its weights are good, or else by tempering."""
-    proposal = importance.adapt_each(f, starts, rng)
-    draws = importance.draw(f, proposal, count, rng)
-    if draws.trouble:
+    for _ in range(tries):
+        proposal = importance.adapt_each(f, starts, rng)
+        starts, draws = proposal.parts, importance.draw(f, proposal, count, rng)
+        if not draws.trouble:
+            break
+    else:
         draws = replace(temper(f, proposal, count, rng), notes=("reached by tempering",))
     if len(proposal.parts) > 1:
         return replace(draws, notes=(*draws.notes, "the posterior may have more than one peak"))
@@ -111,7 +116,7 @@ def _screened(
     if network:
         proposal, screen, raw_errors = _corrected(posterior, network, _ROUNDS, rng)
     if not (proposal and screen):
-        proposal = peaks.laplace(posterior, posterior.exact, _STARTS, rng)
+        proposal = peaks.laplace(posterior, posterior.exact, peaks.STARTS, rng)
     rivals = peaks.rivals(posterior, proposal, bool(network and not screen), rng)
     draws = importance.draw(exact, proposal, count, rng, screen) if screen and not rivals else None
     if draws is None or draws.trouble:
@@ -144,7 +149,7 @@ def npe(
         return auto(posterior, network, count, rng)
     raw = posterior.neural(network)
     proposal = peaks.laplace(posterior, raw, 1, rng)
-    draws = _settle(posterior.density(raw), [proposal], max(count, _SPOT_DRAWS), rng)
+    draws = _settle(posterior.density(raw), [proposal], max(count, _SPOT_DRAWS), rng, tries=3)
     some = draws.points[:_SPOT_DRAWS]
     errors = network_errors(posterior, network, some)
     efficiency = effective_size(errors) / _SPOT_DRAWS

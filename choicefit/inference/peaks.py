@@ -13,6 +13,9 @@ from choicefit.inference.posterior import CellLikelihood, LogDensity, Posterior
 from choicefit.inference.proposal import Mixture, Proposal
 from choicefit.inference.tempering import anneal
 
+STARTS = 4
+"""Climbs from random starts, where no network shows the way."""
+
 # A climb has joined a known peak once it is within this many SDs of it on every axis.
 _SAME_PEAK = 3.0
 # A peak this many nats lower could not matter, even if it were much wider.

@@ -11,9 +11,7 @@ from choicefit.errors import InputError
 from choicefit.families.parameter import CRITERION
 from choicefit.model.formulas import Term
 from choicefit.model.labels import text
-
-MOST_VALUES = 300
-"""The most free values for one person."""
+from choicefit.model.limits import MOST_VALUES
 
 _ROUNDING = 1e-12
 

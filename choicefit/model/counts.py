@@ -7,11 +7,9 @@ import numpy as np
 from choicefit.errors import InputError
 from choicefit.model import columns
 from choicefit.model.labels import key
+from choicefit.model.limits import MOST_ROWS
 from choicefit.model.options import Options, as_list
 from choicefit.model.sheet import Sheet
-
-MOST_COUNTED = 20_000_000
-"""The most trials that columns of counts may add up to."""
 
 
 def count_columns(options: Options) -> list[list[str]]:
@@ -33,9 +31,9 @@ def unfold(sheet: Sheet, options: Options) -> None:
     counts = np.stack([columns.numbers(sheet.column(name), name) for name in names], axis=1)
     wrong = ~((counts >= 0) & (counts % 1 == 0)).all(axis=1)
     sheet.refuse(wrong, "A count is not a whole number of 0 or more", "Correct it.")
-    if not 0 < counts.sum() <= MOST_COUNTED:
+    if not 0 < counts.sum() <= MOST_ROWS:
         raise InputError(
-            f"The counts add up to {counts.sum():g}; the limits are 1 and {MOST_COUNTED}."
+            f"The counts add up to {counts.sum():g}; the limits are 1 and {MOST_ROWS}."
         )
     row, column = np.divmod(np.arange(counts.size).repeat(counts.ravel().astype(int)), len(names))
     sheet.take(row)

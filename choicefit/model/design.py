@@ -9,8 +9,9 @@ from choicefit.compiled import Array
 from choicefit.errors import InputError, listing
 from choicefit.families.parameter import ACCUMULATOR, CRITERION, MATCH
 from choicefit.model.binding import bind
-from choicefit.model.coding import MOST_VALUES, conditions, group
+from choicefit.model.coding import conditions, group
 from choicefit.model.formulas import Formula
+from choicefit.model.limits import MOST_VALUES
 from choicefit.model.model import Model
 from choicefit.model.outputs import Label, Outputs
 from choicefit.model.priors import SCORES, Scoring

@@ -11,9 +11,7 @@ import numpy as np
 
 from choicefit.errors import InputError
 from choicefit.model.labels import key, matches
-
-LONGEST = 2000
-"""The most characters in a formula or filter."""
+from choicefit.model.limits import LONGEST
 
 NAME = r"`[^`]+`|[^\W\d][\w.]*"
 SELECTOR = r"""\[(?:"[^"]*"|'[^']*'|[^\]])*\]"""

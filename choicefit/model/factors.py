@@ -6,13 +6,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from choicefit.compiled import Array
 from choicefit.errors import InputError, listing, unknown
 from choicefit.model.binding import selected
+from choicefit.model.coding import group
 from choicefit.model.columns import levels_of
 from choicefit.model.expressions import Selector
 from choicefit.model.formulas import Formula, Variable
 from choicefit.model.labels import key, text
+from choicefit.model.limits import MOST_CELLS, MOST_PEOPLE, MOST_VALUES
 from choicefit.model.model import Model
+
+# A column with this many levels, nearly one for each trial, numbers the trials.
+_NUMBERED = 40
 
 
 def _check_variable(rule: Formula, variable: Variable, column: pd.Series) -> None:
@@ -45,6 +51,37 @@ def check_factors(rules: list[Formula], factors: pd.DataFrame) -> None:
                 _check_variable(rule, variable, factors[variable.name])
         for selector in rule.selectors:
             _check_selector(rule, selector, factors)
+
+
+def check_sizes(rules: list[Formula], factors: pd.DataFrame, person: Array) -> None:
+    """Refuse at once what would fail, or take for ever, for one person after another."""
+    who, people = pd.factorize(person)
+    if len(people) > MOST_PEOPLE:
+        raise InputError(
+            f"There are {len(people):,} participants, and the limit is {MOST_PEOPLE:,}. Does that "
+            "column number the trials?"
+        )
+
+    def levels(columns: list[str]) -> Array:
+        first = group(factors[columns].assign(**{" who": who}), [*columns, " who"])[1]
+        return np.bincount(who[first])
+
+    for rule in rules:
+        for term in rule.terms:
+            if names := [v.name for v in term if v.kind != "linear" and v.name in factors]:
+                found = levels(names)
+                numbered = found.max() >= _NUMBERED and found.sum() > 0.9 * who.size
+                if found.max() > MOST_VALUES or (numbered and len(names) == 1):
+                    raise InputError(
+                        f"In {rule.source!r}: {' * '.join(names)} has {found.max()} levels for one "
+                        f"person. A factor needs several trials at each, and the limit is "
+                        f"{MOST_VALUES} free values. If it numbers the trials, use linear(...)."
+                    )
+    if who.size > MOST_CELLS and (cells := levels(list(factors)).max()) > MOST_CELLS:
+        raise InputError(
+            f"{listing(factors)} give one person {cells:,} different cells, and the limit is "
+            f"{MOST_CELLS:,}. Round any covariate."
+        )
 
 
 def check_elements(model: Model, elements: dict[str, Iterable[Any]], table: pd.DataFrame) -> None:

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 from choicefit.errors import InputError
 from choicefit.model.expressions import (
-    LONGEST,
     NAME,
     SELECTOR,
     Expression,
     Selector,
     parse_selector,
 )
+from choicefit.model.limits import LONGEST
 
 _STATEMENT = re.compile(rf"\s*({NAME})\s*({SELECTOR})?\s*([~=])(?!=)(.*)", re.DOTALL)
 _TOKEN = re.compile(rf"(C|linear)\s*\(\s*({NAME})\s*\)|({NAME})|(\S)")

@@ -1,8 +1,11 @@
 """A model: a family, its formulas and its priors, before it has seen any data."""
 
 import math
+import os
+import tomllib
 from collections.abc import Mapping, Sequence
 from numbers import Real
+from pathlib import Path
 from typing import Any
 
 from scipy import stats
@@ -14,6 +17,7 @@ from choicefit.families.parameter import ACCUMULATOR, Parameter
 from choicefit.model import defaults
 from choicefit.model.formulas import Formula, parse
 from choicefit.model.labels import key
+from choicefit.model.options import as_list
 from choicefit.model.priors import Prior
 
 
@@ -25,7 +29,8 @@ class Model:
         formulas: Such as ``"v ~ stimulus * emphasis"`` or ``"st = 0"``. A parameter that no formula
             names has one value for each participant, unless its family fixes it.
         responses: The response labels in the order 0, 1, ... Without it they are sorted.
-        priors: Frozen ``scipy.stats`` distributions by parameter name, on the natural scale.
+        priors: Frozen ``scipy.stats`` distributions by parameter name, on the natural scale, or
+            text such as ``"norm(0, 2)"``.
         drift_sum: For two accumulators: ``v`` drives response 1 and ``drift_sum - v`` response 0,
             and ``sv`` is free. ``"free"`` estimates the sum.
     """
@@ -65,6 +70,19 @@ class Model:
                 name, distribution, parameter.support if parameter else None
             )
         self._check_formulas(priors or {})
+
+    @classmethod
+    def from_file(cls, path: str | os.PathLike[str]) -> "Model":
+        """A TOML file with ``family``, and any of ``formulas`` and the other arguments."""
+        try:
+            entries = tomllib.loads(Path(path).expanduser().read_text("utf-8-sig"))
+        except (OSError, ValueError) as error:
+            raise InputError(f"Cannot read the model in {path}: {error}") from None
+        for name in entries.keys() - (
+            known := {"family", "formulas", "responses", "priors", "drift_sum"}
+        ):
+            raise unknown(f"entry of {path}", name, sorted(known))
+        return cls(entries.pop("family", ""), *as_list(entries.pop("formulas", None)), **entries)
 
     @property
     def _declared(self) -> dict[str, Parameter]:

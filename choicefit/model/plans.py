@@ -16,13 +16,14 @@ from choicefit.model import columns, reading
 from choicefit.model.coding import group
 from choicefit.model.design import Design
 from choicefit.model.labels import key, sort_key
+from choicefit.model.limits import MOST_CELLS, MOST_ROWS
 from choicefit.model.model import Model
 from choicefit.model.options import Options, as_list
 from choicefit.model.responses import infer_responses, infer_scale
 from choicefit.model.sheet import Sheet
 from choicefit.model.trials import Person, Trials, bind_columns, filter_rows
 
-_USUAL_TRIALS, _MOST_TRIALS = 100, 20_000_000
+_USUAL_TRIALS = 100
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,9 @@ class Plan:
 def _table(model: Model, design: Any, options: Options) -> pd.DataFrame:
     if design is None or isinstance(design, Mapping):
         factors = {name: as_list(levels) for name, levels in (design or {}).items()}
-        whole_number("The number of cells", int(np.prod([*map(len, factors.values())])), 1, 10**6)
+        whole_number(
+            "The number of cells", int(np.prod([*map(len, factors.values())])), 1, MOST_CELLS
+        )
         return pd.DataFrame(list(product(*factors.values())), columns=list(factors))
     if isinstance(design, pd.DataFrame) and not design.shape[1] and len(design):
         return design
@@ -69,7 +72,7 @@ def _responses(sheet: Sheet, model: Model, options: Options, count: int | None) 
 
 def _resized(cell: Array, trials: Any) -> Array:
     """Rows that give every cell this many trials, by repeating its own in turn."""
-    whole_number("trials", trials, 1, _MOST_TRIALS // (int(cell.max()) + 1))
+    whole_number("trials", trials, 1, MOST_ROWS // (int(cell.max()) + 1))
     order, sizes = np.argsort(cell, kind="stable"), np.bincount(cell)
     return order[(sizes.cumsum() - sizes)[:, None] + np.arange(trials) % sizes[:, None]].ravel()
 

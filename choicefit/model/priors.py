@@ -6,6 +6,7 @@ distribution is called once, to tabulate that map, and never while sampling.
 """
 
 import math
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,7 +14,7 @@ import numpy as np
 from scipy import interpolate, special, stats
 
 from choicefit.compiled import Array, kernel
-from choicefit.errors import InputError
+from choicefit.errors import InputError, unknown
 from choicefit.families.parameter import REAL
 
 # Beyond a score of 7 (a tail of 1e-12) the map continues as a straight line.
@@ -45,6 +46,22 @@ class Link:
         return self.low + np.exp(y) if math.isfinite(self.low) else self.high - np.exp(-y)
 
 
+def _read(text: str) -> Any:
+    """``distribution(numbers)``, looked up in scipy.stats and never evaluated."""
+    unreadable = f"Cannot read the prior {text!r}. Write it like 'norm(0, 2)'."
+    if not (parts := re.fullmatch(r"\s*(\w+)\((.*)\)\s*", text)):
+        raise InputError(unreadable)
+    known = {name: x for name, x in vars(stats).items() if isinstance(x, stats.rv_continuous)}
+    if parts[1] not in known:
+        raise unknown("scipy.stats distribution", parts[1], known)
+    words = [item.rpartition("=") for item in map(str.strip, parts[2].split(",")) if item]
+    try:
+        keywords = {name.strip(): float(value) for name, _, value in words if name}
+        return known[parts[1]](*(float(x) for name, _, x in words if not name), **keywords)
+    except (TypeError, ValueError):
+        raise InputError(unreadable) from None
+
+
 @dataclass(frozen=True, eq=False)
 class Prior:
     """A distribution as its link-scale value at each of ``SCORES``."""
@@ -62,12 +79,13 @@ class Prior:
         support: tuple[float, float] | None,
         correlation: float = 0.0,
     ) -> "Prior":
-        """A frozen scipy distribution, cut to a parameter's ``support``.
+        """A frozen scipy distribution or its text, cut to a parameter's ``support``.
 
         A family's parameter has its link from that support, and a new name from the distribution's.
         """
         if isinstance(distribution, Prior):
             return distribution
+        distribution = _read(distribution) if isinstance(distribution, str) else distribution
         if not isinstance(getattr(distribution, "dist", None), stats.rv_continuous):
             raise InputError(
                 f"The prior for {name} must be a continuous scipy.stats distribution with its "

@@ -1,121 +1,82 @@
 """Files and data frames as one table, indexed by where each row came from."""
 
-import csv
 import glob
-import io
 import os
-import zlib
-from itertools import islice
+import re
 from pathlib import Path
 from typing import Any
 
-import charset_normalizer
-import fsspec
 import numpy as np
 import pandas as pd
 
-from choicefit.errors import InputError, listing, unknown
+from choicefit.errors import InputError
+from choicefit.model import formats
 from choicefit.model.labels import key
+from choicefit.model.limits import check_rows
 
 FILE = "file"
 """The column that holds each row's file name when there are several files."""
 
-_SEPARATORS = (",", ";", "\t", "|", " ")
-_TITLE_LINES = 100
 _EMPTY = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL"]
-
-
-def _fields(line: str, separator: str) -> list[str]:
-    line = " ".join(line.lstrip("#").split()) if separator == " " else line.lstrip("#")
-    return [
-        f.strip() for f in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-    ]
-
-
-def _find_header(text: str, needed: list[str]) -> tuple[int, str, list[str]]:
-    """The line and separator that give most of the ``needed`` columns, and the names there."""
-    wanted = {key(name) for name in needed}
-    lines = [line.rstrip("\n")[:100_000] for line in islice(io.StringIO(text), _TITLE_LINES)]
-    options = [(i, s, _fields(line, s)) for i, line in enumerate(lines) for s in _SEPARATORS]
-    # A title can mention the columns too, so spaces separate only where nothing else does.
-    return max(
-        options,
-        key=lambda o: (len(wanted & set(map(key, o[2]))), o[1] != " " and len(o[2]) > 1, -o[0]),
-    )
-
-
-def _read_file(path: str, needed: list[str]) -> pd.DataFrame:
-    try:
-        with fsspec.filesystem("file").open(os.path.abspath(path), compression="infer") as file:
-            content = file.read()
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"Cannot read {path}: {error}") from None
-    decoded = charset_normalizer.from_bytes(
-        content, cp_isolation=["utf_8", "utf_16", "cp1252"]
-    ).best()
-    if decoded is None:
-        raise InputError(f"{path} is not a text table. Save it as CSV, in UTF-8.")
-    text = io.StringIO(str(decoded), newline=None).read()
-    if not text.strip():
-        raise InputError(f"{path} is empty.")
-    try:
-        line, separator, names = _find_header(text, needed)
-        for name in needed:
-            if key(name) not in map(key, names):
-                raise InputError(f"{path}: {unknown('column', name, filter(None, names))}")
-        # Blank lines stand in for the title and header, so that row numbers are the file's. The
-        # spare column catches a trailing separator, or a row with a field too many.
-        body = "\n" * (line + 1) + "".join(text.split("\n", line + 1)[line + 1 :])
-        table = pd.read_csv(
-            io.StringIO(body),
-            sep=r"\s+" if separator == " " else separator,
-            names=range(len(names) + 1),
-            dtype=str,
-            keep_default_na=False,
-            skip_blank_lines=False,
-            skipinitialspace=True,
-        )
-    except (csv.Error, pd.errors.ParserError) as error:
-        raise InputError(f"Cannot read {path}: {str(error).strip()}") from None
-    table.index += 1
-    surplus = table.iloc[:, -1].fillna("").str.strip() != ""
-    if surplus.any():
-        raise InputError(
-            f"{path} has more fields than its header has names in line "
-            f"{listing(table.index[surplus], 5)}. Is there a decimal comma or an unnamed column?"
-        )
-    if len(names) == len(needed):  # see read: here a row of empty cells is a trial
-        blank = [i for i, content in enumerate(body.split("\n"), 1) if not content.strip()]
-        table = table.drop(index=blank, errors="ignore")
-    return table.iloc[:, :-1].set_axis(names, axis=1)
+# The quote with which we, and spreadsheets, mark text that looks like a formula.
+_AS_TEXT = re.compile(r"^'(?=[=+@-])")
 
 
 def _tidy(column: pd.Series) -> pd.Series:
     """Text without stray spaces, and with empty cells as NaN."""
     if pd.api.types.is_numeric_dtype(column.dtype):
         return column
-    codes, levels = pd.factorize(column)
-    cleaned = [level.strip() if isinstance(level, str) else level for level in levels]
+    try:
+        codes, levels = pd.factorize(column)
+    except TypeError:  # cells that hold lists, as some JSON does
+        codes, levels = pd.factorize(column.map(str, na_action="ignore"))
+    cleaned = [
+        _AS_TEXT.sub("", level.strip()) if isinstance(level, str) else level
+        for level in levels.tolist()
+    ]
     kept = [np.nan if isinstance(level, str) and level in _EMPTY else level for level in cleaned]
     return pd.Series(np.array([*kept, np.nan], dtype=object)[codes], column.index, dtype=object)
 
 
-def read(data: Any, needed: list[str]) -> pd.DataFrame:
-    """A data frame, a path or a glob as a table without empty rows.
-
-    ``needed`` names columns that every file has; they show which line is the header.
-    """
-    if isinstance(data, pd.DataFrame):
-        table = data
-    elif isinstance(data, str | os.PathLike):
-        pattern = os.path.expanduser(data)
-        paths = [pattern] if os.path.exists(pattern) else sorted(glob.glob(pattern))
-        if not paths:
-            raise InputError(f"There is no file {pattern}.")
-        tables = [_read_file(path, needed) for path in paths]
-        table = tables[0] if len(paths) == 1 else _combine(paths, tables)
+def _paths(data: str | os.PathLike[str]) -> list[str]:
+    pattern = os.path.expanduser(data)
+    if os.path.isdir(pattern):
+        # Hidden files, and the locks that Excel keeps beside open ones, are no data.
+        names = [name for name in os.listdir(pattern) if not name.startswith((".", "~$"))]
+        paths = [os.path.join(pattern, x) for x in names if formats.suffix_of(x) in formats.READERS]
     else:
-        raise InputError(f"data must be a pandas data frame, a path or a glob, not {type(data)}.")
+        paths = [pattern] if os.path.exists(pattern) else glob.glob(pattern)
+    if not paths:
+        raise InputError(
+            f"There is no {'table in' if os.path.isdir(pattern) else 'file'} {pattern}."
+        )
+    return sorted(paths)
+
+
+def _as_frame(data: Any, needed: list[str]) -> pd.DataFrame:
+    if isinstance(data, pd.DataFrame):
+        return data
+    if isinstance(data, str | os.PathLike):
+        paths, tables, rows = _paths(data), [], 0
+        for path in paths:
+            tables.append(formats.read_file(path, needed))
+            check_rows(rows := rows + len(tables[-1]), os.fspath(data))
+        return tables[0] if len(paths) == 1 else _combine(paths, tables)
+    data = data.collect() if hasattr(data, "collect_schema") and hasattr(data, "collect") else data
+    if not hasattr(data, "to_pandas"):
+        raise InputError(
+            f"data must be a pandas or polars frame, a file, a folder or a glob, not {type(data)}."
+        )
+    return data.to_pandas()
+
+
+def read(data: Any, needed: list[str]) -> pd.DataFrame:
+    """A data frame, a file, a folder or a glob as a table without empty rows.
+
+    ``needed`` names columns that every file has.
+    """
+    table = _as_frame(data, needed)
+    check_rows(len(table), "The table")
     tidy = {i: _tidy(table.iloc[:, i].reset_index(drop=True)) for i in range(table.shape[1])}
     table = (
         pd.DataFrame(tidy, range(len(table))).set_axis(table.columns, axis=1).set_axis(table.index)
@@ -129,6 +90,11 @@ def read(data: Any, needed: list[str]) -> pd.DataFrame:
     return table
 
 
+def _stem(name: str) -> str:
+    suffix = formats.suffix_of(name)
+    return name[: name.lower().rindex(suffix)] if suffix in formats.READERS else name
+
+
 def _combine(paths: list[str], tables: list[pd.DataFrame]) -> pd.DataFrame:
     root = os.path.commonpath([os.path.abspath(path) for path in paths])
     names = [Path(os.path.relpath(path, root)).as_posix() for path in paths]
@@ -138,6 +104,12 @@ def _combine(paths: list[str], tables: list[pd.DataFrame]) -> pd.DataFrame:
         tables[i] = named.rename(columns=lambda name: spellings.setdefault(key(name), name))
         if tables[i].columns.has_duplicates:
             raise InputError(f"{paths[i]} has two columns of the same name. Rename one.")
+    stems = pd.Series([_stem(name) for name in names])
+    if len(twins := stems[stems.duplicated()]):
+        raise InputError(
+            f"{twins.iloc[0]} is there in two formats, which would count its trials twice. Choose "
+            "one with a glob, such as 'data/*.csv'."
+        )
     table = pd.concat(tables, keys=names)
     if FILE not in spellings:
         table[FILE] = table.index.get_level_values(0)

@@ -28,6 +28,9 @@ def infer_responses(given: pd.Series, counts: range, accuracy_coded: bool) -> li
     shares = given.value_counts(normalize=True)
     count = 2 if accuracy_coded else int(np.clip((shares >= _RARE).sum(), counts[0], counts[-1]))
     found = levels_of(given[given.isin(shares.index[:count])])
+    if accuracy_coded and len(found) == 1:  # as when nobody made an error
+        pair = ("wrong", "right") if isinstance(found[0], str) else (0, 1)
+        found.append(pair[key(found[0]) not in _RIGHT])
     if len(found) < count:
         raise InputError(
             f"The data have only the response {listing(map(text, found))}. Name all {count} in "

@@ -13,19 +13,16 @@ from choicefit.errors import InputError, listing
 from choicefit.families.family import Family
 from choicefit.families.parameter import ACCUMULATOR, CRITERION, MATCH
 from choicefit.likelihoods.likelihood import Window
-from choicefit.model import columns, lures, quantiles, reading
+from choicefit.model import answers, columns, lures, quantiles, reading
 from choicefit.model.counts import count_columns, unfold
 from choicefit.model.design import CORRECT
 from choicefit.model.expressions import Expression
-from choicefit.model.factors import check_elements, check_factors
+from choicefit.model.factors import check_elements, check_factors, check_sizes
 from choicefit.model.formulas import Formula
-from choicefit.model.labels import key, matches, text
+from choicefit.model.labels import key
 from choicefit.model.model import Model
 from choicefit.model.options import Options, as_list
 from choicefit.model.responses import (
-    infer_confidence,
-    infer_responses,
-    infer_scale,
     number_responses,
     rt_scale,
 )
@@ -92,58 +89,6 @@ def filter_rows(sheet: Sheet, options: Options) -> None:
     if keep.all():
         sheet.notes.append("The where filter keeps every row.")
     sheet.drop(np.broadcast_to(keep == 0, len(sheet.table)), "that fail the where filter")
-
-
-def _answers(sheet: Sheet, name: str, options: Options) -> pd.Series:
-    """A column of responses, empty where there was none."""
-    absent = matches(sheet.column(name).to_numpy(), as_list(options.missing))
-    given = columns.typed(sheet.column(name).mask(absent), name)
-    if given.dtype == object:
-        given = sheet.merged(columns.labels(given), name)
-    if given.isna().all():
-        raise InputError(f"Column {name!r} has no responses.")
-    return given
-
-
-def _join_confidence(sheet: Sheet, model: Model, choices: list[Any], options: Options) -> list[Any]:
-    """One scale for a choice and its confidence, from surest response 0 to surest response 1."""
-    if not model.family.ordinal or len(choices) != 2 or not options.confidence:
-        raise InputError("confidence needs a model of ratings, and two responses such as new, old.")
-    given = _answers(sheet, options.confidence, options)
-    levels = infer_confidence(given, model.family.most_responses // 2)
-    sure, choice = number_responses(given, levels, options.confidence), sheet.data["response"]
-    rating = np.where(choice == 1, len(levels) + sure, len(levels) - 1 - sure)
-    sheet.data["response"] = np.where((sure < 0) | (choice < 0), NO_RESPONSE, rating)
-    halves = zip(choices, (levels[::-1], levels), strict=True)
-    return [f"{text(label)} {text(level)}" for label, own in halves for level in own]
-
-
-def _respond(sheet: Sheet, model: Model, options: Options) -> list[Any]:
-    """Number the responses, and return their labels."""
-    wide, counts = next(iter(count_columns(options)), []), model.family.response_counts
-    if len(wide) > 1:
-        if len(wide) not in counts or len(wide) != len(model.responses or wide):
-            raise InputError(
-                "count must name one column, or one for each response. If a row has the counts of "
-                "several stimuli, pass {'new': [...], 'old': [...]} "
-                "(--count new=... --count old=...)."
-            )
-        shared = isinstance(options.count, Mapping)
-        return model.responses or (list(range(1, len(wide) + 1)) if shared else wide)
-    given = _answers(sheet, options.response, options)
-    counts = range(2, 3) if options.confidence else counts
-    responses = model.responses or (
-        infer_scale(given, counts)
-        if model.family.ordinal and not options.confidence
-        else infer_responses(given, counts, options.accuracy_coded)
-    )
-    sheet.data["response"] = number_responses(given, responses, options.response)
-    if options.confidence:
-        responses = _join_confidence(sheet, model, responses, options)
-    sheet.notes.append(
-        f"Responses: {listing(f'{i} = {text(r)}' for i, r in enumerate(responses))}."
-    )
-    return responses
 
 
 def _time(sheet: Sheet, options: Options) -> Window:
@@ -239,18 +184,21 @@ def prepare(model: Model, data: Any, options: Options) -> Trials:
     if (tabled := quantiles.quantile_columns(options)) and not family.timed:
         raise InputError(f"The {family.title} has no response times: leave quantiles out.")
     needed = [*tabled] or ([options.rt] if family.timed or options.selects_by_rt else [])
-    needed += counts if len(counts) > 1 else [options.response, *counts]
+    needed += (
+        counts if len(counts) > 1 else [options.response, *as_list(options.confidence), *counts]
+    )
     sheet = Sheet(reading.read(data, needed), options)
     if counts:
         (quantiles.weigh if tabled else unfold)(sheet, options)
     if options.where is not None:
         filter_rows(sheet, options)
     everyone = columns.levels_of(sheet.data["person"])
-    responses = _respond(sheet, model, options)
+    responses = answers.respond(sheet, model, options)
     window = (quantiles.time_rows if tabled else _time if family.timed else _untimed)(
         sheet, options
     )
     factors, rules, stimulus = bind_columns(sheet, model, responses, options)
+    check_sizes(rules, factors, sheet.data["person"].to_numpy())
     response, rt = sheet.data["response"].to_numpy(), sheet.data["rt"].to_numpy()
     if stimulus:
         labels = lures.lure_labels(model, stimulus, factors)
