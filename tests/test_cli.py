@@ -46,11 +46,38 @@ def test_fit_writes_what_the_function_returns(trials, tmp_path, capsys):
     assert pd.read_csv(out / "checks.csv").method[0] == "ml"
 
 
+def test_simulate_fit_compare_and_recover(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    text = 'family = "sdt"\nformulas = ["mu ~ item", "sd ~ item"]\nresponses = ["-", "?", "+"]\n'
+    (tmp_path / "model.toml").write_text(text + '[priors]\nmu = "norm(1, 1)"')
+    design = ["--model", "model.toml", "--factor", "item=new,old", "--seed", "1"]
+    values = ["--set", "mu=1.5", "--set", "sd=2", "--set", "c=-0.5,1", "--people", "4"]
+    assert main(["simulate", *design, *values, "--out", "t.csv"]) == 0
+    assert main(["simulate", *design, *values, "--out", "t.csv"]) == 2
+    assert set(pd.read_csv("t.csv").response) == {"'-", "?", "'+"}
+
+    fit = ["fit", "t.csv", "--participant", "participant", "--hierarchical", "--seed", "1"]
+    ratio = ["--derive", "ratio = sd[item=new] / sd[item=old]", "--sd-prior", "mu=expon(0, 0.5)"]
+    assert main([*fit, "--model", "model.toml", *ratio, "--out", "unequal"]) == 0
+    group = pd.read_csv("unequal/group.csv").query("parameter == 'ratio'").iloc[0]
+    assert group.lower < 0.5 < group.upper and (tmp_path / "unequal/report.html").exists()
+    equal = ["--family", "sdt", "--stimulus", "item", "--responses=-,?,+", "--out", "equal"]
+    assert main([*fit, *equal, "--derive", "x = nothing"]) == 2  # but the fit is kept
+    assert main(["compare", "equal", "free=unequal/fit.nc", "--out", "both"]) == 0
+    assert "free has the best WAIC, clearly" in capsys.readouterr().out
+    assert pd.read_csv("both/comparison.csv").model.tolist() == ["free", "equal"]
+
+    study = ["--truths", "unequal/fit.nc", "-n", "4", "--trials", "20,40", "--out", "study"]
+    assert main(["recover", *design, *study]) == 0
+    assert pd.read_csv("study/summary.csv").trials.tolist() == [20] * 4 + [40] * 4
+    assert (tmp_path / "study/report.html").exists()
+
+
 def test_every_argument_of_fit_is_a_flag(capsys):
     with pytest.raises(SystemExit):
         main(["fit", "--help"])
     shown = capsys.readouterr().out
-    for name in inspect.signature(cf.fit).parameters.keys() - {"model", "data", "hierarchical"}:
+    for name in inspect.signature(cf.fit).parameters.keys() - {"data"}:
         assert f"--{name.replace('_', '-')} " in shown
 
 

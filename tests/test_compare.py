@@ -64,7 +64,9 @@ def test_waic_and_loo_follow_their_definitions(monkeypatch):
     loo = special.logsumexp(array_stats.psislw(logliks)[0] + logliks, axis=1)
     assert (data.rt > 1).any() and predictive.of_trials(fit, 0)[0] == pytest.approx(lpd, abs=1e-3)
     assert row.waic == pytest.approx(-2 * (lpd - logliks.var(axis=1, ddof=1)).sum(), abs=0.01)
-    assert row.looic == pytest.approx(-2 * loo.sum(), abs=0.1)
+    monkeypatch.setattr(predictive, "_EVEN", 0)  # every trial's weights are smoothed
+    assert predictive.of_trials(fit, 0)[2] == pytest.approx(loo, abs=1e-3)
+    assert row.looic == pytest.approx(-2 * loo.sum(), abs=0.002 * len(data))
 
 
 def test_the_marginal_likelihood_is_the_priors_mean_likelihood():

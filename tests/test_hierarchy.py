@@ -11,6 +11,8 @@ from choicefit.model.options import Options
 from choicefit.model.pooling import Pooling
 from choicefit.model.trials import prepare
 
+from helpers import EXPERIMENT_1
+
 ITEMS = {"stimulus": ["new", "old"]}
 HOW = {"participant": "participant", "hierarchical": True, "seed": 1, "quiet": True}
 
@@ -121,25 +123,36 @@ def test_means_are_means_on_the_natural_scale(drifters):
     assert natural["sd(a)"].tolist() == pytest.approx(people.std().tolist())
 
 
-@pytest.mark.parametrize("name", sorted(FAMILIES.keys() - {"ddm", "sdt", "rtcon"}))
-def test_other_families_recover_their_people(name):
-    values = {
-        "v[stimulus=new]": [3, 1],
-        "v[stimulus=old]": [1, 3],
-        "A": 0.5,
-        "B": 1.0,
-        "t0": 0.3,
-        "lapse": 0.02,
-    }
-    if FAMILIES[name].ordinal:
-        values = {"D": 0.6, "spill": 0.3, "g": [0.8, 0.5, 0.2]}
-        if name != "2ht":
-            own = {"R": 0.3} if name == "dpsd" else {"attention": 0.6, "residual": 0.2}
-            values = {"mu": 1.8, "c": [-0.5, 0.5, 1.5]} | own
-    model = cf.Model(name)
-    data = cf.simulate(model, values, ITEMS, stimulus="stimulus", people=5, trials=120, seed=1)
+RACING = ["v ~ match", "A = 0.5", "t0 = 0.3", "lapse = 0.02"], {"v[match=False]": 1, "B": 1}
+OTHERS = {
+    "lba": (*RACING, "v[match=True]", 3.0),
+    "race": (*RACING, "v[match=True]", 3.0),
+    "dpsd": (["R = 0.3"], {"c": [-0.5, 0.5, 1.5]}, "mu[stimulus=old]", 1.5),
+    "mixture-sdt": (["attention = 0.7", "residual = 0"], {"c": [0, 1.5]}, "mu[stimulus=old]", 1.5),
+    "2ht": ([], {"D": 0.4, "spill": 0.3, "g": [0.8, 0.5, 0.2]}, "D[stimulus=old]", 0.6),
+    "rtcon": (
+        [f"{name} = {x}" for name, x in EXPERIMENT_1.items() if name not in ("c", "d")]
+        + ["sd = 0.8", "d = 2.4", "lapse = 0.02"],
+        {"c": [-0.3, 0.5, 1.3]},
+        "mu[stimulus=old]",
+        1.2,
+    ),
+}
+
+
+@pytest.mark.parametrize("family", sorted(FAMILIES.keys() - {"ddm", "sdt"}))
+def test_every_other_family_recovers_its_people(family):
+    formulas, values, name, typical = OTHERS[family]
+    model, truths = cf.Model(family, *formulas), typical * np.linspace(0.6, 1.4, 4)
+    people = [
+        cf.simulate(model, values | {name: x}, ITEMS, stimulus="stimulus", trials=150, seed=i)
+        for i, x in enumerate(truths)
+    ]
+    data = pd.concat(people, keys=range(4), names=["participant"]).reset_index(0)
     fit = cf.fit(model, data, stimulus="stimulus", **HOW)
-    assert fit.ok and fit.misfits().z.abs().max() < 3.5
+    found = fit.draws().groupby("participant")[name].agg(["mean", "std"])
+    assert fit.ok and (np.abs(found["mean"] - truths) < 3.5 * found["std"]).all()
+    assert found["std"].max() < 0.25 * typical
 
 
 def test_groups_covariates_and_missing_cells():

@@ -125,6 +125,7 @@ def test_training_resumes_and_its_network_fits(tmp_path, monkeypatch, cells):
         storage.load(path, FAMILY).network.log_prob(targets[None], inputs).mean()
         > ignorant.mean() + 3
     )
+    assert cf.plot_training(path).axes[0].lines[0].get_xdata().tolist() == [100, 200, 300]
     model, data = cf.Model("ddm", "v ~ stimulus"), two_stimuli()
     own, shipped = (estimates(cf.fit(model, data, network=x, seed=1)) for x in (path, None))
     assert (abs(own["mean"] - shipped["mean"]) / shipped["sd"]).max() < 0.2

@@ -3,6 +3,7 @@
 from itertools import product
 
 import numpy as np
+import osth_figure_3
 import pandas as pd
 import pytest
 
@@ -11,7 +12,6 @@ from choicefit.model.pooling import Pooling
 from choicefit.model.population import Population
 from choicefit.model.trials import prepare
 
-import osth_figure_3
 from osth_variants import table_2, table_6
 
 TWO = {"item": ["lure", "target"], "emphasis": ["speed", "accuracy"], "frequency": ["high", "low"]}
@@ -42,8 +42,8 @@ def cells(design, name):
 
 @pytest.mark.parametrize(("table", "factors", "count"), [(table_2, TWO, 30), (table_6, SIX, 27)])
 def test_every_variant_has_the_values_that_its_formulas_imply(table, factors, count):
-    assert len(variants := table()) == count
-    for name, model in variants.items():
+    assert len(table()) == count
+    for name, model in table().items():
         base, _, tau = name.rpartition(" ")
         assert bound(model, factors).dimension - model.family.timed == SIZES[base] + TAUS[tau], name
 

@@ -89,7 +89,7 @@ def test_the_report_is_whole_ordered_and_inert(fit, tmp_path):
 
 def test_studies_have_reports(fit, tmp_path):
     model = cf.Model("sdt", "mu ~ stimulus", responses=[0, 1])
-    study = cf.recover(model, {"stimulus": ["a", EVIL]}, n=6, trials=[20, 80], **HOW)
+    study = cf.recover(model, {"stimulus": ["!", EVIL]}, n=6, trials=[20, 80], **HOW)
     table = cf.compare({EVIL: fit, "same": fit})
     for i, (result, count) in enumerate([(study, 3), (table, 1)]):
         page = Reader(result.report(tmp_path / f"{i}.html").read_text("utf-8"))

@@ -142,7 +142,8 @@ class Findings:
     def reliability(self) -> pd.DataFrame:
         """The summary, with the correlation that contraction implies where truths are all alike."""
         table = self.summary()
-        return table.assign(r=table["correlation"].fillna(np.sqrt(table["contraction"].clip(0))))
+        implied = np.sqrt(table["contraction"].clip(0)).where(table["bias"].notna())
+        return table.assign(r=table["correlation"].fillna(implied))
 
     def trials_needed(self, correlation: float = GOOD) -> pd.DataFrame:
         """For each value, the fewest trials a cell that reached it, between the sizes tried."""
@@ -180,7 +181,9 @@ class Findings:
             if chosen.any():
                 names = listing(_names(table[chosen]))
                 words.append(f"With {most} trials a cell, this design {finding} {names}.")
-        if not (poor | rough).any():
+        if unmeasured := _names(table[table["r"].isna()]):
+            words.append(f"No recovery is measured for {listing(unmeasured)}.")
+        elif not (poor | rough).any():
             words.append(f"With {most} trials a cell, this design recovers every value well.")
         if pairs := [f"{a} with {b}" for a, b, _ in self.trade_offs().itertuples(index=False)]:
             words.append(f"These trade off: {listing(pairs, 5)}.")

@@ -100,7 +100,9 @@ class _Study:
     def run(self, runs: list[int]) -> list[Trial]:
         family = self.target.model.family.sized(len(self.target.trials.responses))
         people = {run % len(self.target.rows) for run in runs}
-        designs = {i: (self.source.design(i), self.target.design(i)) for i in people}
+        same = self.source.model is self.target.model
+        targets = {i: self.target.design(i) for i in people}
+        designs = {i: (x if same else self.source.design(i), x) for i, x in targets.items()}
         with network_for(family, self.settings) as trained, threadpool_limits(1, "blas"):
             return [self._one(run, designs[run % len(self.target.rows)], trained) for run in runs]
 
@@ -123,7 +125,9 @@ def _run_all(
         (place, todo[i : i + size])
         for place in range(len(studies))
         for todo in [[run for run in range(n) if run * len(studies) + place not in done]]
-        for size in [1 if studies[0].target.model.family.ridged else _BATCH]
+        for size in [
+            1 if studies[0].target.model.family.ridged else max(_BATCH, min(n // 40, 3 * _BATCH))
+        ]
         for i in range(0, len(todo), size)
     ]
     # Short fits are mostly Python, which threads cannot share out.

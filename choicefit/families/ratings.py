@@ -44,7 +44,7 @@ class RatingFamily(Family):
         return self.likelihood.rates(values, 1)
 
     def to_coordinates(self, values: Array) -> Array:
-        chances = self.likelihood.probabilities(values) + 1e-300
+        chances = np.maximum(self.likelihood.probabilities(values), 1e-300)
         higher = np.cumsum(chances[:0:-1], axis=0)[::-1]
         return np.log(chances[:-1] / higher).clip(-_LONGEST_ODDS, _LONGEST_ODDS)
 

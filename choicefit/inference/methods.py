@@ -148,7 +148,7 @@ def npe(
     if network is None:
         return auto(posterior, network, count, rng)
     raw = posterior.neural(network)
-    proposal = peaks.laplace(posterior, raw, 1, rng)
+    proposal = peaks.laplace(posterior, raw, 1, rng, nats=1.0)
     draws = _settle(posterior.density(raw), [proposal], max(count, _SPOT_DRAWS), rng, tries=3)
     some = draws.points[:_SPOT_DRAWS]
     errors = network_errors(posterior, network, some)

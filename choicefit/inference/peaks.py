@@ -71,12 +71,19 @@ def rival_starts(posterior: Posterior, centre: Array) -> Array:
 
 
 def laplace(
-    posterior: Posterior, likelihood: CellLikelihood, climbs: int, rng: np.random.Generator
+    posterior: Posterior,
+    likelihood: CellLikelihood,
+    climbs: int,
+    rng: np.random.Generator,
+    nats: float = 0.1,
 ) -> Proposal:
-    """The normal approximation at the highest peak that some climbs from random starts reach."""
+    """The normal approximation at the highest peak that some climbs from random starts reach.
+
+    A climb ends when it gains under so many ``nats``.
+    """
     starts = random_starts(posterior, posterior.density(likelihood), climbs, rng)
     f = posterior.density(likelihood, soft=True)
-    peak = optimise.highest([optimise.maximise(f, x, 0.1) for x in starts])
+    peak = optimise.highest([optimise.maximise(f, x, nats) for x in starts])
     return Proposal.around(peak.point, optimise.laplace(f, peak))
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 from choicefit.errors import InputError, listing
 from choicefit.model import columns
 from choicefit.model.counts import count_columns
-from choicefit.model.labels import matches, text
+from choicefit.model.labels import key, matches, text
 from choicefit.model.model import Model
 from choicefit.model.options import Options, as_list
 from choicefit.model.responses import (
@@ -25,6 +25,9 @@ from choicefit.simulators.trials import NO_RESPONSE
 def _answers(sheet: Sheet, name: str, options: Options) -> pd.Series:
     """A column of responses, empty where there was none."""
     absent = matches(sheet.column(name).to_numpy(), as_list(options.missing))
+    if key(options.rt) in map(key, sheet.table.columns):  # as PsychoPy writes a missed trial
+        untimed = sheet.column(options.rt).isna().to_numpy()
+        absent |= untimed & matches(sheet.column(name).to_numpy(), ["None"])
     given = columns.typed(sheet.column(name).mask(absent), name)
     if given.dtype == object:
         given = sheet.merged(columns.labels(given), name)

@@ -184,9 +184,8 @@ def prepare(model: Model, data: Any, options: Options) -> Trials:
     if (tabled := quantiles.quantile_columns(options)) and not family.timed:
         raise InputError(f"The {family.title} has no response times: leave quantiles out.")
     needed = [*tabled] or ([options.rt] if family.timed or options.selects_by_rt else [])
-    needed += (
-        counts if len(counts) > 1 else [options.response, *as_list(options.confidence), *counts]
-    )
+    stages = [options.response, *as_list(options.confidence)]
+    needed += counts if len(counts) > 1 else [*stages, *counts]
     sheet = Sheet(reading.read(data, needed), options)
     if counts:
         (quantiles.weigh if tabled else unfold)(sheet, options)
