@@ -67,8 +67,10 @@ def main() -> None:
     one = studies.simulated(1)
     for method in ("auto", "npe", "ml", "demcmc"):
         fit(f"1 person, 1,500 trials, {method}", one, f"--method={method}")
-    fit("1 person, 100,000 trials, auto", studies.simulated(1, 100_000))
-    fit("100 people, 400 trials each, auto", studies.simulated(100, 400))
+    for trials in (15_000, 150_000):
+        fit(f"1 person, {trials:,} trials, auto", studies.simulated(1, trials))
+    for people in (30, 300):
+        fit(f"{people} people, 400 trials each, auto", studies.simulated(people, 400))
     if folder:
         fit("speed_acc, 17 people, auto", studies.speed_acc(folder))
         fit("forstmann2008, 19 people, auto", studies.forstmann(folder))

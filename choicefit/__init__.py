@@ -7,9 +7,9 @@ if TYPE_CHECKING:
     from choicefit.analysis.comparison import compare
     from choicefit.analysis.conventions import convert
     from choicefit.analysis.pictures import plot_training
+    from choicefit.analysis.recovery import recover
     from choicefit.analysis.rocs import roc
     from choicefit.analysis.simulation import simulate
-    from choicefit.analysis.studies import recover
     from choicefit.analysis.validation import validate
     from choicefit.errors import InputError
     from choicefit.families.distributions import (
@@ -69,7 +69,7 @@ _HOMES = {
     "convert": "analysis.conventions",
     "plot_training": "analysis.pictures",
     "roc": "analysis.rocs",
-    "recover": "analysis.studies",
+    "recover": "analysis.recovery",
     "simulate": "analysis.simulation",
     "train": "training.train",
     "validate": "analysis.validation",

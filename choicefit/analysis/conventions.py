@@ -99,7 +99,7 @@ def _from_ours(given: Values, tool: str, family: str) -> Values:
     for name in given.keys() - {entry.ours for entry in entries} - {"lapse"}:
         if name not in _ABSENT or np.any(given[name]):
             raise InputError(f"The {family} of {tool} has no counterpart of {name}.")
-    known = _ABSENT | given | {NOISE: _NOISES.get(tool, 1.0)}
+    known: dict[str, Any] = _ABSENT | given | {NOISE: _NOISES.get(tool, 1.0)}
     return {
         e.theirs: given[e.ours] * e.scale(known) + e.offset(known)
         for e in entries

@@ -3,6 +3,7 @@
 Each figure is taken for every person and then averaged, in the data and in each simulated copy.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -71,6 +72,27 @@ def _quantiles(bucket: Array, rt: Array, counts: Array) -> Array:
     return np.asarray(low + (high - low) * (places % 1))
 
 
+def _figures(
+    cell: Array, response: Array, rt: Array, shape: tuple[int, int], edges: Array | None
+) -> Array:
+    """One person's (copies, cells, responses, figures): a share, the quantiles, and densities."""
+    full = len(rt), shape[0], shape[1] + 1
+    bucket = cell * full[2] + response % full[2]  # the last of a cell's is for no response
+    every = bucket + full[1] * full[2] * np.arange(len(rt))[:, None]
+    counts = np.bincount(every.ravel(), minlength=math.prod(full)).reshape(*full, 1)
+    trials = counts[0].sum(axis=1, keepdims=True)
+    trials = np.where(trials, trials, np.nan)
+    quantiles, densities = np.full((*full, LEVELS.size), np.nan), np.empty((*full, 0))
+    if edges is not None:
+        found = _quantiles(bucket, rt, counts.reshape(len(rt), -1)).reshape(quantiles.shape)
+        quantiles = np.where((counts > 0) & (counts[0] >= _FEWEST), found, np.nan)
+        inside = (edges[0] <= rt) & (rt < edges[-1])
+        bins = every[inside] * _BINS + edges.searchsorted(rt[inside], "right") - 1
+        found = np.bincount(bins, minlength=math.prod(full) * _BINS).reshape(*full, _BINS)
+        densities = found / (trials * (edges[1] - edges[0]))
+    return np.concatenate([counts / trials, quantiles, densities], axis=-1)[:, :, :-1]
+
+
 @dataclass(frozen=True)
 class Patterns:
     """Arrays are (copies, cells, responses, ...). Copy 0 is the data."""
@@ -86,42 +108,27 @@ class Patterns:
     @classmethod
     def of(cls, fit: Estimates, participant: Any = None, by: Any = None) -> "Patterns":
         places = chosen_people(fit, participant)
-        people, (index, cells) = (
-            [fit.trials.people[i] for i in places],
-            _cells(shown_factors(fit.trials, places), by),
-        )
-        copies = 1 + int(np.clip(_SIMULATED // index.size, *_COPIES))
-        rts, kinds = np.concatenate([person.rt for person in people]), len(fit.trials.responses) + 1
-        low, high = np.nanquantile(rts, [0.002, 0.99])
+        people = [fit.trials.people[i] for i in places]
+        index, cells = _cells(shown_factors(fit.trials, places), by)
+        copies = int(np.clip(_SIMULATED // index.size, *_COPIES))
+        low, high = np.nanquantile(np.concatenate([person.rt for person in people]), [0.002, 0.99])
         edges = np.linspace(0.8 * low, high + 1e-3, _BINS + 1)
-        shape, size = (copies, len(cells), kinds), len(cells) * kinds
-        shares, densities, present = (
-            np.zeros(shape),
-            np.zeros((*shape, _BINS)),
-            np.zeros(len(cells)),
+        shape, ends = (
+            (len(cells), len(fit.trials.responses)),
+            np.cumsum([p.rt.size for p in people]),
         )
-        times, timed = np.zeros((*shape, LEVELS.size)), np.zeros((*shape, 1))
-        ends = np.cumsum([person.rt.size for person in people])
+        totals: Any = 0
+        counted: Any = 0
         for i, person, cell in zip(places, people, np.split(index, ends[:-1]), strict=True):
-            again = zip((person.response, person.rt), replicate(fit, i, copies - 1), strict=True)
-            response, rt = map(np.vstack, again)
-            bucket = cell * kinds + response % kinds  # the last kind is no response
-            every = bucket + size * np.arange(copies)[:, None]
-            counts = np.bincount(every.ravel(), minlength=copies * size).reshape(shape)
-            trials = np.maximum(counts[0].sum(axis=1, keepdims=True), 1)
-            shares, present = shares + counts / trials, present + counts[0].any(axis=1)
-            if fit.model.family.timed:
-                usable = ((counts > 0) & (counts[0] >= _FEWEST))[..., None]
-                found = _quantiles(bucket, rt, counts.reshape(copies, -1)).reshape(times.shape)
-                times, timed = times + usable * found, timed + usable
-                inside = (edges[0] <= rt) & (rt < edges[-1])
-                bins = every[inside] * _BINS + edges.searchsorted(rt[inside], "right") - 1
-                found = np.bincount(bins, minlength=densities.size).reshape(densities.shape)
-                densities += found / (trials[..., None] * (edges[1] - edges[0]))
-        quantiles = times / np.where(timed, timed, np.nan)
-        parts = shares / present[:, None], quantiles, densities / present[:, None, None]
+            response, rt = replicate(fit, i, copies)
+            trials = cell, np.vstack([person.response, response]), np.vstack([person.rt, rt])
+            own = _figures(*trials, shape, edges if fit.model.family.timed else None)
+            totals, counted = totals + np.nan_to_num(own), counted + np.isfinite(own)
+        shares, quantiles, densities = np.split(
+            totals / np.where(counted, counted, np.nan), [1, 1 + LEVELS.size], axis=-1
+        )
         labels = list(map(text, fit.trials.responses))
-        return cls(cells, labels, len(people), *(x[:, :, :-1] for x in parts), edges)
+        return cls(cells, labels, len(people), shares[..., 0], quantiles, densities, edges)
 
     def table(self) -> pd.DataFrame:
         """Each observed proportion and quantile, its 95% predictive interval, and its ``z``."""

@@ -1,61 +1,33 @@
 """Running a recovery study: simulate a person, fit them, and keep a few figures."""
 
-import os
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import joblib
 import numpy as np
 from threadpoolctl import threadpool_limits
 from tqdm.auto import tqdm
 
-from choicefit.analysis.recovery import Findings, Trial
-from choicefit.analysis.reports import of_studies
+from choicefit.analysis.findings import Trial
 from choicefit.analysis.simulation import Truths
-from choicefit.errors import InputError, unknown, whole_number
+from choicefit.errors import InputError
 from choicefit.inference.fitting import network_for
-from choicefit.inference.journal import Journal, fingerprint
+from choicefit.inference.journal import Journal
 from choicefit.inference.person import fit_person
 from choicefit.inference.result import summarised
 from choicefit.inference.settings import Settings
 from choicefit.model.design import Design
-from choicefit.model.model import Model, check_model
-from choicefit.model.options import Options, as_list
 from choicefit.model.outputs import Label
-from choicefit.model.plans import Plan, plan
+from choicefit.model.plans import Plan
 from choicefit.model.truths import draw_trials
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
 # People in one task, and the fewest for whom starting processes pays.
-_BATCH, _FOR_PROCESSES = 10, 80
+_BATCH, _FOR_PROCESSES = (10, 30), 80
 _PRIOR_DRAWS, _CELLS, _TRIES = 5000, 50, 20
 
 
-class Recovery(Findings):
-    """A recovery study."""
-
-    def plot(self, kind: str = "recovery", parameters: Any = None) -> "Figure":
-        """``"recovery"``, ``"calibration"`` or ``"trials"``, for all values or some."""
-        from choicefit.analysis.plots import studies
-
-        if kind not in (kinds := ("recovery", "calibration", "trials")):
-            raise unknown("plot", kind, kinds)
-        return getattr(studies, kind)(self, parameters)
-
-    def report(self, path: str | os.PathLike[str], overwrite: bool = False) -> Path:
-        """Write one self-contained HTML page."""
-        return of_studies.of_recovery(self).write(path, overwrite)
-
-    def _repr_html_(self) -> str:
-        return of_studies.start_of_recovery(self).table(self.summary(), most=60).html()
-
-
 @dataclass(frozen=True)
-class _Study:
+class Study:
     """One design, as the model that makes the data and the one that is fitted see it."""
 
     source: Plan
@@ -107,7 +79,7 @@ class _Study:
             return [self._one(run, designs[run % len(self.target.rows)], trained) for run in runs]
 
 
-def _prior_sds(design: Design) -> dict[Label, float]:
+def prior_sds(design: Design) -> dict[Label, float]:
     scores = np.random.default_rng(0).normal(size=(_PRIOR_DRAWS, design.dimension))
     values = design.only(np.unique(design.cell, return_index=True)[1][:_CELLS]).values(scores)
     valid = np.isclose(design.family.clip(values), values, 0, 1e-12).all(axis=(0, 1))
@@ -115,21 +87,15 @@ def _prior_sds(design: Design) -> dict[Label, float]:
     return dict(zip(design.labels, sds, strict=True))
 
 
-def _run_all(
-    studies: list[_Study], n: int, settings: Settings, journal: Journal | None
+def run_all(
+    studies: list[Study], n: int, settings: Settings, journal: Journal | None
 ) -> list[Trial]:
-    done = {
-        i: Trial.restored(*entry) for i, entry in (journal.finished() if journal else {}).items()
-    }
-    tasks = [
-        (place, todo[i : i + size])
-        for place in range(len(studies))
-        for todo in [[run for run in range(n) if run * len(studies) + place not in done]]
-        for size in [
-            1 if studies[0].target.model.family.ridged else max(_BATCH, min(n // 40, 3 * _BATCH))
-        ]
-        for i in range(0, len(todo), size)
-    ]
+    kept = journal.finished() if journal else {}
+    done, tasks = {item: Trial.restored(*entry) for item, entry in kept.items()}, []
+    size = 1 if studies[0].target.model.family.ridged else int(np.clip(n // 40, *_BATCH))
+    for place in range(len(studies)):
+        todo = [run for run in range(n) if run * len(studies) + place not in done]
+        tasks += [(place, todo[i : i + size]) for i in range(0, len(todo), size)]
     # Short fits are mostly Python, which threads cannot share out.
     many = sum(len(runs) for _, runs in tasks) >= _FOR_PROCESSES
     pool = joblib.Parallel(
@@ -146,72 +112,3 @@ def _run_all(
                     journal.add(item, trial[:-1], trial.figures)
             bar.update(len(runs))
     return [done[item] for item in range(total)]
-
-
-def recover(
-    model: Model,
-    design: Any = None,
-    *,
-    n: int = 100,
-    truths: Any = None,
-    trials: int | Sequence[int] | None = None,
-    generator: Model | None = None,
-    participant: str | Sequence[str] | None = None,
-    stimulus: str | None = None,
-    where: str | None = None,
-    accuracy_coded: bool = False,
-    rt_range: tuple[float | None, float | None] | None = None,
-    deadline: float | None = None,
-    method: str = "auto",
-    network: str | os.PathLike[str] | None = None,
-    draws: int = 500,
-    seed: int | None = None,
-    jobs: int | None = None,
-    progress: str | os.PathLike[str] | None = None,
-    quiet: bool = False,
-) -> Recovery:
-    """Simulate ``n`` people in a design, fit each, and see what comes back.
-
-    Args:
-        design: A data frame or file with a row for each trial, or each factor's levels, such as
-            ``{"stimulus": ["new", "old"]}``. With ``participant``, its people's trials take turns.
-        truths: As ``simulate``'s parameters; they take turns. By default, from the priors.
-        trials: How many each cell gets, or a list of such numbers to try one after another.
-        generator: Another model, of any family, to simulate from.
-        progress: A file in which finished people are kept. The same call goes on from there.
-
-    The other arguments are those of ``fit``.
-    """
-    check_model(model)
-    check_model(source := generator or model)
-    settings = Settings.checked(method, False, network, draws, seed, jobs, quiet)
-    n, given, sizes = (
-        whole_number("n", n, 2),
-        Truths.of(truths),
-        sorted({*as_list(trials)}) or [None],
-    )
-    if model.family.timed and not source.family.timed:
-        raise InputError(f"The {source.family.title} makes no response times to fit.")
-    options = Options(
-        participant=participant,
-        stimulus=stimulus,
-        where=where,
-        accuracy_coded=accuracy_coded,
-        rt_range=rt_range,
-        deadline=deadline,
-    )
-    pairs = [
-        plan([source, model], design, options, size, given.response_count(source)) for size in sizes
-    ]
-    journal = None
-    if progress is not None:
-        problems = [(own.model, own.trials) for pair in pairs for own in pair]
-        journal = Journal(progress, fingerprint(problems, given.sets, method, network, draws), seed)
-        settings = replace(settings, seed=journal.seed)
-    studies = [_Study(*pair, given, settings) for pair in pairs]
-    first = studies[0].target.design(0)
-    counts = [round(np.mean(np.bincount(study.target.design(0).cell))) for study in studies]
-    results, priors = _run_all(studies, n, settings, journal), _prior_sds(first)
-    from_prior = not given.sets and source is model
-    about = model, source, pairs[0][1].trials, method, settings.seed
-    return Recovery.of(results, counts, priors, from_prior, *about)

@@ -12,6 +12,7 @@ from choicefit.inference import optimise
 from choicefit.inference.posterior import CellLikelihood, LogDensity, Posterior
 from choicefit.inference.proposal import Mixture, Proposal
 from choicefit.inference.tempering import anneal
+from choicefit.likelihoods.likelihood import Cells
 
 STARTS = 4
 """Climbs from random starts, where no network shows the way."""
@@ -23,8 +24,8 @@ _NEGLIGIBLE = 10.0
 RUGGED = 25.0
 """A second peak within this many nats of the first suggests that there are more."""
 
-# Climbs after a survey, and its particles × trials × dimension where that is affordable.
-_SURVEYED, _SURVEY_WORK = 6, 1e7
+# Climbs after a survey; its particles × trials × dimension, if affordable; and its most trials.
+_SURVEYED, _SURVEY_WORK, _SURVEYED_TRIALS = 6, 1e7, 6000
 # The relative tolerance with which a start is drawn to the family's suggested values.
 _PULL = 0.05
 
@@ -87,8 +88,16 @@ def laplace(
     return Proposal.around(peak.point, optimise.laplace(f, peak))
 
 
+def _thinned(cells: Cells) -> Cells:
+    """Every so many of each response's sorted trials. The peaks stay about where they are."""
+    step = 1 + cells.rt.size // _SURVEYED_TRIALS
+    edges, censored = (cells.edges + (step - 1) // 2) // step, cells.censored // step
+    return cells._replace(rt=cells.rt[step // 2 :: step].copy(), edges=edges, censored=censored)
+
+
 def survey(posterior: Posterior, rng: np.random.Generator) -> Array:
     """Starts from a population annealed from the prior: slow, but blind to no kind of peak."""
+    posterior = Posterior(posterior.design, _thinned(posterior.cells))
     size, f = posterior.dimension, posterior.density(posterior.exact)
     prior = Mixture([Proposal.around(np.zeros(size), np.eye(size))], np.ones(1))
     particles = int(

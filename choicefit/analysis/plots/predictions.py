@@ -49,7 +49,7 @@ def quantiles(patterns: Patterns) -> Figure:
         )
         axes.plot([seen, made], [observed, middle], color="0.75", linewidth=0.6)
         axes.errorbar(made, middle, (middle - low, high - middle), fmt="x", lw=1, ms=4, **_MODEL)
-        axes.plot(seen, observed, marker="o", **_DATA | {"markersize": 3})
+        axes.plot(seen, observed, marker="o", **_DATA)
     return style.finish(result, "Proportion of trials", "RT (s): .1, .3, .5, .7 and .9 quantiles")
 
 
@@ -66,7 +66,7 @@ def _across(axes: Axes, copies: Array) -> None:
 
 def rates(patterns: Patterns) -> Figure:
     """For two responses: the second one's rate (hits, or false alarms), and both ones' RTs."""
-    names, timed = list(map(plain, patterns.responses)), np.isfinite(patterns.quantiles).any()
+    names, timed = list(map(plain, patterns.responses)), bool(np.isfinite(patterns.quantiles).any())
     result = style.blank(4.5 + 5.5 * timed, 0.7 + 0.36 * len(patterns.cells), _title(patterns))
     first, *rest = result.subplots(1, 1 + 2 * timed, sharey=True, squeeze=False)[0]
     _across(first, patterns.shares[:, :, 1:])

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from choicefit.analysis.findings import GOOD, Findings
 from choicefit.analysis.plots import style
 from choicefit.analysis.plots.estimates import wanted
 from choicefit.analysis.plots.style import BLUE, ORANGE, Figure, plain
-from choicefit.analysis.recovery import GOOD, Findings
 from choicefit.errors import InputError
 from choicefit.model.outputs import Label
 

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from choicefit.analysis.recovery import GOOD, POOR, Findings
+from choicefit.analysis.findings import GOOD, POOR, Findings
 from choicefit.analysis.reports import methods
 from choicefit.analysis.reports.page import Page, versions
 
