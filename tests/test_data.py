@@ -54,6 +54,7 @@ VARIANTS = {
     "UTF-16": CLEAN.encode("utf-16"),
     "title": "Expérience 1: response and rt,,,,\n\n".encode("cp1252") + CLEAN.encode(),
     "empty rows": CLEAN.replace("\n7,new", "\n\n,,,,\n7,new") + "\n\n",
+    "a row of totals": CLEAN + "Total,,5,,3.556\n",
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "case and spaces": CLEAN.replace("id,stimulus", "ID, Stimulus ")
     .replace("rt", "RT")

@@ -8,21 +8,39 @@ import pandas as pd
 from choicefit.compiled import Array
 from choicefit.errors import InputError, listing
 from choicefit.model import columns, reading
-from choicefit.model.labels import find_column
+from choicefit.model.labels import find_column, key
 from choicefit.model.options import Options, as_list
 
 _EVERYONE = "all"
+_TOTALS = ("total", "totals", "grand total")
+
+
+def _has_files(table: pd.DataFrame) -> bool:
+    return table.index.nlevels > 1 and reading.FILE in table
+
+
+def _totals(table: pd.DataFrame) -> Array:
+    """Which rows are a file's last, and start with a word for a total that no earlier row has."""
+    files = pd.factorize(table[reading.FILE])[0] if _has_files(table) else np.zeros(len(table))
+    last = np.diff(files, append=np.inf) != 0
+    found = np.zeros(len(table), dtype=bool)
+    for row in np.flatnonzero(last):
+        filled = np.flatnonzero(table.iloc[row].notna())
+        if filled.size and key(table.iat[row, filled[0]]).strip(":") in _TOTALS:
+            found[row] = not (table.iloc[~last, filled[0]] == table.iat[row, filled[0]]).any()
+    return found
 
 
 class Sheet:
     """The rows still in play: as given (``table``) and as understood so far (``data``)."""
 
     def __init__(self, table: pd.DataFrame, options: Options) -> None:
-        self.table = table
-        self.notes: list[str] = []
+        totals = _totals(table)
+        self.table = table = table[~totals]
+        self.notes = ["Skipped the row of totals."] * bool(totals.any())
         self.dropped: list[pd.DataFrame] = []
         names = as_list(options.participant)
-        if not names and table.index.nlevels > 1 and reading.FILE in table:
+        if not names and _has_files(table):
             names = [reading.FILE]
             self.notes.append("Each file is read as one participant.")
         parts = [self.merged(columns.identifiers(self.column(name)), name) for name in names]
