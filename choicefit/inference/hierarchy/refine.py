@@ -9,8 +9,9 @@ from choicefit.compiled import Array
 from choicefit.inference.hierarchy.experiment import Experiment
 from choicefit.inference.hierarchy.sites import Frame, Sites, warped
 from choicefit.inference.importance import flattened
+from choicefit.inference.latent import Noise
 from choicefit.inference.proposal import Proposal
-from choicefit.model.pooling import Pooling
+from choicefit.model.pooling import GroupModel, Pooling
 
 # Errors are clipped, so that a cliff pushes the site away without ruining the fit.
 # Being too thin somewhere is worse than being too thick, so it counts for longer.
@@ -22,7 +23,9 @@ _WIDEST, _FARTHEST = 0.3, 3.0
 _BEND, _MOST_BEND = 0.1, 0.5
 # With this share of draws past a constraint, a site is matched to it, at this many cheap draws.
 _WALLED, _SPARE = 0.01, 6000
-_BATCH = 1_000_000
+_BATCH, _FRAMES = 1_000_000, 25
+# Draws that vet a site, and how far past the largest variance of so much noise counts as spilling.
+_VETTED, _SPILL = 600, 1.15
 
 
 def first_sites(pooling: Pooling, proposals: Sequence[Proposal]) -> Sites:
@@ -47,6 +50,53 @@ def _centred(sites: Sites, means: Array, sds: Array) -> Sites:
     variances = np.einsum("pjj->pj", np.linalg.inv(precision + np.diag(sds**-2)))
     alone = np.maximum(1 / variances - sds**-2, 0)
     return Sites(centre[0], sites.rate, precision, pull, alone, (means - centre[0]) / sds**2)
+
+
+def _proper(precision: Array, sds: Array) -> Array:
+    """A site may not widen the prior, or some group SD would leave no normal at all."""
+    strengths, axes = np.linalg.eigh(sds[:, None] * precision * sds)
+    return np.asarray((axes * strengths.clip(0)[:, None]) @ axes.mT / np.outer(sds, sds))
+
+
+def _seen_by(
+    sites: Sites, model: GroupModel, groups: Array, positions: Array
+) -> tuple[Array, Array]:
+    """The latent noise of some draws, and each person's mean log density of proposing them."""
+    noise, latent, total = Noise(positions.shape[2]), np.empty(positions.shape), 0.0
+    for part in np.array_split(np.arange(len(groups)), -(-len(groups) // _FRAMES)):
+        frame = Frame.at(sites, model.means(groups[part]), model.sds(groups[part]))
+        latent[part] = frame.pull(positions[part])
+        volumes = frame.push(latent[part])[1]
+        heights = noise.log_density(latent[part].reshape(-1, noise.dimension))
+        total += (heights.reshape(volumes.shape) - volumes).sum(axis=0)
+    return latent, np.asarray(total) / len(groups)
+
+
+def vetted(
+    options: list[Sites],
+    model: GroupModel,
+    groups: Array,
+    positions: Array,
+    prior: tuple[Array, Array],
+) -> Sites:
+    """For each person, the site that suits the chains' draws best, widened where they spill over.
+
+    A regression sees only where its site reaches, so it can miss a tail or overshoot a bend.
+    """
+    some = np.linspace(0, len(groups) - 1, _VETTED).astype(int)
+    options = [_centred(sites, *prior) for sites in options]
+    latents, scores = zip(
+        *(_seen_by(x, model, groups[some], positions[some]) for x in options), strict=True
+    )
+    best = np.argmax(scores, axis=0), np.arange(positions.shape[1])
+    sites = Sites(*(np.array(parts)[best] for parts in zip(*options, strict=True)))
+    z = np.array(latents).transpose(0, 2, 1, 3)[best]
+    variances, axes = np.linalg.eigh(z.mT @ z / _VETTED)
+    chance = _SPILL * (1 + np.sqrt(z.shape[2] / _VETTED)) ** 2
+    widths = np.where(variances > chance, np.minimum(variances, 1 / _WIDEST), 1.0)
+    axes = Frame.at(sites, prior[0][None], prior[1][None]).roots[0] @ axes
+    precision = _proper(sites.precision + (axes * (1 / widths - 1)[:, None]) @ axes.mT, prior[1])
+    return _centred(sites._replace(precision=precision), *prior)
 
 
 class Refiner:
@@ -91,9 +141,7 @@ class Refiner:
 
         each = self._experiment.each(change, range(len(means)))
         precision, pull, rate = map(np.array, zip(*each, strict=True))
-        # A site may not widen the prior, or some group SD would leave no normal at all.
-        strengths, axes = np.linalg.eigh(sds[:, None] * (sites.precision + precision) * sds)
-        precision = (axes * strengths.clip(0)[:, None]) @ axes.mT / np.outer(sds, sds)
+        precision = _proper(sites.precision + precision, sds)
         most = _MOST_BEND * np.sqrt(sites.alone + sds**-2)
         rate = np.clip(sites.rate + rate, -most, most) + 1e-12
         sites = sites._replace(rate=rate, precision=precision, pull=sites.pull + pull)

@@ -11,7 +11,7 @@ from choicefit.inference.hierarchy.experiment import Experiment
 from choicefit.inference.hierarchy.jumps import Jumps
 from choicefit.inference.hierarchy.moments import Moments
 from choicefit.inference.hierarchy.moves import Slow, State
-from choicefit.inference.hierarchy.refine import Refiner, first_sites
+from choicefit.inference.hierarchy.refine import Refiner, first_sites, vetted
 from choicefit.inference.proposal import Proposal
 
 if TYPE_CHECKING:
@@ -20,9 +20,9 @@ if TYPE_CHECKING:
 Generator = np.random.Generator
 
 CHAINS, RHAT_LIMIT = 4, 1.01
-# Each warm-up window's sweeps, how much wider than its draws the next joint moves reach, and the
-# effort with which the sites are then refitted.
-_WINDOWS = [(25, 1.5, 1), (40, 1.5, 1), (70, 1.3, 1), (120, 1.2, 1), (160, 1.1, 3)]
+# Each warm-up window's sweeps, and how much wider than its draws the next joint moves reach.
+_WINDOWS = [(25, 1.5), (40, 1.5), (70, 1.3), (120, 1.2), (160, 1.1)]
+_EFFORTS = (1, 2)
 _PEAKS_AFTER, _TUNING = 2, 50
 _JOINT_MOVES, _ACCEPTANCE = 2, 0.28
 # A sweep should renew this share of the usual person's slowest coordinate, in up to so many moves.
@@ -95,8 +95,13 @@ class _Sampler:
         state, (means, sds) = self._state, self._prior(groups)
         state.sites = self._refiner(state.sites, means, sds, state.positions[0], effort, self._rng)
 
-    def learn(self, groups: Array, widen: float, effort: int) -> None:
-        self._refine(groups, effort)
+    def learn(self, groups: Array, positions: Array, widen: float, thorough: bool) -> None:
+        options = [self._state.sites]
+        for effort in _EFFORTS if thorough else [1]:
+            self._refine(groups, effort)
+            options.append(self._state.sites)
+        if thorough:
+            self._state.sites = vetted(options, self._model, groups, positions, self._prior(groups))
         self._slow = Slow.fit(self._model, groups, widen)
 
     def search(self, groups: Array, positions: Array, doubtful: Array | None = None) -> None:
@@ -124,7 +129,7 @@ class _Sampler:
 
     def adapt(self, run: runs.Run) -> None:
         """Learn from a run that is far from converged."""
-        self.learn(run.group, 1.0, 3)
+        self.learn(run.group, run.positions, 1.0, thorough=True)
         behind = run.person_ess < min(runs.PERSON_ESS, _BEHIND * np.median(run.person_ess))
         if behind.any() and run.steps > _PATIENCE:
             self.search(run.group, run.positions, np.flatnonzero(behind))
@@ -141,9 +146,9 @@ def sample(
 ) -> runs.Run:
     """Warm up, then run until the chains converge. Each sweep ``tick``s."""
     sampler = _Sampler(experiment, trained, rng, tick)
-    for i, (sweeps, widen, effort) in enumerate(_WINDOWS):
+    for i, (sweeps, widen) in enumerate(_WINDOWS):
         groups, positions = sampler.window(sweeps)
-        sampler.learn(groups, widen, effort)
+        sampler.learn(groups, positions, widen, thorough=i == len(_WINDOWS) - 1)
         if i == _PEAKS_AFTER:
             sampler.search(groups, positions)
     sampler.share_moves()
