@@ -1,10 +1,11 @@
-"""A network's density at many points, compiled and in double precision, for the samplers.
+"""A network's density at many points, compiled for the samplers.
 
-It equals ``CellNetwork.log_prob``, whose overhead and rounding would swamp a numerical gradient.
+It equals ``CellNetwork.log_prob``, whose overhead and rounding would swamp a numerical gradient. Only
+the couplings' small moves are in single precision here.
 """
 
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -47,6 +48,8 @@ class Density(NamedTuple):
         log_weights += log_scale.sum(axis=1) - np.log(math.sqrt(2 * math.pi) * sd).sum()
         scale = np.exp(log_scale)
         shift += scale * location[..., None]
+        # The layers are most of the work, and their weights are stored in half precision anyway.
+        context, *matrices = (x.astype(np.float32) for x in (context, *matrices))
         return cls(tuple(matrices), context, log_weights, shift, scale, shear, mean, sd)
 
     def __call__(self, targets: Array) -> Array:
@@ -55,8 +58,8 @@ class Density(NamedTuple):
 
 
 @inline
-def _hardswish(x: float) -> float:
-    return x * min(max(x * (1 / 6) + 0.5, 0.0), 1.0)
+def _hardswish(x: Any) -> Any:
+    return x * min(max(x * np.float32(1 / 6) + np.float32(0.5), np.float32(0)), np.float32(1))
 
 
 @routine
@@ -64,9 +67,11 @@ def _couple(
     y: Array, total: Array, matrices: tuple[Array, ...], context: Array, work: tuple[Array, ...]
 ) -> None:
     """Straighten ``y`` in place, and add the log determinant to ``total``."""
-    (first, second, bias, last), (hidden, inner, moves), (axes, n) = matrices, work, y.shape
+    (first, second, bias, last), (single, hidden, inner, moves), (axes, n) = matrices, work, y.shape
     for layer in range(len(first)):
-        np.dot(first[layer], y, hidden)
+        for j, i in np.ndindex(axes, n):
+            single[j, i] = y[j, i]
+        np.dot(first[layer], single, hidden)
         for j in range(len(hidden)):
             own = context[layer, j]
             for i in range(n):
@@ -132,7 +137,8 @@ def _log_density(
     (cells, axes, points), width = targets.shape, context.shape[2]
     n = max(math.ceil(points / max(math.ceil(points / _LANES), 1)), 1)
     out, y, total = np.empty((cells, points)), np.empty((axes, n)), np.empty(n)
-    layers = np.empty((width, n)), np.empty((width, n)), np.empty((2 * axes, n))
+    ends, middle = np.empty((3 * axes, n), np.float32), np.empty((2, width, n), np.float32)
+    layers = ends[:axes], middle[0], middle[1], ends[axes:]
     mixing = np.empty((axes, n)), np.empty((log_weights.shape[1], n)), np.empty((2, n))
     for cell in range(cells):
         for start in range(0, points, n):
