@@ -21,6 +21,8 @@ POOR, GOOD = 0.7, 0.9
 # The chance that a calibrated estimator fails a study's checks.
 _FALSE_ALARMS = 0.01
 _TRADE_OFF = 0.7
+# With fewer people, even a badly wrong posterior would usually pass.
+_FEWEST = 30
 
 
 class Trial(NamedTuple):
@@ -170,7 +172,10 @@ class Findings:
         if wrong := self.miscalibrated:
             words.append(f"Calibration FAILED for {listing(wrong)}: do not trust their intervals.")
         elif table["calibration"].notna().any():
-            words.append("Calibration passed.")
+            enough = len(self.truths) >= _FEWEST
+            words.append(
+                "Calibration passed." if enough else "Too few people to judge calibration."
+            )
         if table["coverage"].notna().any():
             words.append(f"The 95% intervals cover {table['coverage'].mean():.1%} of true values.")
         if failed := (~self.checks["ok"]).sum():

@@ -84,7 +84,7 @@ def plan(
     trials: int | None = None,
     responses: int | None = None,
 ) -> list[Plan]:
-    """The same trials for each model, with the first one's responses.
+    """The same trials for each model. The first is the one to simulate from.
 
     ``design`` is a row for each trial, or each factor's levels. ``trials`` resizes each cell.
     """
@@ -92,7 +92,10 @@ def plan(
     if options.where is not None:
         filter_rows(sheet, options)
     sheet.data["response"] = 0
-    labels = _responses(sheet, models[0], options, responses)
+    if options.selects_by_rt and not models[0].family.timed:
+        raise InputError(f"The {models[0].family.title} has no RTs for a range or a deadline.")
+    named = next((model for model in models if model.responses), models[0])
+    labels = _responses(sheet, named, options, responses)
     for model in models:
         if len(labels) not in model.family.response_counts or (model.responses or labels) != labels:
             raise InputError(f"Both models must have the responses {listing(labels)}, in order.")

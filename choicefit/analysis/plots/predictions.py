@@ -96,11 +96,12 @@ def ratings(patterns: Patterns) -> Figure:
             continue
         name, copies = parts[row % len(parts)]
         for low, middle, high in interval(copies[1:, c]).transpose(2, 0, 1):
-            axes.fill_between(x, low, high, color=BLUE, alpha=0.25, linewidth=0)
+            axes.vlines(x, low, high, BLUE, alpha=0.35, linewidth=5)
             axes.plot(x, middle, marker="x", markersize=4, linewidth=1, **_MODEL)
         axes.plot(x, copies[0, c], marker="o", **_DATA)
         long = sum(map(len, patterns.responses)) > 24
         style.tidy(axes).set_xticks(x, map(plain, patterns.responses), rotation=90 * long)
+        axes.set_xlim(-0.4, x.size - 0.6)
         axes.set_title("" if row % len(parts) else plain(cells[c]), fontsize=9)
         axes.set_ylabel("" if column else name, fontsize=9)
     return style.finish(result, "Response")
