@@ -8,8 +8,8 @@ if TYPE_CHECKING:
     from choicefit.analysis.conventions import convert
     from choicefit.analysis.pictures import plot_training
     from choicefit.analysis.recovery import recover
-    from choicefit.analysis.rocs import roc
     from choicefit.analysis.simulation import simulate
+    from choicefit.analysis.tracing import roc
     from choicefit.analysis.validation import validate
     from choicefit.errors import InputError
     from choicefit.families.distributions import (
@@ -68,7 +68,7 @@ _HOMES = {
     "compare": "analysis.comparison",
     "convert": "analysis.conventions",
     "plot_training": "analysis.pictures",
-    "roc": "analysis.rocs",
+    "roc": "analysis.tracing",
     "recover": "analysis.recovery",
     "simulate": "analysis.simulation",
     "train": "training.train",

@@ -101,15 +101,9 @@ def _deliver(result: Fit, out: Path | None) -> None:
         if out:
             _write_fit(result, out)
     finally:
-        shown = [
-            result.summary(),
-            result.checks,
-            *([result.group_summary()] if result.group else []),
-        ]
-        shown[1:1] = [result.excluded.rename(columns={"trials": "dropped"})] * bool(
-            len(result.excluded)
-        )
-        print("", *map(tables.as_text, shown), result.verdict, sep="\n\n")
+        shown = [result.summary(), result.excluded.rename(columns={"trials": "dropped"})]
+        shown += [result.checks, result.group_summary()] if result.group else [result.checks]
+        print("", *(tables.as_text(x) for x in shown if len(x)), result.verdict, sep="\n\n")
 
 
 def fit(arguments: dict[str, Any]) -> None:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from choicefit.analysis import archive, pictures, simulation
+from choicefit.analysis import archive, pictures, replicas
 from choicefit.analysis.patterns import Patterns
 from choicefit.analysis.reports import of_fit
 from choicefit.errors import FailedChecks
@@ -46,7 +46,7 @@ class Fit(Estimates):
 
         By default there are 100, or as many as keep the table to two million rows.
         """
-        return simulation.predict(self, draws)
+        return replicas.predict(self, draws)
 
     def misfits(self, participant: Any = None, by: Any = None) -> pd.DataFrame:
         """Observed proportions and RT quantiles, their 95% predictive intervals, and ``z``.

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from choicefit.analysis.simulation import replicate
+from choicefit.analysis.replicas import replicate
 from choicefit.compiled import Array
 from choicefit.errors import unknown
 from choicefit.inference.goodness import LEVELS

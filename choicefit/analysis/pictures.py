@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from choicefit.analysis import rocs
+from choicefit.analysis import rocs, tracing
 from choicefit.analysis.patterns import Patterns, shown_factors
 from choicefit.errors import InputError, unknown
 from choicefit.inference.result import Estimates
@@ -30,12 +30,12 @@ def predictions_of(fit: Estimates) -> list[str]:
 def likely_roc(fit: Estimates, **options: Any) -> rocs.ROC:
     """Its ROC. For two responses, the factor with the most levels is taken to be the bias."""
     if len(fit.trials.responses) == 2 and "bias" not in options:
-        stimulus = options.get("stimulus") or fit.trials.stimulus or "stimulus"
+        stimulus = options.get("stimulus") or tracing.stimulus_of(fit)
         factors = shown_factors(fit.trials, fit.fitted)
         levels = factors[[x for x in factors if key(x) != key(stimulus)]].nunique()
         if len(levels := levels[levels <= _MOST_BIASES]):
             options["bias"] = levels.idxmax()
-    return rocs.roc(fit, **options)
+    return tracing.roc(fit, **options)
 
 
 def picture(fit: Estimates, kind: str | None, participant: Any, **options: Any) -> "Figure":

@@ -10,7 +10,7 @@ import numpy as np
 
 from choicefit.analysis.findings import Findings
 from choicefit.analysis.reports import of_studies
-from choicefit.analysis.simulation import Truths
+from choicefit.analysis.sources import Truths
 from choicefit.analysis.studies import Study, prior_sds, run_all
 from choicefit.errors import InputError, unknown, whole_number
 from choicefit.inference.journal import Journal, fingerprint

@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 from tqdm.auto import tqdm
 
 from choicefit.analysis.findings import Trial
-from choicefit.analysis.simulation import Truths
+from choicefit.analysis.sources import Truths
 from choicefit.errors import InputError
 from choicefit.inference.fitting import network_for
 from choicefit.inference.journal import Journal

@@ -54,14 +54,19 @@ def lure_rules(model: Model, column: str, labels: list[str]) -> list[Formula]:
     ]
 
 
+def are_reversed(is_lure: Array, response: Array) -> bool:
+    """Whether the lures surely get the higher responses."""
+    lures, targets = (response[side & (response >= 0)] for side in (is_lure, ~is_lure))
+    error = response.std() * np.sqrt(1 / lures.size + 1 / targets.size)
+    return bool(lures.mean() - targets.mean() > _REVERSED * error)
+
+
 def check_direction(model: Model, stimuli: pd.Series, labels: list[str], response: Array) -> None:
     """Refuse data in which the supposed lures get the higher responses."""
     is_lure = matches(stimuli.to_numpy(), labels)
-    lures, targets = response[is_lure], response[~is_lure]
-    if not targets.size:
+    if is_lure.all():
         raise InputError(f"Every {stimuli.name} is a lure ({listing(labels)}): there is no target.")
-    error = response.std() * np.sqrt(1 / lures.size + 1 / targets.size)
-    if lures.mean() - targets.mean() > _REVERSED * error:
+    if are_reversed(is_lure, response):
         p = next(p for p in model.family.parameters if p.for_lures is not None)
         raise InputError(
             f"{listing(labels)} was taken as the lure, but gets the higher responses. Name the "
