@@ -124,6 +124,7 @@ def _add_fitting(parser: argparse.ArgumentParser, draws: int) -> Callable[..., o
     add("--network", metavar="FILE", help="a network from 'choicefit train'")
     add("--draws", type=int, help=f"for each participant; default: {draws}")
     add("--jobs", type=int, help="cores to use; default: all")
+    add("--cluster", metavar="ADDRESS", help="a Dask scheduler, on which to fit people instead")
     add("--progress", metavar="FILE", help="keep finished people there; default: in --out")
     return add
 

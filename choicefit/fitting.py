@@ -110,6 +110,7 @@ def fit(
     draws: int = 2000,
     seed: int | None = None,
     jobs: int | None = None,
+    cluster: Any = None,
     progress: File | None = None,
     quiet: bool = False,
 ) -> Fit:
@@ -142,6 +143,7 @@ def fit(
         draws: Posterior draws for each participant.
         seed: One seed gives one result, whatever ``jobs`` is.
         jobs: How many threads to use. By default, one for each core.
+        cluster: A Dask cluster, client or address, on which to fit the participants instead.
         progress: A file in which finished participants are kept. The same call goes on from there.
         quiet: Print neither notes on the data nor a progress bar. Failed checks still warn.
     """
@@ -167,9 +169,11 @@ def fit(
         print(*trials.notes, sep="\n", flush=True)
     journal = None
     if progress is not None and not settings.population:
-        journal = Journal(progress, fingerprint([(model, trials)], method, network, draws), seed)
+        journal = Journal(progress, fingerprint([(model, trials)], settings.identity), seed)
         settings = replace(settings, seed=journal.seed)
-    result = Fit(model, trials, *fit_trials(model, trials, settings, journal), settings.seed)
+    result = Fit(
+        model, trials, *fit_trials(model, trials, settings, journal, cluster), settings.seed
+    )
     if not result.ok:
         warnings.warn(result.verdict, FailedChecks, stacklevel=2)
     return result

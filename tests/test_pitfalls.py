@@ -51,6 +51,6 @@ def test_pointwise_likelihoods_and_predictions_are_taken_in_chunks():
 
 def test_the_weights_load_without_a_network(monkeypatch):
     monkeypatch.setattr(socket, "socket", None)
-    storage._shipped.cache_clear()
+    storage._loaded.cache_clear()
     fit = cf.fit(cf.Model("ddm", "v ~ stimulus"), two_stimuli(40), seed=1)
     assert pd.notna(fit.checks.efficiency[0])

@@ -61,6 +61,7 @@ def recover(
     draws: int = 500,
     seed: int | None = None,
     jobs: int | None = None,
+    cluster: Any = None,
     progress: str | os.PathLike[str] | None = None,
     quiet: bool = False,
 ) -> Recovery:
@@ -100,12 +101,12 @@ def recover(
     journal = None
     if progress is not None:
         problems = [(own.model, own.trials) for pair in pairs for own in pair]
-        journal = Journal(progress, fingerprint(problems, given.sets, method, network, draws), seed)
+        journal = Journal(progress, fingerprint(problems, given.sets, settings.identity), seed)
         settings = replace(settings, seed=journal.seed)
     studies = [Study(made, fitted, given, settings) for made, fitted in pairs]
     first = studies[0].target.design(0)
     counts = [round(np.mean(np.bincount(study.target.design(0).cell))) for study in studies]
-    results, priors = run_all(studies, n, settings, journal), prior_sds(first)
+    results, priors = run_all(studies, n, settings, journal, cluster), prior_sds(first)
     from_prior = not given.sets and source is model
     about = model, source, pairs[0][1].trials, method, settings.seed
     return Recovery.of(results, counts, priors, from_prior, *about)

@@ -3,19 +3,17 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-import joblib
 import numpy as np
-from threadpoolctl import threadpool_limits
 from tqdm.auto import tqdm
 
 from choicefit.analysis.findings import Trial
 from choicefit.analysis.sources import Truths
 from choicefit.errors import InputError
-from choicefit.inference.fitting import network_for
 from choicefit.inference.journal import Journal
 from choicefit.inference.person import fit_person
 from choicefit.inference.result import summarised
 from choicefit.inference.settings import Settings
+from choicefit.inference.workers import network_for, share_out
 from choicefit.model.design import Design
 from choicefit.model.outputs import Label
 from choicefit.model.plans import Plan
@@ -75,7 +73,7 @@ class Study:
         same = self.source.model is self.target.model
         targets = {i: self.target.design(i) for i in people}
         designs = {i: (x if same else self.source.design(i), x) for i, x in targets.items()}
-        with network_for(family, self.settings) as trained, threadpool_limits(1, "blas"):
+        with network_for(family, self.settings) as trained:
             return [self._one(run, designs[run % len(self.target.rows)], trained) for run in runs]
 
 
@@ -88,7 +86,7 @@ def prior_sds(design: Design) -> dict[Label, float]:
 
 
 def run_all(
-    studies: list[Study], n: int, settings: Settings, journal: Journal | None
+    studies: list[Study], n: int, settings: Settings, journal: Journal | None, cluster: Any
 ) -> list[Trial]:
     kept = journal.finished() if journal else {}
     done, tasks = {item: Trial.restored(*entry) for item, entry in kept.items()}, []
@@ -98,14 +96,12 @@ def run_all(
         tasks += [(place, todo[i : i + size]) for i in range(0, len(todo), size)]
     # Short fits are mostly Python, which threads cannot share out.
     many = sum(len(runs) for _, runs in tasks) >= _FOR_PROCESSES
-    pool = joblib.Parallel(
-        settings.jobs, prefer="processes" if many else "threads", return_as="generator"
-    )
-    results = pool(joblib.delayed(studies[place].run)(runs) for place, runs in tasks)
+    calls = [(i, (studies[place], runs)) for i, (place, runs) in enumerate(tasks)]
     total = n * len(studies)
     with tqdm(None, "Recovering", total, False, unit="person", disable=settings.quiet) as bar:
         bar.update(sum(item < total for item in done))
-        for (place, runs), trials in zip(tasks, results, strict=True):
+        for i, trials in share_out(Study.run, calls, settings.jobs, cluster, many):
+            place, runs = tasks[i]
             for run, trial in zip(runs, trials, strict=True):
                 done[item := run * len(studies) + place] = trial
                 if journal:

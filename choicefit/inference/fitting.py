@@ -1,72 +1,43 @@
 """Fitting data that have been read and checked: each person on their own, or all together."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import Any
 
-import joblib
-from threadpoolctl import threadpool_limits
 from tqdm.auto import tqdm
 
 from choicefit.errors import InputError
-from choicefit.families.family import Family
 from choicefit.inference import records
 from choicefit.inference.goodness import STATISTICS
 from choicefit.inference.hierarchy.fitting import fit_together
 from choicefit.inference.hierarchy.result import GroupFit
 from choicefit.inference.journal import Journal
-from choicefit.inference.methods import NEURAL
 from choicefit.inference.person import PersonFit, fit_person, on_one_scale
 from choicefit.inference.settings import Settings
+from choicefit.inference.workers import network_for, share_out
 from choicefit.model.model import Model
 from choicefit.model.trials import Trials
 
-if TYPE_CHECKING:
-    from choicefit.networks.storage import Trained
 
-
-@contextmanager
-def network_for(family: Family, settings: Settings) -> Iterator["Trained | None"]:
-    """The network to use, if any, with torch on one thread while it is in use."""
-    if settings.method not in NEURAL:
-        yield None
-        return
-    # Imported here because torch takes a second, which the other methods need not wait for.
-    import torch
-
-    from choicefit.networks import storage
-
-    threads, path = torch.get_num_threads(), settings.network
-    torch.set_num_threads(1)
-    try:
-        yield storage.shipped(family) if path is None else storage.load(path, family)
-    finally:
-        torch.set_num_threads(threads)
+def _fit_alone(model: Model, trials: Trials, settings: Settings) -> PersonFit:
+    with network_for(model.family.sized(len(trials.responses)), settings) as trained:
+        return fit_person(model, trials, settings.method, trained, settings.draws, settings.seed)
 
 
 def _fit_apart(
-    model: Model,
-    trials: Trials,
-    trained: "Trained | None",
-    settings: Settings,
-    journal: Journal | None,
+    model: Model, trials: Trials, settings: Settings, journal: Journal | None, cluster: Any
 ) -> list[PersonFit]:
-    total, done = len(trials.people), journal.finished() if journal else {}
-
-    def fit_one(i: int) -> PersonFit:
-        if i in done:
-            return records.to_person(*done[i])
-        how = settings.method, trained, settings.draws, settings.seed
-        person = fit_person(model, trials.only(i), *how)
-        if journal and person.error is None:
-            journal.add(i, records.of_person(person), person.values)
-        return person
-
+    kept, total = journal.finished() if journal else {}, len(trials.people)
+    done = {i: records.to_person(*entry) for i, entry in kept.items()}
     if done and not settings.quiet:
         print(f"Going on from an earlier run, which finished {len(done)} of {total}.", flush=True)
-    pool = joblib.Parallel(min(settings.jobs, total), prefer="threads", return_as="generator")
-    results = pool(joblib.delayed(fit_one)(i) for i in range(total))
-    people = list(tqdm(results, "Fitting", total, False, unit="person", disable=settings.quiet))
+    tasks = [(i, (model, trials.only(i), settings)) for i in range(total) if i not in done]
+    results = share_out(_fit_alone, tasks, min(settings.jobs, total), cluster)
+    for i, person in tqdm(
+        results, "Fitting", len(tasks), False, unit="person", disable=settings.quiet
+    ):
+        done[i] = person
+        if journal and person.error is None:
+            journal.add(i, records.of_person(person), person.values)
+    people = [done[i] for i in range(total)]
     errors = [person.error for person in people if person.error]
     if len(errors) == total:
         raise errors[0]
@@ -74,14 +45,18 @@ def _fit_apart(
 
 
 def fit_trials(
-    model: Model, trials: Trials, settings: Settings, journal: Journal | None = None
+    model: Model,
+    trials: Trials,
+    settings: Settings,
+    journal: Journal | None = None,
+    cluster: Any = None,
 ) -> tuple[list[PersonFit], GroupFit | None]:
     """Each person's fit, and the population's if there is one."""
     if trials.people[0].table and settings.method not in STATISTICS:
         raise InputError("A table of quantiles is fitted by method='chi2' or 'g2' (--method).")
-    family = model.family.sized(len(trials.responses))
-    # People are spread over the cores, so each one's linear algebra stays on one.
-    with network_for(family, settings) as trained, threadpool_limits(1, "blas"):
+    if settings.population and cluster is not None:
+        raise InputError("A hierarchical fit runs on one machine, so leave cluster out.")
+    with network_for(model.family.sized(len(trials.responses)), settings) as trained:
         if settings.population:
             return fit_together(model, trials, trained, settings)
-        return _fit_apart(model, trials, trained, settings, journal), None
+        return _fit_apart(model, trials, settings, journal, cluster), None

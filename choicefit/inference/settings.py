@@ -1,7 +1,10 @@
 """The arguments that say how to fit."""
 
+import os
 import secrets
+import zlib
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import joblib
@@ -34,6 +37,12 @@ class Settings:
     seed: int = 0
     jobs: int = 1
     quiet: bool = True
+
+    @property
+    def identity(self) -> list[Any]:
+        """What a person's result depends on, besides the model, their data and the seed."""
+        own = self.network is not None and os.path.isfile(self.network)
+        return [self.method, self.draws, own and zlib.crc32(Path(self.network).read_bytes())]
 
     @classmethod
     def checked(

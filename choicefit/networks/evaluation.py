@@ -1,7 +1,7 @@
 """A network's density at many points, compiled for the samplers.
 
-It equals ``CellNetwork.log_prob``, whose overhead and rounding would swamp a numerical gradient. Only
-the couplings' small moves are in single precision here.
+It equals ``CellNetwork.log_prob``, whose overhead and rounding would swamp a numerical gradient.
+Only the couplings' small moves are in single precision here.
 """
 
 import math

@@ -3,7 +3,7 @@
 import json
 import os
 from dataclasses import asdict, dataclass
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -77,9 +77,15 @@ def load(path: str | os.PathLike[str], family: Family) -> Trained:
     return Trained(network.eval().requires_grad_(False), card)
 
 
-@cache
-def _shipped(path: Path, family: Family) -> Trained:
+@lru_cache(maxsize=16)
+def _loaded(path: Path, family: Family, version: Any) -> Trained:
     return load(path, family)
+
+
+def cached(path: str | os.PathLike[str], family: Family) -> Trained:
+    """``load``, once for each version of the file."""
+    version = (os.path.getmtime(path), os.path.getsize(path)) if os.path.exists(path) else None
+    return _loaded(Path(path).absolute(), family, version)
 
 
 def shipped(family: Family) -> Trained | None:
@@ -88,4 +94,4 @@ def shipped(family: Family) -> Trained | None:
     path = (
         PRETRAINED / f"{taught.name}{taught.responses if taught.responses > 2 else ''}.safetensors"
     )
-    return _shipped(path, taught) if path.exists() else None
+    return cached(path, taught) if path.exists() else None

@@ -12,10 +12,12 @@ from choicefit.model.outputs import Label
 from choicefit.model.pooling import Pooling
 from choicefit.model.steps import Defined
 
+_QUARTERS = 4
+
 
 def chains_of(draws: int) -> int:
     """Draws lie one chain after another. Where there are dozens, a quarter of them count as one."""
-    return 1 if draws % 4 else 4
+    return 1 if draws % _QUARTERS else _QUARTERS
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class GroupFit:
         if not figures:
             return self
         values = np.column_stack(list(figures.values()))
-        ess, rhat = diagnose(values, chains_of(len(values)))
+        ess, rhat = diagnose(values[: len(values) // _QUARTERS * _QUARTERS], _QUARTERS)
         return replace(
             self,
             names=[*self.names, *figures],

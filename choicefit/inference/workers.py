@@ -1,0 +1,103 @@
+"""Sharing people out among threads, processes or a Dask cluster."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import joblib
+from threadpoolctl import threadpool_limits
+
+from choicefit.errors import InputError
+from choicefit.families.family import Family
+from choicefit.inference.methods import NEURAL
+from choicefit.inference.settings import Settings
+
+if TYPE_CHECKING:
+    from choicefit.networks.storage import Trained
+
+Result = TypeVar("Result")
+
+
+class _OneCore:
+    """Holds torch and BLAS to one thread, from any thread's first entry until the last exit."""
+
+    def __init__(self) -> None:
+        self._lock, self._users, self._undo = threading.Lock(), 0, ExitStack()
+
+    @contextmanager
+    def __call__(self, with_torch: bool) -> Iterator[None]:
+        with self._lock:
+            if not self._users:
+                self._undo.enter_context(threadpool_limits(1, "blas"))
+            if with_torch:
+                import torch  # it takes a second, which the other methods need not wait for
+
+                self._undo.callback(torch.set_num_threads, torch.get_num_threads())
+                torch.set_num_threads(1)
+            self._users += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                if not self._users:
+                    self._undo.close()
+
+
+_one_core = _OneCore()
+
+
+@contextmanager
+def network_for(family: Family, settings: Settings) -> Iterator["Trained | None"]:
+    """The network to use, if any. People are spread over the cores, so each keeps to one."""
+    with _one_core(neural := settings.method in NEURAL):
+        if not neural:
+            yield None
+            return
+        from choicefit.networks import storage
+
+        path = settings.network
+        yield storage.shipped(family) if path is None else storage.cached(path, family)
+
+
+@contextmanager
+def _client(cluster: Any) -> Iterator[Any]:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise InputError("A cluster needs Dask: pip install 'choicefit[cluster]'.") from None
+    if isinstance(cluster, Client):
+        yield cluster
+        return
+    try:
+        client = Client(cluster, set_as_default=False)
+    except (OSError, TypeError, ValueError) as error:
+        raise InputError(f"Cannot reach the cluster {cluster!r}: {error}") from None
+    with client:
+        yield client
+
+
+def _numbered(
+    i: int, work: Callable[..., Result], arguments: tuple[Any, ...]
+) -> tuple[int, Result]:
+    return i, work(*arguments)
+
+
+def share_out(
+    work: Callable[..., Result],
+    tasks: Iterable[tuple[int, tuple[Any, ...]]],
+    jobs: int,
+    cluster: Any = None,
+    processes: bool = False,
+) -> Iterator[tuple[int, Result]]:
+    """Each task's number with ``work(*arguments)``, as soon as it is finished."""
+    with ExitStack() as stack:
+        if cluster is not None:
+            stack.enter_context(
+                joblib.parallel_config("dask", client=stack.enter_context(_client(cluster)))
+            )
+            jobs = -1
+        kind = "processes" if processes else "threads"
+        pool = joblib.Parallel(jobs, prefer=kind, return_as="generator_unordered", batch_size=1)
+        yield from pool(joblib.delayed(_numbered)(i, work, arguments) for i, arguments in tasks)
