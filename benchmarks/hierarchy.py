@@ -28,7 +28,8 @@ def timed(work: Callable[..., cf.Fit], *given: Any, **options: Any) -> tuple[cf.
     start, fit = time.process_time(), work(*given, **options)
     seconds, group = time.process_time() - start, fit.group_summary()
     figures = {"seconds": seconds, "ess": group.ess.min(), "rhat": group.rhat.max(), "ok": fit.ok}
-    return fit, figures | {"ess_per_second": group.ess.min() / seconds}
+    steps = int(fit.group.note.partition(" steps")[0].rpartition(" ")[2])
+    return fit, figures | {"steps": steps, "ess_per_second": group.ess.min() / seconds}
 
 
 def show(name: str, figures: dict) -> None:

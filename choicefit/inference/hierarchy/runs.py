@@ -73,7 +73,7 @@ def run(
     """
     first = step()
     (chains, size), shape = first[0].shape, first[1].shape[1:]
-    rows, most = -(-max(count, _JUDGED) // chains), limits.most
+    rows, patience = -(-max(count, _JUDGED) // chains), limits.most
 
     def flat() -> Array:
         group, positions = step()
@@ -91,7 +91,8 @@ def run(
         short = float(max(GROUP_ESS / ess.min(), (rhat.max() - 1) / (limits.rhat - 1)))
         person_ess = _person_ess(positions, chains)
         result = Run(group, positions, ess, rhat, person_ess, chains, steps, short < 1)
-        most = min(most, _FOR_STRAGGLERS * steps) if result.converged else most
+        patience = min(patience, _FOR_STRAGGLERS * steps) if result.converged else patience
+        most = patience if result.converged else limits.most
         if (short := max(short, PERSON_ESS / person_ess.min())) < 1 or steps >= most:
             return result
         if short > _FAR_SHORT:
