@@ -17,11 +17,28 @@ Array: TypeAlias = NDArray[Any]
 # Fused multiply-adds only: the kernels rely on infinities and on the order of their additions.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "nsz"}}
 
-routine: Callable[..., Any] = register_jitable(**_OPTIONS)
-"""A function that kernels call, close over or pass on. Unlike ``njit``, it keeps them cacheable."""
 
-inline: Callable[..., Any] = register_jitable(forceinline=True, **_OPTIONS)
-"""A routine inlined into its caller, so that the loop around it can be vectorised."""
+def _renamed(function: Callable[..., Any], digest: int = 0) -> Callable[..., Any]:
+    """Put what a function closes over into its name.
+
+    Numba tells closures of one name apart by a counter that starts anew in each process. Two
+    families' kernels, cached by different processes, could then share a symbol and run each other.
+    """
+    held = [cell.cell_contents for cell in function.__closure__ or ()]
+    names = [f"{x.__module__}.{x.__qualname__}" if callable(x) else repr(x) for x in held]
+    if names or digest:
+        function.__qualname__ += f"_{zlib.crc32(' '.join(names).encode(), digest):08x}"
+    return function
+
+
+def routine(function: Callable[..., Any]) -> Any:
+    """A function for kernels to call, close over or pass on. Unlike ``njit``, it lets them cache."""
+    return register_jitable(**_OPTIONS)(_renamed(function))
+
+
+def inline(function: Callable[..., Any]) -> Any:
+    """A routine inlined into its caller, so that the loop around it can be vectorised."""
+    return register_jitable(forceinline=True, **_OPTIONS)(_renamed(function))
 
 
 def _type_stack_memory(context: Any, size: Any) -> Any:
@@ -49,8 +66,7 @@ def kernel(function: Callable[..., Any]) -> Any:
     Numba notices changes only in the function's own file. It names cache files after the function,
     so a digest of the shared routines in that name keeps stale machine code from being loaded.
     """
-    function.__qualname__ += f"_{_DIGEST:08x}"
-    return numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
+    return numba.njit(cache=True, nogil=True, **_OPTIONS)(_renamed(function, _DIGEST))
 
 
 def on_all_cores(work: Callable[[int, int], object], size: int, grain: int) -> None:

@@ -63,3 +63,13 @@ def test_imports_run_down_the_layers():
         for node in ast.walk(ast.parse(path.read_text("utf-8"))):
             if layer in LAYERS and isinstance(node, ast.ImportFrom) and "choicefit." in node.module:
                 assert LAYERS.index(node.module.split(".")[1]) >= LAYERS.index(layer), path
+
+
+def test_each_familys_kernels_have_names_of_their_own():
+    """Cached code from different processes is told apart by name alone."""
+    timed = [family for family in FAMILIES.values() if family.timed]
+    for kernels in (
+        [x.likelihood.later_than for x in timed],
+        [x.simulator._fill_trials for x in timed],
+    ):
+        assert len({kernel.py_func.__qualname__ for kernel in kernels}) == len(timed)

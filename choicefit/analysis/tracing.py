@@ -15,6 +15,7 @@ from choicefit.inference.result import Estimates
 from choicefit.likelihoods.likelihood import Likelihood
 from choicefit.model.coding import conditions, group
 from choicefit.model.columns import levels_of
+from choicefit.model.design import Design
 from choicefit.model.labels import find_column, key, matches, text
 from choicefit.model.lures import are_reversed
 from choicefit.model.model import Model
@@ -91,9 +92,9 @@ def _lures(trials: Trials, places: list[int], stimuli: pd.Series, given: Any) ->
     return lures
 
 
-def _chances(fit: Estimates, person: int) -> Array:
+def _chances(fit: Estimates, person: int, design: Design) -> Array:
     """The chance of each response, (1 + draws, cells, responses). The first row is spare."""
-    design, window = fit.posterior(person).design, fit.trials.window
+    window = fit.trials.window
     values, family = fit.parameters(person, design, fit.spread(_DRAWS)), design.family
     if isinstance(family.likelihood, Likelihood):
         cell, response, end = np.indices((design.cells, family.responses, 2)).reshape(3, -1)
@@ -160,9 +161,10 @@ def roc(
         again = rng.multinomial(totals, counts / totals.clip(1)[:, None], (_DRAWS, first.size))
         tables = {DATA: np.concatenate([counts[None], again])}
         if fit:
-            shared = pd.crosstab(index[given], fit.posterior(i).design.cell[given])
-            weights = shared.reindex(range(first.size), fill_value=0).to_numpy()
-            tables[MODEL] = weights @ _chances(fit, i)[:, shared.columns]
+            design = fit.posterior(i).design
+            weights = np.zeros((first.size, design.cells))
+            np.add.at(weights, (index[given], design.cell[given]), 1)
+            tables[MODEL] = weights @ _chances(fit, i, design)
         for source, table in tables.items():
             curves += layout.curves(
                 source, person.identifier, own.iloc[first], table, trials.responses

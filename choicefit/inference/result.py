@@ -13,7 +13,7 @@ from choicefit.inference.hierarchy.moments import LINK_MEAN, LINK_SD, MEAN, SD, 
 from choicefit.inference.hierarchy.result import GroupFit
 from choicefit.inference.person import PersonFit, posterior_of
 from choicefit.inference.posterior import Posterior
-from choicefit.model.design import Design
+from choicefit.model.design import Design, Designs
 from choicefit.model.model import Model
 from choicefit.model.pooling import Pooling
 from choicefit.model.population import Population
@@ -121,8 +121,17 @@ class Estimates:
         return Pooling(self.model, self.trials, Population())
 
     def posterior(self, person: int) -> Posterior:
-        design = self.pooling.own[self.fitted.index(person)] if self.group else None
-        return posterior_of(self.model, self.trials, self.trials.people[person], design)
+        own = self.trials.people[person]
+        design = (
+            self.pooling.own[self.fitted.index(person)]
+            if self.group
+            else self._designs(own.factors)
+        )
+        return posterior_of(self.model, self.trials, own, design)
+
+    @cached_property
+    def _designs(self) -> Designs:
+        return Designs(self.model, self.trials.rules, self.trials.responses)
 
     def parameters(self, person: int, design: Design, draws: Array) -> Array:
         """The parameters (slots, cells, draws) of a person's cells, at some of their draws."""

@@ -10,7 +10,7 @@ from choicefit.errors import InputError, listing
 from choicefit.model.labels import sort_key, text
 
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
-_GROUPED = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+_GROUPED = r"[1-9]\d{0,2}[.,]\d{3}"
 
 
 def rows_of(chosen: pd.Series | pd.DataFrame) -> str:
@@ -29,21 +29,21 @@ def numbers(column: pd.Series, name: str) -> pd.Series:
     if pd.api.types.is_numeric_dtype(column.dtype):
         return pd.Series(column.to_numpy(float, na_value=np.nan), column.index)
     codes, levels = pd.factorize(column)
-    texts = [str(level) for level in levels]
-    for i, value in enumerate(texts):
-        if not _NUMBER.fullmatch(value):
-            raise InputError(
-                f"Column {name!r} must hold plain numbers, but has {value!r} in "
-                f"{rows_of(column[codes == i])}. Correct that, or leave it out with where."
-            )
-    marked = [value for value in texts if not value.lstrip("-").isdigit()]
-    whole = [abs(int(value)) for value in texts if value.lstrip("-").isdigit()]
-    if marked and all(map(_GROUPED.fullmatch, marked)) and 100 <= max(whole, default=0) < 1000:
+    texts = pd.Series(levels).astype("string[pyarrow]")
+    for i in np.flatnonzero(~texts.str.fullmatch(_NUMBER.pattern))[:1]:
         raise InputError(
-            f"In column {name!r}, {marked[0]!r} may have a decimal mark or a thousands separator, "
-            f"since there is also {max(whole)}. Save the numbers without thousands separators."
+            f"Column {name!r} must hold plain numbers, but has {texts[i]!r} in "
+            f"{rows_of(column[codes == i])}. Correct that, or leave it out with where."
         )
-    return _expand(column, codes, [float(value.replace(",", ".")) for value in texts], float)
+    values = texts.str.replace(",", ".").astype("float64[pyarrow]").to_numpy(float)
+    is_whole = texts.str.fullmatch(r"-?\d+").to_numpy(bool)
+    marked, whole = texts[~is_whole], np.abs(values[is_whole]).max(initial=0)
+    if 100 <= whole < 1000 and len(marked) and marked.str.fullmatch(_GROUPED).all():
+        raise InputError(
+            f"In column {name!r}, {marked.iloc[0]!r} may have a decimal mark or a thousands "
+            f"separator, since there is also {whole:g}. Save the numbers without such separators."
+        )
+    return pd.Series(np.append(values, np.nan)[codes], column.index)
 
 
 def labels(column: pd.Series) -> tuple[pd.Series, list[str]]:

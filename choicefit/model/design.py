@@ -1,6 +1,7 @@
 """A design: the map from standard normal scores to the parameters of every cell."""
 
 import copy
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -167,3 +168,23 @@ class Design:
     def report(self, scores: Array) -> Array:
         """The values (draws, labels) that scores stand for, on the natural scale."""
         return self.outputs.values(self.scoring.coefficients(scores))
+
+
+class Designs:
+    """Makes each person's design, and binds the model only once for people with the same cells."""
+
+    def __init__(self, model: Model, rules: list[Formula], responses: list[object]) -> None:
+        self._bind = partial(Design, model, rules, responses=responses)
+        # A slope's centre and scale follow each person's own trials.
+        self._shared = not any(v.kind == "linear" for rule in rules for v in rule.variables)
+        self._known: dict[str, Design] = {}
+
+    def __call__(self, trials: pd.DataFrame) -> Design:
+        cell, first = group(trials, list(trials.columns))
+        if not self._shared or first.size > MOST_VALUES:
+            return self._bind(trials)
+        if (cells := repr(trials.iloc[first].to_numpy().tolist())) not in self._known:
+            self._known[cells] = self._bind(trials)
+        design = copy.copy(self._known[cells])
+        design.cell = cell
+        return design

@@ -20,7 +20,7 @@ from choicefit.model.labels import key
 from choicefit.model.limits import MOST_BYTES, check_rows
 
 _SEPARATORS = (",", ";", "\t", "|", " ")
-_TITLE_LINES = 100
+_TITLE_LINES, _PIECE = 100, 2**23
 _COMPRESSED = (".gz", ".bz2", ".xz")
 
 
@@ -159,14 +159,22 @@ def suffix_of(path: str) -> str:
     return Path(name.stem).suffix if name.suffix in _COMPRESSED else name.suffix
 
 
+def _content(path: str) -> bytes:
+    """The file, decompressed. Reading stops as soon as it is known to be too large."""
+    pieces, size = [], 0
+    with fsspec.filesystem("file").open(os.path.abspath(path), compression="infer") as file:
+        while max(size, os.path.getsize(path)) <= MOST_BYTES:
+            if not (piece := file.read(_PIECE)):
+                return b"".join(pieces)
+            pieces.append(piece)
+            size += len(piece)
+    raise InputError(f"{path} is over the limit of {MOST_BYTES / 1e9:g} GB. Split it.")
+
+
 def read_file(path: str, needed: list[str]) -> pd.DataFrame:
     """``needed`` names columns that it must have; they show which line is the header."""
     try:
-        with fsspec.filesystem("file").open(os.path.abspath(path), compression="infer") as file:
-            content = b"" if os.path.getsize(path) > MOST_BYTES else file.read(MOST_BYTES + 1)
-        if max(len(content), os.path.getsize(path)) > MOST_BYTES:
-            raise InputError(f"{path} is over the limit of {MOST_BYTES / 1e9:g} GB. Split it.")
-        return READERS.get(suffix_of(path), _delimited)(path, content, needed)
+        return READERS.get(suffix_of(path), _delimited)(path, _content(path), needed)
     except InputError:
         raise
     except (OSError, EOFError, ValueError, RecursionError, zlib.error, lzma.LZMAError) as error:

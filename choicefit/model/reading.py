@@ -2,7 +2,6 @@
 
 import glob
 import os
-import re
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +18,7 @@ FILE = "file"
 
 _EMPTY = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL"]
 # The quote with which we, and spreadsheets, mark text that looks like a formula.
-_AS_TEXT = re.compile(r"^'(?=[=+@-])")
+_AS_TEXT = r"^'([=+@-])"
 
 
 def _tidy(column: pd.Series) -> pd.Series:
@@ -30,12 +29,12 @@ def _tidy(column: pd.Series) -> pd.Series:
         codes, levels = pd.factorize(column)
     except TypeError:  # cells that hold lists, as some JSON does
         codes, levels = pd.factorize(column.map(str, na_action="ignore"))
-    cleaned = [
-        _AS_TEXT.sub("", level.strip()) if isinstance(level, str) else level
-        for level in levels.tolist()
-    ]
-    kept = [np.nan if isinstance(level, str) and level in _EMPTY else level for level in cleaned]
-    return pd.Series(np.array([*kept, np.nan], dtype=object)[codes], column.index, dtype=object)
+    kept = np.append(np.asarray(levels, dtype=object), np.nan)
+    is_text = np.array([isinstance(level, str) for level in kept])
+    texts = pd.Series(kept[is_text], dtype="string[pyarrow]").str.strip()
+    texts = texts.str.replace(_AS_TEXT, r"\1", regex=True)
+    kept[is_text] = texts.mask(texts.isin(_EMPTY)).to_numpy(object, na_value=np.nan)
+    return pd.Series(kept[codes], column.index, dtype=object)
 
 
 def _paths(data: str | os.PathLike[str]) -> list[str]:

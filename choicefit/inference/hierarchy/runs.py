@@ -16,7 +16,7 @@ GROUP_ESS, PERSON_ESS = 400, 100
 _JUDGED = 2000
 # Once the group has converged, the run grows at most this much for the sake of single people.
 _FOR_STRAGGLERS = 4
-_FAR_SHORT = 1.5
+_FAR_SHORT = 2.5
 
 
 class Limits(NamedTuple):
@@ -97,4 +97,5 @@ def run(
             return result
         if short > _FAR_SHORT:
             learn(result)
-        steps = min(int(steps * np.clip(1.1 * short, 1.2, 2.0)), most)
+        # The worst of many noisy diagnostics overstates what is lacking.
+        steps = min(int(steps * np.clip(short**0.6, 1.15, 2.0)), most)
