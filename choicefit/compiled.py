@@ -32,7 +32,7 @@ def _renamed(function: Callable[..., Any], digest: int = 0) -> Callable[..., Any
 
 
 def routine(function: Callable[..., Any]) -> Any:
-    """A function for kernels to call, close over or pass on. Unlike ``njit``, it lets them cache."""
+    """A function for kernels to call, close over or pass on. Unlike ``njit``, they can cache."""
     return register_jitable(**_OPTIONS)(_renamed(function))
 
 
