@@ -161,7 +161,8 @@ def suffix_of(path: str) -> str:
 
 def _content(path: str) -> bytes:
     """The file, decompressed. Reading stops as soon as it is known to be too large."""
-    pieces, size = [], 0
+    pieces: list[bytes] = []
+    size = 0
     with fsspec.filesystem("file").open(os.path.abspath(path), compression="infer") as file:
         while max(size, os.path.getsize(path)) <= MOST_BYTES:
             if not (piece := file.read(_PIECE)):
