@@ -2,6 +2,7 @@ import threading
 import time
 
 import pandas as pd
+import psutil
 import pytest
 import torch
 from distributed import Client, LocalCluster
@@ -22,20 +23,20 @@ def test_a_cluster_gives_the_local_result_when_a_worker_dies():
         def kill():
             for _ in range(3000):
                 if busy := [w for w in list(cluster.scheduler.workers.values()) if w.processing]:
-                    killed.append(cluster.workers[busy[0].name].process.process)
-                    return killed[0].kill()
+                    psutil.Process(pid := cluster.workers[busy[0].name].pid).kill()
+                    return killed.append(pid)
                 time.sleep(0.01)
             return None
 
         (killer := threading.Thread(target=kill)).start()
         remote = cf.fit(MODEL, data, **how, cluster=cluster)
         killer.join()
+        assert killed and not psutil.pid_exists(killed[0])
         study = cf.recover(
             MODEL, ITEMS, n=12, seed=1, quiet=True, cluster=cluster.scheduler_address
         )
         with pytest.raises(cf.InputError, match="one machine"):
             cf.fit(MODEL, data, **how, hierarchical=True, cluster=cluster)
-    assert killed
     pd.testing.assert_frame_equal(
         remote.draws(), cf.fit(MODEL, data, **how, jobs=1).draws(), check_exact=True
     )

@@ -64,7 +64,7 @@ def _as_frame(data: Any, needed: list[str]) -> pd.DataFrame:
     data = data.collect() if hasattr(data, "collect_schema") and hasattr(data, "collect") else data
     if not hasattr(data, "to_pandas"):
         raise InputError(
-            f"data must be a pandas or polars frame, a file, a folder or a glob, not {type(data)}."
+            f"data must be a data frame, a file, a folder or a glob, not {type(data)}."
         )
     return data.to_pandas()
 
