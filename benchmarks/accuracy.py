@@ -34,7 +34,7 @@ STUDIES = {
     "simulated": lambda x: studies.simulated(x.people),
     "prior": lambda x: studies.from_prior(x.family, x.people),
     "ratcliff_starns": lambda x: studies.ratcliff_starns(x.people),
-    "speed_acc": lambda x: studies.speed_acc(x.data),
+    "speed_acc": lambda x: studies.speed_acc(x.data, x.family),
     "forstmann": lambda x: studies.forstmann(x.data, x.family),
     "malejka": lambda x: studies.malejka(x.data, x.family),
     "roc6": lambda x: studies.roc6(x.data, x.family),

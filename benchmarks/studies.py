@@ -60,12 +60,42 @@ def simulated(people: int, trials: int = 1500, seed: int = 0) -> Study:
     return Study(formulas, ["new", "old"], pd.concat(frames, ignore_index=True), {})
 
 
-def speed_acc(folder: Path) -> Study:
-    """Lexical decision (Wagenmakers, Ratcliff, Gomez & McKoon 2008): 12 cells, 23 parameters."""
-    formulas = ["v ~ stim_cat * frequency * condition", "sv ~ stim_cat"]
-    formulas += [f"{name} ~ condition" for name in BY_EMPHASIS]
+def speed_acc(folder: Path, family: str = "ddm") -> Study:
+    """Lexical decision (Wagenmakers, Ratcliff, Gomez & McKoon 2008): 12 cells."""
+    formulas = ["v ~ stim_cat * frequency * condition"]
+    if family == "ddm":
+        formulas += ["sv ~ stim_cat", *(f"{name} ~ condition" for name in BY_EMPHASIS)]
+    else:
+        formulas = ["v ~ stim_cat * frequency", "B ~ condition", "t0 ~ condition"]
     options = {"where": "response != 'error'", "rt_range": (0.18, 3)}
-    return Study(formulas, ["nonword", "word"], pd.read_csv(folder / "speed_acc.csv.gz"), options)
+    data = pd.read_csv(folder / "speed_acc.csv.gz")
+    return Study(formulas, ["nonword", "word"], data, options, family)
+
+
+def _threshold(family: str) -> str:
+    return "a" if family == "ddm" else "B"
+
+
+def rr98(folder: Path, family: str) -> Study:
+    """Brightness (Ratcliff & Rouder 1998), in five bands: 10 cells and 8,000 trials."""
+    data = pd.read_csv(folder / "rr98.csv.gz")
+    data["band"] = pd.cut(data["strength"], [-1, 10, 14, 17, 21, 32], labels=[*"abcde"])
+    formulas = ["v ~ band", f"{_threshold(family)} ~ instruction"]
+    return Study(formulas, ["dark", "light"], data, {"rt_range": (0.2, 2.5)}, family)
+
+
+def med_dec(folder: Path, family: str) -> Study:
+    """Classifying blood cells (Trueblood et al. 2018): 4 cells and 200 trials."""
+    data = pd.read_csv(folder / "med_dec.csv.gz").query("rt > 0")
+    data["id"] = 10 * data["id"] + data.groupby("group").ngroup()
+    return Study(["v ~ classification * difficulty"], ["non-blast", "blast"], data, {}, family)
+
+
+def kim(folder: Path, family: str) -> Study:
+    """Recognition after 0 to 4 exposures (Kim, Potter, Craigmile, Peruggia & Van Zandt 2017)."""
+    data = pd.read_csv(folder / "kim2017.csv.gz").query("block > 0 and exposures >= 0")
+    data["id"] = 10 * data["subject"] + data.groupby("study").ngroup()
+    return Study(["v ~ C(exposures)"], ["m", "z"], data, {"rt_range": (0.15, 10)}, family)
 
 
 def forstmann(folder: Path, family: str = "ddm") -> Study:
