@@ -4,6 +4,7 @@ from importlib import import_module, metadata
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from choicefit.analysis.bridge import to_sbi
     from choicefit.analysis.comparison import compare
     from choicefit.analysis.conventions import convert
     from choicefit.analysis.pictures import plot_training
@@ -23,9 +24,11 @@ if TYPE_CHECKING:
         TwoHighThreshold,
     )
     from choicefit.fitting import Fit, fit, load
+    from choicefit.model.custom import define_family, parameter
     from choicefit.model.history import add_previous
     from choicefit.model.model import Model
     from choicefit.model.population import Population
+    from choicefit.simulators.custom import normal, uniform
     from choicefit.training.train import train
 
 __all__ = [
@@ -44,13 +47,18 @@ __all__ = [
     "add_previous",
     "compare",
     "convert",
+    "define_family",
     "fit",
     "load",
+    "normal",
+    "parameter",
     "plot_training",
     "recover",
     "roc",
     "simulate",
+    "to_sbi",
     "train",
+    "uniform",
     "validate",
 ]
 
@@ -61,6 +69,9 @@ _HOMES = {
         "families.distributions",
     ),
     **dict.fromkeys(("Fit", "fit", "load"), "fitting"),
+    **dict.fromkeys(("define_family", "parameter"), "model.custom"),
+    **dict.fromkeys(("normal", "uniform"), "simulators.custom"),
+    "to_sbi": "analysis.bridge",
     "InputError": "errors",
     "Model": "model.model",
     "Population": "model.population",

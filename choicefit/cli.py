@@ -11,7 +11,7 @@ from pathlib import Path
 import choicefit
 from choicefit.errors import InputError
 
-_FAMILIES = "ddm, lba, race, rtcon, sdt, dpsd, mixture-sdt or 2ht"
+_FAMILIES = "ddm, lba, race, rtcon, sdt, dpsd, mixture-sdt, 2ht, or a .py file with your own"
 
 
 def _names(text: str) -> list[str]:
@@ -183,6 +183,7 @@ def _add_train(parser: argparse.ArgumentParser) -> None:
     add("--out", metavar="FILE", help="default: FAMILY.safetensors")
     add("--responses", type=int, metavar="N", help="how many; default: 2, or 6 for rtcon")
     add("--recipe", help="quick (default on a CPU), long, or full (default on a GPU)")
+    add("--minutes", type=float, help="a time budget, to which the recipe is shortened")
     add("--device", choices=["cpu", "cuda"], help="default: cuda if it is there")
     add("--seed", type=int, help="default: 0")
     add("--designs", type=int, help="simulated designs to measure the network on; default: 96")
@@ -208,7 +209,7 @@ def _parser() -> argparse.ArgumentParser:
     demo = command("demo", "simulate an experiment, fit it, and show estimates beside the truth")
     demo.add_argument("--seed", type=int, default=1, help="default: 1")
     _add_validate(command("validate", "compare the network, raw and corrected, with DE-MCMC"))
-    _add_train(command("train", "train a family's network"))
+    _add_train(command("train", "train a family's networks, on a GPU if there is one"))
     return parser
 
 

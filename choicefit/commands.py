@@ -6,15 +6,20 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib import util
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 import choicefit
+from choicefit import files
 from choicefit.analysis import demo as example
-from choicefit.analysis import files, tables
+from choicefit.analysis import tables
 from choicefit.errors import FailedChecks, InputError
+from choicefit.families import get_family
+from choicefit.families.custom import CustomFamily
+from choicefit.families.family import Family
 from choicefit.fitting import Fit
 from choicefit.model import columns
 from choicefit.model.formulas import parse
@@ -44,13 +49,26 @@ def _priors(flags: list[str]) -> dict[str, str]:
     return {parts[1]: parts[2] for parts in found if parts}
 
 
+def _family(word: str) -> str | Family:
+    """A name, or the family that a Python file defines. Only the user's own command names one."""
+    if not word.endswith(".py"):
+        return word
+    spec = util.spec_from_file_location("choicefit_own_family", Path(word).expanduser())
+    assert spec and spec.loader
+    spec.loader.exec_module(module := util.module_from_spec(spec))
+    found = {x for x in vars(module).values() if isinstance(x, CustomFamily)}
+    if len(found) != 1:
+        raise InputError(f"{word} must have one family from define_family, not {len(found)}.")
+    return found.pop()
+
+
 def _model(arguments: dict[str, Any]) -> Model:
     if "model" in arguments:
         if arguments.keys() & _MODEL_FLAGS:
             raise InputError("Give the model as a file or by flags, not both.")
         return Model.from_file(arguments.pop("model"))
     return Model(
-        arguments.pop("family", "ddm"),
+        _family(arguments.pop("family", "ddm")),
         *arguments.pop("formula", []),
         responses=arguments.pop("responses", None),
         priors=_priors(arguments.pop("prior", [])),
@@ -75,8 +93,9 @@ def _population(arguments: dict[str, Any]) -> None:
 
 def _write_fit(result: Fit, folder: Path) -> None:
     result.save(folder / "fit.nc", overwrite=True)  # first, since all else can be made from it
+    needs = {"group.csv": result.group, "group_draws.csv": result.group}
     for name, make in _FIT_TABLES.items():
-        if result.group or not name.startswith("group"):
+        if (needs | {"goodness.csv": result.model.family.likelihood}).get(name, True):
             tables.write(folder / name, make(result))
         else:
             (folder / name).unlink(missing_ok=True)
@@ -184,7 +203,7 @@ def validate(arguments: dict[str, Any]) -> None:
     table, picture = "validation.csv", "posteriors.png"
     if "data" not in arguments and arguments.keys() & {*_MODEL_FLAGS, "model"} - {"family"}:
         raise InputError("To validate a model of your own, give its data too.")
-    model = _model(arguments) if "data" in arguments else arguments.pop("family", "ddm")
+    model = _model(arguments) if "data" in arguments else _family(arguments.pop("family", "ddm"))
     out = _folder(arguments, (table, picture))
     result = choicefit.validate(model, **arguments)
     print("", tables.as_text(result.table), "Medians, and the number ok:", sep="\n\n")
@@ -206,6 +225,7 @@ def demo(arguments: dict[str, Any]) -> None:
 
 
 def train(arguments: dict[str, Any]) -> None:
-    out = arguments.setdefault("out", f"{arguments['family']}.safetensors")
-    card = choicefit.train(**arguments)
+    family = get_family(_family(arguments.pop("family")))
+    out = arguments.setdefault("out", f"{family.name}.safetensors")
+    card = choicefit.train(family, **arguments)
     print(json.dumps(card["accuracy"], indent=2), f"Wrote {out}. Use it with --network.", sep="\n")

@@ -1,8 +1,9 @@
-"""How numba kernels are compiled and spread over cores."""
+"""How numba kernels are compiled and spread over cores or a GPU."""
 
 import zlib
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -41,32 +42,77 @@ def inline(function: Callable[..., Any]) -> Any:
     return register_jitable(forceinline=True, **_OPTIONS)(_renamed(function))
 
 
-def _type_stack_memory(context: Any, size: Any) -> Any:
+def _type_stack_memory(context: Any, size: Any, like: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return cgutils.alloca_once(builder, context.get_value_type(numba.float64), count)
+        return cgutils.alloca_once(builder, context.get_value_type(like), count)
 
     count = size.literal_value
-    return numba.types.CPointer(numba.float64)(size), generate
+    return numba.types.CPointer(like)(size, like), generate
 
 
 stack_memory: Any = intrinsic(prefer_literal=True)(_type_stack_memory)
-"""A pointer to a constant number of floats. Allocating an array would cost more than a trial."""
+"""A pointer to ``size`` numbers ``like`` this one. An array would cost more than a trial."""
 
 _SOURCES = sorted(
     path
-    for name in ("simulators", "likelihoods")
-    for path in Path(__file__).parent.glob(f"{name}/*.py")
+    for pattern in (
+        "simulators/*.py",
+        "likelihoods/*.py",
+        "networks/features.py",
+        "networks/evaluation.py",
+    )
+    for path in Path(__file__).parent.glob(pattern)
 )
 _DIGEST = zlib.crc32(b"".join(path.read_bytes() for path in _SOURCES))
+_GPU_BLOCK = 64
 
 
-def kernel(function: Callable[..., Any]) -> Any:
-    """An entry point called from Python, cached on disk.
+def kernel(function: Callable[..., Any], cache: bool = True) -> Any:
+    """An entry point called from Python, cached on disk unless it holds a user's code.
 
     Numba notices changes only in the function's own file. It names cache files after the function,
     so a digest of the shared routines in that name keeps stale machine code from being loaded.
     """
-    return numba.njit(cache=True, nogil=True, **_OPTIONS)(_renamed(function, _DIGEST))
+    return numba.njit(cache=cache, nogil=True, **_OPTIONS)(_renamed(function, _DIGEST))
+
+
+class RowKernel:
+    """Calls ``body(i, *arguments)`` for each row i of the first argument, wherever that lives.
+
+    Arguments are numbers and torch tensors. A CPU loops over rows, and a GPU has a thread for each.
+    """
+
+    def __init__(self, body: Callable[..., None], cache: bool = True) -> None:
+        self._body = body = routine(body)
+
+        def loop(arguments: tuple[Any, ...]) -> None:
+            for i in range(len(arguments[0])):
+                body(i, *arguments)
+
+        self._loop = kernel(loop, cache)
+
+    @cached_property
+    def on_gpu(self) -> Any:
+        from numba import cuda
+
+        body = self._body
+
+        def thread(arguments: tuple[Any, ...]) -> None:
+            i = cuda.grid(1)  # type: ignore
+            if i < len(arguments[0]):
+                body(i, *arguments)
+
+        return cuda.jit(thread)
+
+    def __call__(self, *arguments: Any) -> None:
+        if not arguments[0].is_cuda:
+            self._loop(tuple(x if np.isscalar(x) else x.numpy() for x in arguments))
+        elif rows := len(arguments[0]):
+            from numba import cuda
+
+            # Numba and torch share the default stream, so each waits for the other's work.
+            shared = tuple(x if np.isscalar(x) else cuda.as_cuda_array(x) for x in arguments)
+            self.on_gpu[-(-rows // _GPU_BLOCK), _GPU_BLOCK](shared)
 
 
 def on_all_cores(work: Callable[[int, int], object], size: int, grain: int) -> None:

@@ -16,7 +16,7 @@ from choicefit.model.model import Model
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 LAYERS = ["cli", "commands", "fitting", "analysis", "training", "inference", "networks", "model"]
-LAYERS += ["families", "likelihoods", "simulators", "compiled", "errors"]
+LAYERS += ["families", "likelihoods", "simulators", "compiled", "files", "errors"]
 EXAMPLES = [
     pytest.param(code, id=page.name)
     for page in PAGES

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Final, TypeVar
 import numpy as np
 
 import choicefit
-from choicefit.analysis import files
+from choicefit import files
 from choicefit.compiled import Array
 from choicefit.errors import InputError
 from choicefit.inference import records

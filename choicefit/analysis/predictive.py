@@ -45,6 +45,6 @@ def of_trials(fit: Estimates, person: int) -> Array:
         cells, cell = np.unique(design.cell[part], return_inverse=True)
         values = family.clip(design.wiring.stacked(cells).values(coefficients))
         trials = cell, own.response[part], own.rt[part], family.responses, fit.trials.window
-        logliks, point = family.likelihood.pointwise(values, *trials)
+        logliks, point = family.exact.pointwise(values, *trials)
         result[:, part] = _of_points(logliks)[:, point]
     return result

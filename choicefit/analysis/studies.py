@@ -80,7 +80,7 @@ class Study:
 def prior_sds(design: Design) -> dict[Label, float]:
     scores = np.random.default_rng(0).normal(size=(_PRIOR_DRAWS, design.dimension))
     values = design.only(np.unique(design.cell, return_index=True)[1][:_CELLS]).values(scores)
-    valid = np.isclose(design.family.clip(values), values, 0, 1e-12).all(axis=(0, 1))
+    valid = design.family.nearest(values)[1].all(axis=0)
     sds = design.report(scores[valid] if valid.sum() > 50 else scores).std(axis=0)
     return dict(zip(design.labels, sds, strict=True))
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from choicefit.analysis import files
+from choicefit import files
 
 
 def as_text(table: pd.DataFrame) -> str:

@@ -21,8 +21,10 @@ from choicefit.model.lures import are_reversed
 from choicefit.model.model import Model
 from choicefit.model.options import Options, as_list
 from choicefit.model.trials import Trials, prepare
+from choicefit.model.truths import draw_trials
 
-_DRAWS = 200
+# Posterior draws, and the trials in each cell that stand in for a missing likelihood.
+_DRAWS, _SIMULATED = 200, 2000
 _LURES = {"new", "lure", "foil", "noise", "distractor", "unstudied", "absent", "0"}
 
 
@@ -96,7 +98,12 @@ def _chances(fit: Estimates, person: int, design: Design) -> Array:
     """The chance of each response, (1 + draws, cells, responses). The first row is spare."""
     window = fit.trials.window
     values, family = fit.parameters(person, design, fit.spread(_DRAWS)), design.family
-    if isinstance(family.likelihood, Likelihood):
+    if family.likelihood is None:
+        rows = np.arange(design.cells).repeat(_SIMULATED)
+        response = draw_trials(family, values, rows, window, np.random.default_rng(0))[0]
+        each = response.reshape(_DRAWS, design.cells, -1, 1) == np.arange(family.responses)
+        chances = each.sum(axis=2) / each.sum(axis=(2, 3))[..., None].clip(1)
+    elif isinstance(family.likelihood, Likelihood):
         cell, response, end = np.indices((design.cells, family.responses, 2)).reshape(3, -1)
         times = np.array([window.low, min(window.high, window.deadline)])[end]
         later = family.likelihood.later_than(values, cell, response, times, family.responses)

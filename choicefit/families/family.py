@@ -29,6 +29,8 @@ class Family:
 
     timed: ClassVar[bool] = True
     """Whether its trials have response times."""
+    symmetric: ClassVar[bool] = True
+    """Whether reversing the responses only reorders its axes, and changes their signs."""
 
     name: str
     title: str
@@ -36,7 +38,7 @@ class Family:
     parameters: tuple[Parameter, ...]
     constraints: tuple[Constraint, ...]
     simulator: Simulator | RatingSimulator
-    likelihood: Likelihood | RatingLikelihood
+    likelihood: Likelihood | RatingLikelihood | None
     source: str = "no citation given"
     """The paper to cite for it."""
     readings: Callable[[Array], list[dict[str, float]]] = lambda rt: []
@@ -80,9 +82,25 @@ class Family:
         return range(2, self.most_responses + 1)
 
     @property
+    def exact(self) -> Likelihood | RatingLikelihood:
+        """The likelihood, for what cannot do without one."""
+        if self.likelihood is None:
+            raise InputError(f"This needs a likelihood, and the {self.title} has none.")
+        return self.likelihood
+
+    @property
     def taught(self) -> "Family":
         """The family whose cells its network is trained on."""
         return self
+
+    @cached_property
+    def declaration(self) -> dict[str, Any] | None:
+        """What a file must hold, besides its name, for the family to be known again."""
+        return None
+
+    def mismatch(self, declaration: dict[str, Any] | None) -> str:
+        """Why a file with this name and declaration is not of this family, if it is not."""
+        return ""
 
     @cache  # noqa: B019 (families live as long as the program)
     def sized(self, responses: int) -> "Family":
@@ -93,6 +111,11 @@ class Family:
     def axes(self) -> list[tuple[int, Coordinate]]:
         """The slots that a network sees, each with its coordinate."""
         return [(i, p.coordinate) for i, p in enumerate(self.slots) if p.coordinate]
+
+    @cached_property
+    def training_prior(self) -> Array:
+        """The means and SDs of those axes."""
+        return np.array([(axis.mean, axis.sd) for _, axis in self.axes]).T
 
     @cached_property
     def swapped_axes(self) -> Array:
@@ -143,6 +166,12 @@ class Family:
         for rule in self.constraints:
             named[rule.parameter][...] = rule.nearest(named)
         return clipped
+
+    def nearest(self, values: Array) -> tuple[Array, Array]:
+        """``clip``, and for each column of ``values`` whether it was valid already."""
+        with np.errstate(all="ignore"):
+            clipped = self.clip(values)
+            return clipped, (np.abs(values - clipped) < 1e-12).all(axis=0)
 
     def normalise(self, values: Array) -> Array:
         """A cell's parameters, without what no data from that cell could show."""

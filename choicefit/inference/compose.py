@@ -1,16 +1,13 @@
-"""Each cell's likelihood as a network sees it: q(φ | trials) divided by the training prior."""
+"""Each cell's likelihood by the posterior network alone: q(φ | trials) over the training prior."""
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from choicefit.compiled import Array, kernel
-from choicefit.families.family import Family
-from choicefit.likelihoods.likelihood import Cells
+from choicefit.inference.posterior import CellLikelihood, Posterior
 from choicefit.networks.evaluation import Density
 from choicefit.networks.features import Description
-from choicefit.networks.views import view_of
 
 if TYPE_CHECKING:
     from choicefit.networks.storage import Trained
@@ -40,42 +37,23 @@ def _targets(
     return targets, surprise
 
 
-@dataclass(frozen=True)
-class NeuralLikelihood:
-    """Log-likelihoods, each up to a constant, of the cells that the network covers.
-
-    The network sees pieces, and a cell's likelihood is the product of its pieces'.
-    """
-
-    covered: Array
-    """For each cell, whether it is covered."""
-    cell: Array
-    """Each piece's cell, in order."""
-    pieces: Description
-    density: Density
-    prior: Array
-    """The training prior's means and SDs."""
-
-    def __call__(self, coordinates: Array) -> Array:
-        """(cells, draws) for coordinates (axes, cells, draws); zero for other cells."""
-        targets, terms = _targets(coordinates, self.cell, *self.pieces[1:], self.prior)
-        terms += self.density(targets)
-        result, starts = np.zeros(coordinates.shape[1:]), np.flatnonzero(self.covered)
-        result[starts] = np.add.reduceat(terms, self.cell.searchsorted(starts))
-        return result
-
-
-def neural_likelihood(
-    trained: "Trained", family: Family, cells: Cells, rng: np.random.Generator
-) -> NeuralLikelihood | None:
-    """Run the network on every cell with enough responses. None if fewer than half have."""
-    if not (pieces := view_of(family).pieces(family, cells, trained.card["trials"][1], rng)):
-        return None
-    (cell, described), taught = pieces, family.taught
-    covered = np.isin(np.arange(len(cells.edges)), cell)
-    if covered.mean() < 0.5:
-        return None
+def composed(
+    trained: "Trained", posterior: Posterior, cell: Array, pieces: Description
+) -> CellLikelihood:
+    """A cell's likelihood is the product of its pieces'. Cells without a piece are exact."""
+    family, taught = posterior.family, posterior.family.taught
     priors = [trained.card["prior"][taught.slots[slot].name] for slot, _ in taught.axes]
     prior = np.array([[axis[name] for axis in priors] for name in ("mean", "sd")])
-    density = Density.of(trained.network, described.features)
-    return NeuralLikelihood(covered, cell, described, density, prior)
+    density, (covered, firsts) = Density.of(trained.network, pieces.features), np.unique(cell, True)
+    rest = np.setdiff1d(np.arange(posterior.design.cells), covered)
+    others = posterior.cells.select(rest)
+
+    def likelihood(values: Array) -> Array:
+        targets, terms = _targets(family.to_coordinates(values), cell, *pieces[1:], prior)
+        result = np.empty(values.shape[1:])
+        result[covered] = np.add.reduceat(terms + density(targets), firsts)
+        if rest.size:
+            result[rest] = family.exact.of_cells(values[:, rest], others)
+        return result
+
+    return likelihood

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from choicefit.compiled import Array
+from choicefit.families.family import Family
+from choicefit.inference.posterior import CellLikelihood
 
 # Directions in which a cell's parameters vary less than this are fixed, or tied to others.
 _STILL = 1e-7
@@ -44,6 +46,9 @@ class Correction:
         curvature = np.zeros((cells, rank, rank))
         curvature[:, rows, columns] = fitted[:, rank:, 0]
         return cls(centre, whitener, fitted[:, :rank].mT, curvature, np.sqrt(rank) + 2)
+
+    def added_to(self, raw: CellLikelihood, family: Family) -> CellLikelihood:
+        return lambda values: raw(values) + self(family.to_coordinates(values))
 
     def __call__(self, coordinates: Array) -> Array:
         x = self.whitener @ (coordinates.transpose(1, 0, 2) - self.centre)

@@ -17,18 +17,17 @@ def _likelihood(posterior: Posterior, start: Array) -> Peak:
     guided, soft = (posterior.density(posterior.exact, prior, soft=True) for prior in (True, False))
     if not posterior.family.ridged:
         return optimise.maximise(soft, optimise.maximise(guided, start, 0.1).point, 1e-4, 2000)
-    # Slopes are lost in a thin ridge's walls, unless the axes run along it.
     peak, precision = optimise.least_squares(posterior.guide, start, 1e-3)
-    root, origin = np.linalg.inv(np.linalg.cholesky(precision)), peak.point
-    peak = optimise.maximise(lambda y: soft(origin + y @ root), 0 * origin, 1e-2, 2000)
-    return replace(peak, point=origin + peak.point @ root)
+    return optimise.maximise_along(soft, peak.point, precision, 1e-2, 2000)
 
 
 def _statistic(name: str, posterior: Posterior, start: Array) -> Peak:
     """Far from the data, G² is a gentler guide than chi-square."""
-    guided = optimise.least_squares(posterior.residuals(posterior.bins, "g2", True), start, 1e-3)[0]
-    goal = posterior.residuals(posterior.bins, name, False)
-    return optimise.least_squares(goal, guided.point, 1e-6)[0]
+    for statistic, prior, tolerance in (("g2", True, 1e-3), (name, False, 1e-6)):
+        misses = partial(posterior.bins.residuals, statistic, posterior.family)
+        peak = optimise.least_squares(posterior.residuals(misses, prior), start, tolerance)[0]
+        start = peak.point
+    return peak
 
 
 def best(posterior: Posterior, method: str, rng: np.random.Generator) -> Peak:
@@ -39,12 +38,14 @@ def best(posterior: Posterior, method: str, rng: np.random.Generator) -> Peak:
         else partial(_statistic, method, posterior)
     )
     hard = posterior.density(posterior.exact, prior=False)
-    starts = peaks.random_starts(posterior, hard, peaks.STARTS, rng)
+    starts = peaks.random_starts(posterior, posterior.exact, peaks.STARTS, rng, prior=False)
     found = [climb(x) for x in starts]
-    found += map(climb, peaks.rival_starts(posterior, optimise.highest(found).point))
+    found += map(
+        climb, peaks.rival_starts(posterior, posterior.exact, optimise.highest(found).point)
+    )
     rugged = any(1 < optimise.highest(found).height - x.height < peaks.RUGGED for x in found)
     if rugged and not posterior.family.ridged:
-        found += map(climb, peaks.survey(posterior, rng))
+        found += map(climb, peaks.survey(posterior, posterior.exact, rng))
     peak = optimise.highest(found)
     if method != "ml":
         misses = partial(posterior.bins.residuals, method, posterior.family)

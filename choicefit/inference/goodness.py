@@ -98,10 +98,10 @@ class Bins:
     def residuals(self, name: str, family: Family, values: Array) -> Array:
         """(bins, draws), for valid parameters (slots, cells, draws). Squares add up to ``name``."""
         cell, response, time = self.points
-        if isinstance(family.likelihood, Likelihood):
-            later = family.likelihood.later_than(values, cell, response, time, family.responses)
+        if isinstance(likelihood := family.exact, Likelihood):
+            later = likelihood.later_than(values, cell, response, time, family.responses)
         else:
-            later = family.likelihood.probabilities(values)[response, cell] * (time == 0)[:, None]
+            later = likelihood.probabilities(values)[response, cell] * (time == 0)[:, None]
         chances, observed = np.maximum(self.weights @ later, _LEAST_CHANCE), self.observed[:, None]
         firsts = np.unique(self.cell, return_index=True)[1]
         trials, kept = (np.add.reduceat(x, firsts) for x in (observed, chances))

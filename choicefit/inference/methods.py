@@ -1,19 +1,19 @@
 """The ways to fit one person."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from choicefit.compiled import Array
-from choicefit.inference import demcmc, estimates, importance, peaks
+from choicefit.inference import demcmc, doubts, estimates, importance, peaks
 from choicefit.inference.chains import LEAST_ESS
-from choicefit.inference.compose import NeuralLikelihood
 from choicefit.inference.correct import Correction
 from choicefit.inference.goodness import STATISTICS
 from choicefit.inference.importance import Draws, effective_size, normalised, resample
+from choicefit.inference.neural import Neural
 from choicefit.inference.posterior import LogDensity, Posterior
 from choicefit.inference.proposal import Proposal
 from choicefit.inference.tempering import temper
@@ -41,12 +41,20 @@ class Outcome:
 
 
 def _settle(
-    f: LogDensity, starts: list[Proposal], count: int, rng: Generator, tries: int = 1
+    f: LogDensity,
+    starts: list[Proposal],
+    count: int,
+    rng: Generator,
+    guides: Sequence[LogDensity | None] = (None,),
 ) -> Draws:
-    """Draws from ``f`` by importance sampling if its weights are good, or else by tempering."""
-    for _ in range(tries):
-        proposal = importance.adapt_each(f, starts, rng)
-        starts, draws = proposal.parts, importance.draw(f, proposal, count, rng)
+    """Draws from ``f`` by importance sampling if its weights are good, or else by tempering.
+
+    There is a try for each of the ``guides``: a cheap density like ``f`` to adapt to and to screen
+    by, or None for ``f`` itself.
+    """
+    for guide in guides:
+        proposal = importance.adapt_each(guide or f, starts, rng)
+        starts, draws = proposal.parts, importance.draw(f, proposal, count, rng, guide)
         if not draws.trouble:
             break
     else:
@@ -61,18 +69,18 @@ def largest_shift(means: Array, points: Array) -> float:
     return float(np.abs((means - points.mean(axis=0)) / points.std(axis=0)).max())
 
 
-def network_errors(posterior: Posterior, network: NeuralLikelihood, points: Array) -> Array:
+def network_errors(posterior: Posterior, network: Neural, points: Array) -> Array:
     """Exact minus neural log-likelihood at each point."""
-    raw = posterior.neural(network)
+    raw = network.likelihood
     return posterior.density(lambda values: posterior.exact(values) - raw(values), False)(points)
 
 
 def _corrected(
-    posterior: Posterior, network: NeuralLikelihood, rounds: int, rng: Generator
+    posterior: Posterior, network: Neural, rounds: int, rng: Generator
 ) -> tuple[Proposal, LogDensity | None, Array]:
     """The best corrected density with its proposal, and the raw network's errors at its draws."""
-    raw = posterior.neural(network)
-    proposal = peaks.laplace(posterior, raw, 1, rng)
+    raw = network.likelihood
+    proposal = network.peak(posterior, rng)
     likelihood, seen, raw_errors = raw, [], np.array([-np.inf])
     best: tuple[float, Proposal, LogDensity | None] = (0.0, proposal, None)
     for _ in range(rounds):
@@ -91,12 +99,12 @@ def _corrected(
         values = values.compress(possible, axis=-1)
         seen.append((posterior.family.to_coordinates(values), exact[:, possible] - raw(values)))
         coordinates, misses = (np.concatenate(x, axis=-1) for x in zip(*seen[-2:], strict=True))
-        likelihood = posterior.neural(network, Correction.fit(coordinates, misses))
+        likelihood = Correction.fit(coordinates, misses).added_to(raw, posterior.family)
     return best[1], best[2] if best[0] > _LOST else None, raw_errors
 
 
 def _along_ridges(
-    posterior: Posterior, network: NeuralLikelihood | None, count: int, rng: Generator
+    posterior: Posterior, network: Neural | None, count: int, rng: Generator
 ) -> tuple[Draws, Array | None]:
     """Exact draws for a family whose posterior no quadratic repairs, and the network's errors."""
     from choicefit.inference import ridges  # needs torch, which "demcmc" and "ml" do without
@@ -109,7 +117,7 @@ def _along_ridges(
 
 
 def _screened(
-    posterior: Posterior, network: NeuralLikelihood | None, count: int, rng: Generator
+    posterior: Posterior, network: Neural | None, count: int, rng: Generator
 ) -> tuple[Draws, Array | None]:
     """Exact draws that the corrected network proposes and screens, and the raw one's errors."""
     exact, proposal, screen, raw_errors = posterior.density(posterior.exact), None, None, None
@@ -117,39 +125,37 @@ def _screened(
         proposal, screen, raw_errors = _corrected(posterior, network, _ROUNDS, rng)
     if not (proposal and screen):
         proposal = peaks.laplace(posterior, posterior.exact, peaks.STARTS, rng)
-    rivals = peaks.rivals(posterior, proposal, bool(network and not screen), rng)
+    scout = network.likelihood if network and screen and network.alone is not None else None
+    rivals = peaks.rivals(posterior, proposal, bool(network and not screen), rng, scout)
     draws = importance.draw(exact, proposal, count, rng, screen) if screen and not rivals else None
     if draws is None or draws.trouble:
-        draws = _settle(exact, [proposal, *rivals], count, rng)
+        guides = [screen] * 2 if scout and not rivals else []
+        draws = _settle(exact, [proposal, *rivals], count, rng, [*guides, None])
     if not screen:
         why = "the network was too far off" if network else "no network applies"
         draws = replace(draws, notes=(f"started from a Laplace approximation: {why}", *draws.notes))
     return draws, raw_errors
 
 
-def auto(
-    posterior: Posterior, network: NeuralLikelihood | None, count: int, rng: Generator
-) -> Outcome:
+def auto(posterior: Posterior, network: Neural | None, count: int, rng: Generator) -> Outcome:
     """The network's posterior, corrected with the exact likelihood."""
     route = _along_ridges if posterior.family.ridged else _screened
     draws, raw_errors = route(posterior, network, count, rng)
     if network is None or raw_errors is None or not len(draws.points):
         return Outcome(draws, "auto")
     # With w the exact over the raw density, E_raw[w]² / E_raw[w²] = E_raw[w] / E_exact[w].
-    errors = network_errors(posterior, network, draws.points[:_SPOT_DRAWS])
+    errors = network_errors(posterior, network, draws.points[:_PROBES])
     ratio = importance.log_mean(raw_errors) - importance.log_mean(errors)
     return Outcome(draws, "auto", math.exp(min(ratio, 0.0)))
 
 
-def npe(
-    posterior: Posterior, network: NeuralLikelihood | None, count: int, rng: Generator
-) -> Outcome:
+def npe(posterior: Posterior, network: Neural | None, count: int, rng: Generator) -> Outcome:
     """The network's posterior as it is, with a spot check against the exact likelihood."""
     if network is None:
         return auto(posterior, network, count, rng)
-    raw = posterior.neural(network)
-    proposal = peaks.laplace(posterior, raw, 1, rng, nats=1.0)
-    draws = _settle(posterior.density(raw), [proposal], max(count, _SPOT_DRAWS), rng, tries=3)
+    raw = network.likelihood
+    proposal = network.peak(posterior, rng, nats=1.0)
+    draws = _settle(posterior.density(raw), [proposal], max(count, _SPOT_DRAWS), rng, [None] * 3)
     some = draws.points[:_SPOT_DRAWS]
     errors = network_errors(posterior, network, some)
     efficiency = effective_size(errors) / _SPOT_DRAWS
@@ -161,10 +167,22 @@ def npe(
     return Outcome(kept, "npe", efficiency)
 
 
+def uncorrected(
+    posterior: Posterior, network: Neural | None, count: int, rng: Generator
+) -> Outcome:
+    """The networks' posterior for a family without a likelihood, with the checks that remain."""
+    assert network
+    proposal = network.peak(posterior, rng)
+    starts = [proposal, *peaks.rivals(posterior, proposal, False, rng, network.likelihood)]
+    draws = _settle(posterior.density(network.likelihood), starts, count, rng, [None] * 3)
+    trouble = draws.trouble or doubts.trouble(posterior, network, draws.points, rng)
+    return Outcome(replace(draws, trouble=trouble, notes=(doubts.NOTE, *draws.notes)), "npe")
+
+
 def reference(posterior: Posterior, network: None, count: int, rng: Generator) -> Outcome:
     """DE-MCMC on the exact likelihood."""
     exact, chains = posterior.density(posterior.exact), demcmc.chain_count(posterior.dimension)
-    starts = peaks.random_starts(posterior, exact, chains, rng)
+    starts = peaks.random_starts(posterior, posterior.exact, chains, rng)
     run = demcmc.sample(exact, np.resize(starts, (chains, posterior.dimension)), count, rng)
     note = f"{chains} chains of {run.steps} steps; R-hat {run.rhat:.3f}"
     draws = replace(run.draws(count, rng), notes=(note, f"effective size {run.ess:.0f}"))

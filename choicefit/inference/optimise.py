@@ -5,7 +5,7 @@ whole line search, is one call.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import optimize
@@ -70,6 +70,15 @@ def maximise(
                 return Peak(x, height, True)
             inverse = None
     return Peak(x, height, False)
+
+
+def maximise_along(
+    f: LogDensity, start: Array, precision: Array, tolerance: float, iterations: int = 300
+) -> Peak:
+    """``maximise`` on the axes of ``precision``. On others, a thin ridge's walls hide its slope."""
+    root = np.linalg.inv(np.linalg.cholesky(precision))
+    peak = maximise(lambda y: f(start + y @ root), 0 * start, tolerance, iterations)
+    return replace(peak, point=start + peak.point @ root)
 
 
 def laplace(f: LogDensity, peak: Peak) -> Array:

@@ -9,10 +9,12 @@ import numpy as np
 from choicefit.compiled import Array
 from choicefit.errors import InputError
 from choicefit.inference import optimise
-from choicefit.inference.posterior import CellLikelihood, LogDensity, Posterior
+from choicefit.inference.posterior import CellLikelihood, Posterior
 from choicefit.inference.proposal import Mixture, Proposal
 from choicefit.inference.tempering import anneal
 from choicefit.likelihoods.likelihood import Cells
+
+Generator = np.random.Generator
 
 STARTS = 4
 """Climbs from random starts, where no network shows the way."""
@@ -31,12 +33,13 @@ _PULL = 0.05
 
 
 def random_starts(
-    posterior: Posterior, f: LogDensity, count: int, rng: np.random.Generator
+    posterior: Posterior, likelihood: CellLikelihood, count: int, rng: Generator, prior: bool = True
 ) -> Array:
     """Up to ``count`` good points from around the prior's centre, and at least one."""
+    f = posterior.density(likelihood, prior)
     starts = optimise.best_starts(f, posterior.dimension, count, rng)
     if not len(starts):  # many constraints at once, as on criteria, leave little room to hit
-        soft = posterior.density(posterior.exact, soft=True)
+        soft = posterior.density(likelihood, soft=True)
         climbs = [
             optimise.maximise(soft, x, 0.1)
             for x in optimise.best_starts(soft, posterior.dimension, 1, rng)
@@ -54,7 +57,7 @@ def random_starts(
     return starts
 
 
-def rival_starts(posterior: Posterior, centre: Array) -> Array:
+def rival_starts(posterior: Posterior, likelihood: CellLikelihood, centre: Array) -> Array:
     """``centre``, moved as near as the formulas allow to each reading that the family suggests."""
     names, starts = [p.name for p in posterior.family.slots], []
     for reading in posterior.family.readings(posterior.cells.rt) if posterior.cells.rt.size else []:
@@ -68,21 +71,21 @@ def rival_starts(posterior: Posterior, centre: Array) -> Array:
         pull = posterior.density(nearness, prior=False, soft=True)
         starts.append(optimise.maximise(pull, centre, 1.0, 12).point)
     points = np.reshape(starts, (-1, centre.size))
-    return points[np.isfinite(posterior.density(posterior.exact, soft=True)(points))]
+    return points[np.isfinite(posterior.density(likelihood, soft=True)(points))]
 
 
 def laplace(
     posterior: Posterior,
     likelihood: CellLikelihood,
     climbs: int,
-    rng: np.random.Generator,
+    rng: Generator,
     nats: float = 0.1,
 ) -> Proposal:
     """The normal approximation at the highest peak that some climbs from random starts reach.
 
     A climb ends when it gains under so many ``nats``.
     """
-    starts = random_starts(posterior, posterior.density(likelihood), climbs, rng)
+    starts = random_starts(posterior, likelihood, climbs, rng)
     f = posterior.density(likelihood, soft=True)
     peak = optimise.highest([optimise.maximise(f, x, nats) for x in starts])
     return Proposal.around(peak.point, optimise.laplace(f, peak))
@@ -95,10 +98,12 @@ def _thinned(cells: Cells) -> Cells:
     return cells._replace(rt=cells.rt[step // 2 :: step].copy(), edges=edges, censored=censored)
 
 
-def survey(posterior: Posterior, rng: np.random.Generator) -> Array:
+def survey(posterior: Posterior, likelihood: CellLikelihood, rng: Generator) -> Array:
     """Starts from a population annealed from the prior: slow, but blind to no kind of peak."""
-    posterior = Posterior(posterior.design, _thinned(posterior.cells))
-    size, f = posterior.dimension, posterior.density(posterior.exact)
+    if likelihood == posterior.exact:
+        posterior = Posterior(posterior.design, _thinned(posterior.cells))
+        likelihood = posterior.exact
+    size, f = posterior.dimension, posterior.density(likelihood)
     prior = Mixture([Proposal.around(np.zeros(size), np.eye(size))], np.ones(1))
     particles = int(
         np.clip(_SURVEY_WORK / (size * posterior.cells.rt.size + 1), 500 + 10 * size, 3500)
@@ -108,14 +113,21 @@ def survey(posterior: Posterior, rng: np.random.Generator) -> Array:
 
 
 def rivals(
-    posterior: Posterior, known: Proposal, doubtful: bool, rng: np.random.Generator
+    posterior: Posterior,
+    known: Proposal,
+    doubtful: bool,
+    rng: Generator,
+    scout: CellLikelihood | None = None,
 ) -> list[Proposal]:
-    """Normal approximations at other peaks of the exact posterior that may hold real mass.
+    """Normal approximations at other peaks of the posterior that may hold real mass.
 
     The family's readings are always climbed. If one of them shows the posterior to be rugged, or
-    ``known`` is ``doubtful``, a survey follows, unless the family is too costly for one.
+    ``known`` is ``doubtful``, a survey follows, unless the family is too costly for one. A cheap
+    ``scout`` may search in place of the exact likelihood, which then finishes what it finds.
     """
-    f, points = posterior.density(posterior.exact, soft=True), known.sample(300, rng)[0]
+    likelihood = posterior.exact if posterior.family.likelihood or not scout else scout
+    scout, points = scout or likelihood, known.sample(300, rng)[0]
+    f, rough = (posterior.density(x, soft=True) for x in (likelihood, scout))
     regions, found = [(points.mean(axis=0), points.std(axis=0))], []
     heights = [f(regions[0][0][None])[0]]
 
@@ -124,17 +136,19 @@ def rivals(
 
     def climb(starts: Array) -> None:
         for start in starts:
-            peak = optimise.maximise(f, start, 0.1, until=is_known)
+            peak = optimise.maximise(rough, start, 0.1, until=is_known)
+            if scout != likelihood and f(peak.point[None])[0] > max(heights) - 2 * RUGGED:
+                peak = optimise.maximise(f, peak.point, 0.1, until=is_known)
             if is_known(peak.point):
                 continue
-            heights.append(peak.height)
-            if peak.height > max(heights) - _NEGLIGIBLE:
+            heights.append(f(peak.point[None])[0])
+            if heights[-1] > max(heights) - _NEGLIGIBLE:
                 covariance = optimise.laplace(f, peak)
                 regions.append((peak.point, np.sqrt(np.diag(covariance))))
                 found.append(Proposal.around(peak.point, covariance))
 
-    climb(rival_starts(posterior, regions[0][0]))
+    climb(rival_starts(posterior, scout, regions[0][0]))
     rugged = max(heights[1:], default=-np.inf) > heights[0] - RUGGED
     if (doubtful or rugged) and not posterior.family.ridged:
-        climb(survey(posterior, rng))
+        climb(survey(posterior, scout, rng))
     return found

@@ -9,9 +9,9 @@ import numpy as np
 from choicefit.compiled import Array
 from choicefit.errors import InputError, listing
 from choicefit.families.parameter import CRITERION
-from choicefit.inference.compose import neural_likelihood
 from choicefit.inference.goodness import Bins
-from choicefit.inference.methods import METHODS
+from choicefit.inference.methods import METHODS, uncorrected
+from choicefit.inference.neural import neural
 from choicefit.inference.posterior import Posterior
 from choicefit.likelihoods.likelihood import Cells
 from choicefit.model.design import Design
@@ -121,13 +121,15 @@ def fit_person(
     rng = np.random.default_rng([seed, *str(person.identifier).encode()])
     try:
         posterior = posterior_of(model, trials, person, design)
-        network = trained and neural_likelihood(trained, posterior.family, posterior.cells, rng)
-        outcome = METHODS[method](posterior, network, count, rng)
+        network = neural(trained, posterior, rng)
+        exact = posterior.family.likelihood is not None
+        outcome = (METHODS[method] if exact else uncorrected)(posterior, network, count, rng)
         scores, trouble = outcome.draws.points, outcome.draws.trouble
         if not len(scores):
             raise InputError(f"Sampling failed: {trouble}.")
         notes = [trouble, *outcome.draws.notes, *_about_priors(posterior, scores)]
-        logliks = posterior.density(posterior.exact, prior=False)(scores[:LOGLIK_DRAWS])
+        likelihood = network.likelihood if network and not exact else posterior.exact
+        logliks = posterior.density(likelihood, prior=False)(scores[:LOGLIK_DRAWS])
         return PersonFit(
             person.identifier,
             person.trials,

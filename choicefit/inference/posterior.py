@@ -1,12 +1,11 @@
 """One person's posterior, as log densities over scores (see ``model.priors``)."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from choicefit.compiled import Array
-from choicefit.inference.compose import NeuralLikelihood
 from choicefit.inference.goodness import Bins
 from choicefit.likelihoods.likelihood import Cells
 from choicefit.model.design import Design
@@ -36,44 +35,28 @@ class Posterior:
         self.dimension = design.dimension
 
     def exact(self, values: Array) -> Array:
-        return self.family.likelihood.of_cells(values, self.cells)
+        return self.family.exact.of_cells(values, self.cells)
 
     @cached_property
     def bins(self) -> Bins:
         return Bins.of_trials(self.cells, self.family.timed)
 
-    def residuals(self, bins: Bins, statistic: str, prior: bool) -> Residuals:
-        """Their squares add up to the statistic, a wall past each constraint, and the prior."""
+    def residuals(self, misses: Callable[[Array], Array], prior: bool) -> Residuals:
+        """The ``misses`` (terms, draws) at valid parameters, the walls and the prior."""
 
         def of_scores(scores: Array) -> Array:
             values = self.design.values(scores)
             nearest = self.family.clip(values)
             beyond = np.sqrt(2 * _WALL) * (values - nearest).reshape(-1, len(scores))
-            misses = bins.residuals(statistic, self.family, nearest)
-            return np.concatenate([misses, beyond, *[scores.T] * prior]).T
+            return np.concatenate([misses(nearest), beyond, *[scores.T] * prior]).T
 
         return of_scores
 
     @cached_property
     def guide(self) -> Residuals:
         """A stand-in for the posterior that least squares can climb. The scores come last."""
-        return self.residuals(Bins.of_trials(self.cells, True, _GUIDE_LEVELS), "g2", True)
-
-    def neural(
-        self, network: NeuralLikelihood, correction: Callable[[Array], Array] | None = None
-    ) -> CellLikelihood:
-        """The network's likelihood, plus a correction. Cells that it lacks are exact."""
-        rest = np.flatnonzero(~network.covered)
-        others = self.cells.select(rest)
-
-        def likelihood(values: Array) -> Array:
-            coordinates = self.family.to_coordinates(values)
-            result = network(coordinates)
-            if rest.size:
-                result[rest] = self.family.likelihood.of_cells(values[:, rest], others)
-            return result + correction(coordinates) if correction else result
-
-        return likelihood
+        bins = Bins.of_trials(self.cells, True, _GUIDE_LEVELS)
+        return self.residuals(partial(bins.residuals, "g2", self.family), True)
 
     def density(
         self, likelihood: CellLikelihood, prior: bool = True, soft: bool = False

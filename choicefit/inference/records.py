@@ -7,6 +7,7 @@ import pandas as pd
 
 from choicefit.compiled import Array
 from choicefit.errors import InputError
+from choicefit.families import custom
 from choicefit.inference.person import PersonFit
 from choicefit.likelihoods.likelihood import Window
 from choicefit.model.expressions import Expression
@@ -31,6 +32,7 @@ def of_model(model: Model) -> Record:
     """The defaults' priors are kept too, since a later version may have others."""
     return {
         "family": model.family.name,
+        "declaration": model.family.declaration,
         "formulas": [formula.source for formula in model.formulas],
         "responses": model.responses,
         "drift_sum": model.drift_sum,
@@ -46,9 +48,11 @@ def to_model(record: Record) -> Model:
         name: Prior(text, Link(low, high), np.reshape(table, SCORES.shape) + 0.0, correlation)
         for name, (text, low, high, correlation, table) in record["priors"].items()
     }
-    declared = Model(record["family"]).names
+    family, declaration = record["family"], record.get("declaration")
+    family = custom.recorded(family, declaration, priors) if declaration else family
+    declared = Model(family).names
     model = Model(
-        record["family"],
+        family,
         *record["formulas"],
         responses=record["responses"],
         priors={name: prior for name, prior in priors.items() if name not in declared},

@@ -36,7 +36,7 @@ _CHAINS, _JUMPS, _MOST_STEPS = 64, 4, 6000
 def _along(posterior: Posterior, rng: Generator) -> Array:
     """Points on every ridge that the family's readings lead to, and far along each."""
     centre = np.zeros(posterior.dimension)
-    starts = [centre, *peaks.rival_starts(posterior, centre)]
+    starts = [centre, *peaks.rival_starts(posterior, posterior.exact, centre)]
     found = [optimise.least_squares(posterior.guide, x, 1e-3)[0].point for x in starts]
     target = 0 * posterior.guide(centre[None])[0]
     for i in range(_MEMBERS):

@@ -1,12 +1,14 @@
 """Sharing people out among threads, processes or a Dask cluster."""
 
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import joblib
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from choicefit.errors import InputError
 from choicefit.families.family import Family
@@ -19,6 +21,12 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 
 
+@lru_cache(maxsize=1)
+def _libraries(modules: int) -> ThreadpoolController:
+    """Finding the loaded libraries takes milliseconds, so it is repeated only after an import."""
+    return ThreadpoolController()
+
+
 class _OneCore:
     """Holds torch and BLAS to one thread, from any thread's first entry until the last exit."""
 
@@ -29,7 +37,9 @@ class _OneCore:
     def __call__(self, with_torch: bool) -> Iterator[None]:
         with self._lock:
             if not self._users:
-                self._undo.enter_context(threadpool_limits(1, "blas"))
+                self._undo.enter_context(
+                    _libraries(len(sys.modules)).limit(limits=1, user_api="blas")
+                )
             if with_torch:
                 import torch  # it takes a second, which the other methods need not wait for
 
@@ -51,7 +61,16 @@ _one_core = _OneCore()
 @contextmanager
 def network_for(family: Family, settings: Settings) -> Iterator["Trained | None"]:
     """The network to use, if any. People are spread over the cores, so each keeps to one."""
-    with _one_core(neural := settings.method in NEURAL):
+    neural = settings.method in NEURAL
+    if not family.likelihood and (settings.population or not neural):
+        what = "A hierarchical fit" if neural else f"method={settings.method!r}"
+        raise InputError(f"{what} needs a likelihood, and the {family.title} has none.")
+    if not family.likelihood and settings.network is None:
+        raise InputError(
+            f"The {family.title} has no likelihood, so it needs a network. Make one with train, "
+            "and give its file as network= (--network)."
+        )
+    with _one_core(neural):
         if not neural:
             yield None
             return

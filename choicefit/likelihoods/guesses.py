@@ -21,7 +21,7 @@ def guess_density(rt: float) -> float:
 
 
 @inline
-def _guesses_after(rt: float) -> float:
+def guesses_after(rt: float) -> float:
     angle = 2 * math.atan2(math.sqrt(3), max(rt, 0.0))
     return (angle - math.sin(angle)) / math.pi
 
@@ -45,7 +45,7 @@ def probability(
     work: Any,
 ) -> float:
     """The probability of giving ``response`` by ``rt``, or ``after`` it, guesses included."""
-    guessed = _guesses_after(rt) if after else 1 - _guesses_after(rt)
+    guessed = guesses_after(rt) if after else 1 - guesses_after(rt)
     decided = tail(p, response, rt, after, negligible, work)
     return (1 - p[-1]) * decided + p[-1] / responses * guessed
 

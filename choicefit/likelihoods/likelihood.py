@@ -1,6 +1,7 @@
 """A family's likelihood: of single trials, and of whole cells with truncation and censoring."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -66,11 +67,11 @@ class Cells(NamedTuple):
 class Likelihood:
     """The kernels of a family, built from its routines."""
 
-    def __init__(self, timing: Timing) -> None:
+    def __init__(self, timing: Timing, cache: bool = True) -> None:
         workspace, prepare, log_densities, tail, shares_work = timing
-        self._shares_work = shares_work
+        self._shares_work, compiled = shares_work, partial(kernel, cache=cache)
 
-        @kernel
+        @compiled
         def fill_logpdf(p: Array, response: int, responses: int, rt: Array, out: Array) -> None:
             work = workspace()
             prepare(p, math.inf, _PUBLIC, work)
@@ -78,14 +79,14 @@ class Likelihood:
                 times, part = rt[i : i + BLOCK], out[i : i + BLOCK]
                 log_densities(p, response, responses, times, _PUBLIC, part, work)
 
-        @kernel
+        @compiled
         def fill_cdf(p: Array, response: int, responses: int, rt: Array, out: Array) -> None:
             work = workspace()
             prepare(p, math.inf, _PUBLIC, work)
             for i in range(rt.size):
                 out[i] = probability(tail, p, response, responses, rt[i], False, 0.0, work)
 
-        @kernel
+        @compiled
         def of_cells(
             values: Array,
             rt: Array,
@@ -129,7 +130,7 @@ class Likelihood:
                 result[cell, draw] = total if total < math.inf else -math.inf
             return result
 
-        @kernel
+        @compiled
         def later_than(
             values: Array, owner: Array, response: Array, rt: Array, responses: int
         ) -> Array:

@@ -72,6 +72,10 @@ class Design:
     def labels(self) -> list[Label]:
         return self.outputs.labels
 
+    def cell_names(self, cells: Array) -> list[str]:
+        own = [x for x in self.table if x not in (*self.family.element_names, CORRECT)]
+        return [" & ".join(x) or "all" for x in conditions(self.table, own, cells * self._elements)]
+
     def only(self, trials: slice | Array) -> "Design":
         """The design of some trials' cells, with all of the scores."""
         part = copy.copy(self)

@@ -62,9 +62,11 @@ def check_sizes(rules: list[Formula], factors: pd.DataFrame, person: Array) -> N
             "column number the trials?"
         )
 
+    codes = pd.DataFrame({x: pd.factorize(factors[x])[0] for x in factors} | {" who": who})
+    codes = codes.iloc[group(codes, list(codes))[1]]
+
     def levels(columns: list[str]) -> Array:
-        first = group(factors[columns].assign(**{" who": who}), [*columns, " who"])[1]
-        return np.bincount(who[first])
+        return np.bincount(codes[" who"].to_numpy()[group(codes, [*columns, " who"])[1]])
 
     for rule in rules:
         for term in rule.terms:

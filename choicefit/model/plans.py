@@ -15,7 +15,7 @@ from choicefit.likelihoods.likelihood import Window
 from choicefit.model import columns, reading
 from choicefit.model.coding import group
 from choicefit.model.design import Design
-from choicefit.model.labels import key, sort_key
+from choicefit.model.labels import key
 from choicefit.model.limits import MOST_CELLS, MOST_ROWS
 from choicefit.model.model import Model
 from choicefit.model.options import Options, as_list
@@ -64,10 +64,10 @@ def _responses(sheet: Sheet, model: Model, options: Options, count: int | None) 
         )
     rules = model.rules(options.stimulus)
     if options.stimulus and any(MATCH in model.columns_of(rule) for rule in rules):
-        return sorted(sheet.values(options.stimulus).dropna().unique().tolist(), key=sort_key)
+        return columns.levels_of(sheet.values(options.stimulus))
     if family.ordinal and not count:
         raise InputError("Name the ratings in the model, such as responses=[1, 2, 3, 4, 5, 6].")
-    return [i + family.ordinal for i in range(count or 2)]
+    return [i + family.ordinal for i in range(count or counts[0])]
 
 
 def _resized(cell: Array, trials: Any) -> Array:

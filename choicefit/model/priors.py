@@ -46,8 +46,10 @@ class Link:
         return self.low + np.exp(y) if math.isfinite(self.low) else self.high - np.exp(-y)
 
 
-def _read(text: str) -> Any:
-    """``distribution(numbers)``, looked up in scipy.stats and never evaluated."""
+def distribution_of(text: Any) -> Any:
+    """Text such as ``norm(0, 2)`` is looked up in scipy.stats, and never evaluated."""
+    if not isinstance(text, str):
+        return text
     unreadable = f"Cannot read the prior {text!r}. Write it like 'norm(0, 2)'."
     if not (parts := re.fullmatch(r"\s*(\w+)\((.*)\)\s*", text)):
         raise InputError(unreadable)
@@ -85,7 +87,7 @@ class Prior:
         """
         if isinstance(distribution, Prior):
             return distribution
-        distribution = _read(distribution) if isinstance(distribution, str) else distribution
+        distribution = distribution_of(distribution)
         if not isinstance(getattr(distribution, "dist", None), stats.rv_continuous):
             raise InputError(
                 f"The prior for {name} must be a continuous scipy.stats distribution with its "

@@ -28,8 +28,7 @@ def draw_scores(design: Design, rng: np.random.Generator, spread: float = 1.0) -
     """
     for _ in range(_TRIES):
         truth = design.values(scores := rng.normal(0, spread, (1, design.dimension)))[..., 0]
-        valid = np.allclose(design.family.clip(truth), truth, rtol=0, atol=1e-12)
-        if valid and _in_time(design.family, truth.T.copy()):
+        if design.family.nearest(truth)[1].all() and _in_time(design.family, truth.T.copy()):
             return scores
     raise InputError("The priors hardly ever give values that keep to the family's constraints.")
 

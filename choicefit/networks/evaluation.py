@@ -58,7 +58,13 @@ class Density(NamedTuple):
 
 
 @inline
-def _hardswish(x: Any) -> Any:
+def lanes_for(points: int) -> int:
+    """The points in each of some equal passes."""
+    return max(math.ceil(points / max(math.ceil(points / _LANES), 1)), 1)
+
+
+@inline
+def hardswish(x: Any) -> Any:
     return x * min(max(x * np.float32(1 / 6) + np.float32(0.5), np.float32(0)), np.float32(1))
 
 
@@ -75,12 +81,12 @@ def _couple(
         for j in range(len(hidden)):
             own = context[layer, j]
             for i in range(n):
-                hidden[j, i] = _hardswish(hidden[j, i] + own)
+                hidden[j, i] = hardswish(hidden[j, i] + own)
         np.dot(second[layer], hidden, inner)
         for j in range(len(hidden)):
             own = bias[layer, j, 0]
             for i in range(n):
-                hidden[j, i] += _hardswish(inner[j, i] + own)
+                hidden[j, i] += hardswish(inner[j, i] + own)
         np.dot(last[layer], hidden, moves)
         for j in range(axes):
             if last[layer, j, 0] == 0 and not last[layer, j].any():
@@ -135,7 +141,7 @@ def _log_density(
     sd: Array,
 ) -> Array:
     (cells, axes, points), width = targets.shape, context.shape[2]
-    n = max(math.ceil(points / max(math.ceil(points / _LANES), 1)), 1)
+    n = lanes_for(points)
     out, y, total = np.empty((cells, points)), np.empty((axes, n)), np.empty(n)
     ends, middle = np.empty((3 * axes, n), np.float32), np.empty((2, width, n), np.float32)
     layers = ends[:axes], middle[0], middle[1], ends[axes:]

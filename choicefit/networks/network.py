@@ -85,6 +85,9 @@ class CellNetwork(nn.Module):
         self.target_mean.copy_(targets.mean(0))
         self.target_sd.copy_(targets.std(0))
 
+    def hidden_matrices(self) -> list[Tensor]:
+        return [p for p in (*self.entry.parameters(), *self.blocks.parameters()) if p.ndim == 2]
+
     def forward(self, features: Tensor) -> Conditions:
         sizes, cells = self.sizes, len(features)
         hidden = self.entry((features - self.feature_mean) / self.feature_sd).float()
@@ -111,14 +114,12 @@ class CellNetwork(nn.Module):
         constant = self.target_sd.log().sum() + 0.5 * self.sizes.targets * math.log(2 * math.pi)
         return terms.logsumexp(0) + log_stretch - constant
 
-    def sample(
-        self, count: int, features: Tensor, generator: Any = None, spread: Tensor | float = 1.0
-    ) -> Tensor:
-        """Draws (count, cells, targets). ``spread`` (count, cells) widens each one's component."""
+    def sample(self, count: int, features: Tensor, generator: Any = None) -> Tensor:
+        """Draws (count, cells, targets)."""
         context, location, log_weights, *parts = self(features)
         chosen = torch.multinomial(log_weights.exp().T, count, True, generator=generator).T
         shift, log_scale, shear = (x.gather(1, chosen.expand(len(x), -1, -1)) for x in parts)
-        scaled = spread * torch.randn(shift.shape, generator=generator, device=shift.device)
+        scaled = torch.randn(shift.shape, generator=generator, device=shift.device)
         for row in reversed(range(len(scaled))):
             scaled[row] -= (shear[self.pairs[0] == row] * scaled[row + 1 :]).sum(0)
         y = location[:, None] + (scaled + shift) / log_scale.exp()

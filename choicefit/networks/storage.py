@@ -1,7 +1,8 @@
-"""Networks on disk: safetensors in half precision, with the card in the file's metadata."""
+"""Networks on disk: safetensors, with the card in the file's metadata."""
 
 import json
 import os
+import re
 from dataclasses import asdict, dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -11,23 +12,28 @@ import safetensors
 import safetensors.torch
 import torch
 
+from choicefit import files
 from choicefit.errors import InputError
 from choicefit.families.family import Family
+from choicefit.networks.decisions import DecisionNetwork, DecisionSizes
 from choicefit.networks.network import CellNetwork, Sizes
 from choicefit.networks.views import view_of
 
-FORMAT = 1
+FORMAT = 2
 """Raise this, and migrate older files, whenever the features or the layers change meaning."""
 
 PRETRAINED = Path(__file__).parent.parent / "pretrained"
+_DECISIONS = "decisions."
 
 
 @dataclass(frozen=True)
 class Trained:
-    """A network and its card, which holds the training prior that composition divides by."""
+    """A family's networks, and their card, which holds the prior that composition divides by."""
 
     network: CellNetwork
     card: dict[str, Any]
+    decisions: DecisionNetwork | None = None
+    """Families without response times have none, and nor have files of format 1."""
 
 
 def shape_for(family: Family) -> tuple[int, int]:
@@ -35,46 +41,66 @@ def shape_for(family: Family) -> tuple[int, int]:
     return view_of(family).size(family.taught.responses), len(family.taught.axes)
 
 
-def save(trained: Trained, path: Path) -> None:
-    """Write the weights to ``path``, and a readable copy of the card beside them."""
-    state = trained.network.state_dict()
-    tensors = {name: x.half() if x.ndim > 1 else x for name, x in state.items()}
+def _halved(network: CellNetwork) -> dict[str, torch.Tensor]:
+    return {name: x.half() if x.ndim > 1 else x for name, x in network.state_dict().items()}
+
+
+def as_saved(trained: Trained) -> Trained:
+    """The same networks, frozen, and rounded as their file will round them."""
+    trained.network.requires_grad_(False).load_state_dict(_halved(trained.network))
+    if trained.decisions:
+        trained.decisions.requires_grad_(False)
+    return trained
+
+
+def save(trained: Trained, path: Path) -> dict[str, Any]:
+    """Write the weights to ``path``, and a readable copy of the card beside them. Returns it."""
+    tensors = _halved(trained.network)
     card = {"format": FORMAT, **trained.card, "sizes": asdict(trained.network.sizes)}
+    if trained.decisions:  # half precision would add to its error
+        tensors |= trained.decisions.state_dict(prefix=_DECISIONS)
+        card["decision_sizes"] = asdict(trained.decisions.sizes)
     text = json.dumps(card, indent=2) + "\n"
-    partial = path.with_name(path.name + ".partial")
-    partial.write_bytes(safetensors.torch.save(tensors, {"card": text}))
-    partial.replace(path)
-    path.with_suffix(".json").write_text(text, encoding="utf-8")
+    text = re.sub(r"\[[\s\d.,e-]+\]", lambda numbers: json.dumps(json.loads(numbers[0])), text)
+    with files.whole(path) as partial:
+        partial.write_bytes(safetensors.torch.save(tensors, {"card": text}))
+    with files.whole(path.with_suffix(".json")) as partial:
+        partial.write_text(text, encoding="utf-8")
+    return card
+
+
+def _restored(card: dict[str, Any], state: dict[str, torch.Tensor], family: Family) -> Trained:
+    if card["format"] > FORMAT:
+        raise ValueError("it was written by a newer choicefit")
+    if card["family"] != family.taught.name:
+        raise ValueError(f"it was trained for {card['family']}")
+    if mismatch := family.mismatch(card.get("declaration")):
+        raise ValueError(mismatch)
+    sizes, responses = Sizes(**card["sizes"]), family.taught.responses
+    if (sizes.features, sizes.targets) != shape_for(family):
+        raise ValueError(f"its sizes do not match those for {responses} responses")
+    if not all(x.isfinite().all() for x in state.values()):
+        raise ValueError("some weights are not finite")
+    with torch.random.fork_rng(devices=[]):  # building layers must not use up the user's seed
+        network, second = CellNetwork(sizes), card.get("decision_sizes")
+        decisions = second and DecisionNetwork(DecisionSizes(**second))
+    if decisions:
+        own = {name: state.pop(_DECISIONS + name) for name in decisions.state_dict()}
+        decisions.requires_grad_(False).load_state_dict(own)
+    network.load_state_dict(state)
+    return Trained(network.eval().requires_grad_(False), card, decisions)
 
 
 def load(path: str | os.PathLike[str], family: Family) -> Trained:
     """Read a network, and check that it is whole and belongs to ``family``."""
+    problems = OSError, safetensors.SafetensorError, KeyError, TypeError, ValueError, RuntimeError
     try:
         with safetensors.safe_open(path, "pt") as file:
             card = json.loads(file.metadata()["card"])
             state = {name: file.get_tensor(name).float() for name in file.keys()}  # noqa: SIM118
-        if card["format"] > FORMAT:
-            raise ValueError("it was written by a newer choicefit")
-        if card["family"] != family.taught.name:
-            raise ValueError(f"it was trained for {card['family']}")
-        sizes, responses = Sizes(**card["sizes"]), family.taught.responses
-        if (sizes.features, sizes.targets) != shape_for(family):
-            raise ValueError(f"its sizes do not match those for {responses} responses")
-        if not all(x.isfinite().all() for x in state.values()):
-            raise ValueError("some weights are not finite")
-        with torch.random.fork_rng(devices=[]):  # building layers must not use up the user's seed
-            network = CellNetwork(sizes)
-        network.load_state_dict(state)
-    except (
-        OSError,
-        safetensors.SafetensorError,
-        KeyError,
-        TypeError,
-        ValueError,
-        RuntimeError,
-    ) as e:
-        raise InputError(f"{path} is not a usable {family.name} network: {e}") from None
-    return Trained(network.eval().requires_grad_(False), card)
+        return _restored(card, state, family)
+    except problems as error:
+        raise InputError(f"{path} is not a usable {family.name} network: {error}") from None
 
 
 @lru_cache(maxsize=16)

@@ -22,8 +22,6 @@ class View:
     """How many features there are, for a number of responses."""
     trials: tuple[int, int]
     """The fewest responses that can be described, and the largest training cell."""
-    describe: Callable[[Family, Array, Array, Array], Description]
-    """For simulated cells of equal size, as ``Simulator.cells`` lays them out."""
     pieces: Callable[[Family, Cells, int, np.random.Generator], Pieces]
     """For a person's cells, in pieces of at most some size."""
 
@@ -53,18 +51,13 @@ def _timed_pieces(family: Family, cells: Cells, largest: int, rng: np.random.Gen
     return np.array(owners), Description(*map(np.concatenate, zip(*described, strict=True)))
 
 
-def _binomials(stopped: Array, higher: Array, axis: Array) -> Description:
+def binomials(stopped: Array, higher: Array, axis: Array) -> Description:
     """The target is the log odds less their estimate, in standard errors, with the rarer first."""
     rare, common = np.minimum(stopped, higher) + 0.5, np.maximum(stopped, higher) + 0.5
     inputs = np.stack([f for x in (rare, common) for f in (np.log(x), x**-0.5, 1 / x)], axis=1)
     gain = np.where(stopped > higher, -1, 1) / np.sqrt(1 / rare + 1 / common)
     offset = -np.abs(gain) * np.log(rare / common)
     return Description(inputs.astype(np.float32), gain[:, None], offset[:, None], axis[:, None])
-
-
-def _describe_steps(family: Family, response: Array, rt: Array, windows: Array) -> Description:
-    higher = response.sum(axis=1)
-    return _binomials(response.shape[1] - higher, higher, np.zeros_like(higher))
 
 
 def _step_pieces(family: Family, cells: Cells, largest: int, rng: np.random.Generator) -> Pieces:
@@ -75,13 +68,11 @@ def _step_pieces(family: Family, cells: Cells, largest: int, rng: np.random.Gene
     part, among = np.arange(source.size) - (parts.cumsum() - parts)[source], parts[source]
     cell, step = np.divmod(source, stopped.shape[1])
     stopped, higher = ((x[cell, step] + part) // among for x in (stopped, higher))
-    return cell, _binomials(stopped, higher, step)
+    return cell, binomials(stopped, higher, step)
 
 
-_TIMES = View(
-    features.feature_count, (features.FEWEST_RESPONSES, 2000), features.describe, _timed_pieces
-)
-_COUNTS = View(lambda responses: 6, (1, 10_000), _describe_steps, _step_pieces)
+_TIMES = View(features.feature_count, (features.FEWEST_RESPONSES, 2000), _timed_pieces)
+_COUNTS = View(lambda responses: 6, (1, 10_000), _step_pieces)
 
 
 def view_of(family: Family) -> View:

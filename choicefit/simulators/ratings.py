@@ -22,7 +22,7 @@ def _fill(cumulative: Array, row: Array, key: State, first: int, response: Array
 
 @dataclass(frozen=True)
 class RatingSimulator:
-    """The methods of ``trials.Simulator``. Every RT is zero."""
+    """Draws as ``trials.Simulator`` does. Every RT is zero."""
 
     probabilities: Callable[[Array], Array]
 
@@ -35,9 +35,3 @@ class RatingSimulator:
 
         on_all_cores(work, row.size, _GRAIN)
         return response, np.zeros(row.size)
-
-    def cells(
-        self, p: Array, windows: Array, size: int, responses: int, key: State
-    ) -> tuple[Array, Array]:
-        response, rt = self.trials(p, np.arange(len(p)).repeat(size), responses, key)
-        return response.reshape(-1, size), rt.reshape(-1, size)

@@ -6,8 +6,6 @@ milliseconds. Its drift v is the area between its criteria of a unit normal arou
 
 import math
 
-from numba import carray
-
 from choicefit.compiled import Array, inline, routine, stack_memory
 from choicefit.simulators.streams import State, normal, uniform
 
@@ -18,7 +16,6 @@ LAST_STEP = 10_000
 """A race that gets this far is a tie between all, so that every trial ends."""
 
 MOST_RATINGS = 10
-_MEMORY = 3 * MOST_RATINGS
 
 
 @inline
@@ -36,8 +33,8 @@ def dynamics(p: Array, step: float) -> tuple[float, float, float]:
 @routine
 def _decide(state: State, p: Array, step: float, c_sd: float) -> tuple[State, int, float]:
     count, (keep, gain, noise) = ratings(p), dynamics(p, step)
-    memory = carray(stack_memory(_MEMORY), _MEMORY)
-    x, drift, threshold = memory[:count], memory[count : 2 * count], memory[2 * count :]
+    x, drift = stack_memory(MOST_RATINGS, step), stack_memory(MOST_RATINGS, step)
+    threshold = stack_memory(MOST_RATINGS, step)
     state, z = normal(state)
     match, below = p[0] + p[1] * z, 0.0
     for i in range(count - 1):

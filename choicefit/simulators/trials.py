@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from choicefit.compiled import Array, inline, kernel, on_all_cores
+from choicefit.compiled import Array, RowKernel, inline, kernel, on_all_cores
 from choicefit.simulators.streams import State, normals, stream, uniform
 
 Decide = Callable[[State, Array], tuple[State, int, float]]
@@ -43,37 +43,45 @@ class Simulator:
     Where slow trials take long to simulate, ``slowest`` gives up cells whose mean RT exceeds it.
     """
 
-    def __init__(self, decide: Decide, slowest: float = math.inf) -> None:
-        @kernel
+    def __init__(self, decide: Decide, slowest: float = math.inf, cache: bool = True) -> None:
         def fill_trials(
             p: Array, row: Array, responses: int, key: State, first: int, response: Array, rt: Array
         ) -> None:
             for i in range(rt.size):
                 _, response[i], rt[i] = _trial(decide, stream(key, first + i), p[row[i]], responses)
 
-        @kernel
-        def fill_cells(
-            p: Array, windows: Array, responses: int, key: State, response: Array, rt: Array
+        def fill_cell(
+            cell: int,
+            p: Array,
+            windows: Array,
+            responses: int,
+            key: State,
+            response: Array,
+            rt: Array,
         ) -> None:
-            size = rt.shape[1]
-            for cell in range(len(p)):
-                state, kept, row = stream(key, cell), 0, p[cell]
-                (low, high, deadline), allowance = windows[cell], _FREE_TRIALS * slowest
-                for _ in range(_TRIES_PER_TRIAL * size):
-                    state, choice, time = _trial(decide, state, row, responses)
-                    allowance += slowest - time
-                    if allowance < 0:
-                        break
-                    if low < time < high:
-                        late = time > deadline
-                        response[cell, kept] = NO_RESPONSE if late else choice
-                        rt[cell, kept] = math.inf if late else time
-                        kept += 1
-                        if kept == size:
-                            break
-                rt[cell, kept:] = math.nan
+            state, kept, row, size = stream(key, cell), 0, p[cell], rt.shape[1]
+            (low, high, deadline), allowance = windows[cell], _FREE_TRIALS * slowest
+            for _ in range(_TRIES_PER_TRIAL * size):
+                state, choice, time = _trial(decide, state, row, responses)
+                allowance += slowest - time
+                if not allowance >= 0:
+                    break
+                if low < time < high:
+                    late = time > deadline
+                    response[cell, kept] = NO_RESPONSE if late else choice
+                    rt[cell, kept] = math.inf if late else time
+                    kept += 1
+                    if kept == size:
+                        return
+            rt[cell, size - 1] = math.nan
 
-        self._fill_trials, self._fill_cells = fill_trials, fill_cells
+        self._fill_trials = kernel(fill_trials, cache)
+        self.fill_cells = RowKernel(fill_cell, cache)
+        """Fills ``response`` and ``rt`` (cells, trials) inside each window (low, high, deadline).
+
+        A trial past the deadline has an infinite RT. A cell that is too slow, or whose window keeps
+        too few trials, ends in NaN.
+        """
 
     def trials(self, p: Array, row: Array, responses: int, key: State) -> tuple[Array, Array]:
         """Response and RT of one trial for each entry of ``row``, an index into ``p``."""
@@ -84,16 +92,4 @@ class Simulator:
             self._fill_trials(p, row[part], responses, key, start, response[part], rt[part])
 
         on_all_cores(work, row.size, _GRAIN)
-        return response, rt
-
-    def cells(
-        self, p: Array, windows: Array, size: int, responses: int, key: State
-    ) -> tuple[Array, Array]:
-        """``size`` trials for each row of ``p``, inside its window (low, high, deadline).
-
-        Returns two arrays of shape (rows, size). A trial past the deadline has an infinite RT. A
-        row that is too slow, or whose window keeps too few trials, ends in NaN.
-        """
-        response, rt = np.zeros((len(p), size), np.int64), np.empty((len(p), size))
-        self._fill_cells(p, windows, responses, key, response, rt)
         return response, rt

@@ -1,26 +1,31 @@
-"""How close a network comes to the exact posterior, on designs that it was never trained on."""
+"""How close the networks come to the true posterior, on designs that they were never trained on."""
 
+import math
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from tqdm.auto import tqdm
 
+from choicefit.compiled import Array
 from choicefit.errors import InputError
 from choicefit.families.family import Family
-from choicefit.inference import methods, peaks
-from choicefit.inference.compose import neural_likelihood
+from choicefit.inference import methods
 from choicefit.inference.importance import adapt_each, draw, effective_size, normalised
+from choicefit.inference.neural import neural
 from choicefit.inference.posterior import Posterior
 from choicefit.likelihoods.likelihood import Cells, Window
 from choicefit.model.design import Design
 from choicefit.model.model import Model
 from choicefit.model.options import Options
 from choicefit.model.plans import plan
-from choicefit.model.truths import draw_truth
+from choicefit.model.truths import draw_scores, draw_trials
 from choicefit.networks.storage import Trained
-from choicefit.simulators.streams import key_from
+
+Generator = np.random.Generator
 
 # Levels of a task factor, which any parameter may follow, and of the stimulus.
 _LAYOUTS = [(1, 1), (1, 2), (1, 3), (2, 2), (2, 3), (2, 4), (2, 5), (3, 4)]
@@ -29,7 +34,7 @@ _WINDOW = Window(0.15, 4.0)
 _DRAWS, _TRIES = 2000, 100
 
 
-def _random_design(family: Family, layout: tuple[int, int], rng: np.random.Generator) -> Design:
+def _random_design(family: Family, layout: tuple[int, int], rng: Generator) -> Design:
     """Random formulas, and a random length for a rating scale, redrawn until identified."""
     table = pd.DataFrame(list(np.ndindex(layout)), columns=["task", "stimulus"])
     for _ in range(_TRIES):
@@ -47,45 +52,70 @@ def _random_design(family: Family, layout: tuple[int, int], rng: np.random.Gener
     raise InputError(f"No model of the {family.title} could be identified from {layout} cells.")
 
 
-def simulated_people(family: Family, count: int, seed: int) -> Iterator[Posterior]:
-    """People with random designs of 1 to 12 cells, and true values from the default priors."""
-    rng = np.random.default_rng(seed)
-    for i in range(count):
-        design = _random_design(family, _LAYOUTS[i % len(_LAYOUTS)], rng)
-        size = round(np.exp(rng.uniform(*np.log(_TRIALS_PER_CELL))))
-        window = _WINDOW if rng.random() < 0.5 and family.timed else Window()
-        windows, responses = np.tile(window, (design.cells, 1)), design.family.responses
-        rt = np.array([np.nan])
-        while not np.isfinite(rt).all():
-            truth = draw_truth(design, rng)
-            response, rt = family.simulator.cells(truth, windows, size, responses, key_from(rng))
-        cell = np.arange(design.cells).repeat(size)
-        yield Posterior(
-            design, Cells.from_trials(cell, response.ravel(), rt.ravel(), responses, window)
-        )
+def _simulated_people(family: Family, rng: Generator) -> Iterator[tuple[Posterior, Array]]:
+    """People with random designs of 1 to 12 cells, and their true scores from the priors."""
+    while True:
+        for layout in _LAYOUTS:
+            design = _random_design(family, layout, rng)
+            cell = np.arange(design.cells).repeat(np.exp(rng.uniform(*np.log(_TRIALS_PER_CELL))))
+            window = _WINDOW if rng.random() < 0.5 and family.timed else Window()
+            with suppress(InputError):  # the window shuts this person out
+                truth, own = draw_scores(design, rng), design.family
+                (response,), (rt,) = draw_trials(own, design.values(truth), cell, window, rng)
+                cells = Cells.from_trials(cell, response, rt, own.responses, window)
+                yield Posterior(design, cells), truth[0]
 
 
-def assess(trained: Trained, family: Family, designs: int, seed: int) -> dict[str, Any]:
-    """The raw network's efficiency, and its largest error of a mean in posterior SDs."""
-    rng, rows = np.random.default_rng(seed), []
-    for posterior in simulated_people(family, designs, seed):
-        network = neural_likelihood(trained, posterior.family, posterior.cells, rng)
-        assert network
-        # As method="npe" draws, but without its tempering, which a weak network makes very slow.
-        raw = posterior.neural(network)
-        density, start = posterior.density(raw), peaks.laplace(posterior, raw, 1, rng)
-        points = draw(density, adapt_each(density, [start], rng), _DRAWS, rng).points
+def _measure(
+    trained: Trained, posterior: Posterior, truth: Array, rng: Generator
+) -> dict[str, Any]:
+    network = neural(trained, posterior, rng)
+    assert network
+    # As method="npe" draws, but without its tempering, which a weak network makes very slow.
+    density, start = posterior.density(network.likelihood), network.peak(posterior, rng)
+    points = draw(density, adapt_each(density, [start], rng), _DRAWS, rng).points
+    inside = np.abs((points < truth).mean(axis=0) - 0.5) < 0.475
+    row = {"cells": posterior.design.cells, "covered": inside.sum(), "values": inside.size}
+    if posterior.family.likelihood:
         errors = methods.network_errors(posterior, network, points)
-        shift = methods.largest_shift(normalised(errors) @ points, points)
-        rows.append((posterior.design.cells, effective_size(errors) / _DRAWS, shift))
-    table = pd.DataFrame(rows, columns=["cells", "efficiency", "shift"])
-    by_cells = table.groupby("cells")["efficiency"].median().round(2)
-    return {
+        row["shift"] = methods.largest_shift(normalised(errors) @ points, points)
+        row["efficiency"] = effective_size(errors) / _DRAWS
+    return row
+
+
+def assess(
+    trained: Trained,
+    family: Family,
+    designs: int,
+    seed: int,
+    budget: float = math.inf,
+    quiet: bool = True,
+) -> dict[str, Any]:
+    """The raw posteriors' coverage. With a likelihood, also their efficiency and largest shift.
+
+    Once every layout has had a design, it stops after ``budget`` seconds.
+    """
+    rng, rows, end = np.random.default_rng(seed), [], time.monotonic() + budget
+    people = _simulated_people(family, rng.spawn(1)[0])
+    for _ in tqdm(range(designs), "Measuring", unit="design", disable=quiet, leave=False):
+        rows.append(_measure(trained, *next(people), rng))
+        if time.monotonic() > end and len(rows) >= len(_LAYOUTS):
+            break
+    table = pd.DataFrame(rows)
+    found = {
         "method": (
-            f"{designs} simulated designs (seed {seed}) with {_TRIALS_PER_CELL[0]} to "
+            f"{len(rows)} simulated designs (seed {seed}) with {_TRIALS_PER_CELL[0]} to "
             f"{_TRIALS_PER_CELL[1]} trials a cell and true values from the default priors; "
-            f"{_DRAWS} raw draws each, weighted by the exact likelihood"
+            f"{_DRAWS} raw draws each"
         ),
+        "coverage_of_95%_intervals": round(
+            float(table["covered"].sum() / table["values"].sum()), 3
+        ),
+    }
+    if not family.likelihood:
+        return found
+    by_cells = table.groupby("cells")["efficiency"].median().round(2)
+    return found | {
         "median_efficiency": round(float(table["efficiency"].median()), 2),
         "lower_quartile_efficiency": round(float(table["efficiency"].quantile(0.25)), 2),
         "median_efficiency_by_cells": {str(cells): float(x) for cells, x in by_cells.items()},

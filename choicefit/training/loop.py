@@ -1,133 +1,164 @@
 """The training loop: fresh simulations feed a pool, and batches are drawn from the pool."""
 
 import math
+import pickle
 import time
-from dataclasses import asdict
+from concurrent.futures import Executor, ThreadPoolExecutor
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
+from choicefit import files
 from choicefit.errors import InputError
-from choicefit.networks.network import CellNetwork
-from choicefit.training.objectives import Truth
+from choicefit.training.objectives import Objective
 from choicefit.training.recipes import Stage
 
-_CHECKPOINT_EVERY = 500
-_REFILL_EVERY = 10
-# A CPU takes a batch in pieces whose activations stay in its cache.
-_CPU_PIECE = 1024
+_CHECKPOINTS, _REFILL_EVERY = 20, 10
+# The batches that the pool starts with, and the examples that are never trained on.
+_FIRST_BATCHES, _HELD_OUT = 20, 4096
+
+
+@dataclass
+class Progress:
+    """How far a stage has come."""
+
+    steps: int = 0
+    seconds: float = 0.0
+    share: float = 0.0
+    """Of its steps or of its time, whichever is more."""
+    curve: list[list[float]] = field(default_factory=list)
+    """At each checkpoint: the step, the median training loss and the held-out loss."""
 
 
 class _Pool:
-    """The latest examples, kept on the training device."""
+    """The latest examples, on the training device. The next ones are simulated meanwhile."""
 
-    def __init__(self, objective: Truth, size: int, rng: np.random.Generator, device: str) -> None:
-        self._objective, self._rng, self._device, self._next = objective, rng, device, 0
-        self.columns = self._simulate(size)
+    def __init__(
+        self,
+        objective: Objective,
+        stage: Stage,
+        rng: np.random.Generator,
+        device: str,
+        ahead: Executor,
+    ) -> None:
+        def order(count: int) -> Any:
+            return ahead.submit(objective.examples, count, rng.spawn(1)[0], device)
 
-    def _simulate(self, count: int) -> list[Tensor]:
-        columns = self._objective.examples(count, self._rng)
-        return [torch.from_numpy(column).to(self._device) for column in columns]
+        self._order, self._stage, self._added = order, stage, 0
+        self._picker = torch.Generator(device).manual_seed(int(rng.integers(2**63)))
+        self._coming = order(min(_FIRST_BATCHES * stage.batch, stage.pool))
+        self._columns = [x.new_empty(stage.pool, *x.shape[1:]) for x in self._coming.result()]
 
-    def refill(self, count: int) -> None:
-        fresh = self._simulate(count)
-        rows = (self._next + torch.arange(len(fresh[0]), device=self._device)) % len(
-            self.columns[0]
-        )
-        for column, part in zip(self.columns, fresh, strict=True):
+    def refill(self) -> None:
+        fresh, stage = self._coming.result(), self._stage
+        self._coming = self._order(_REFILL_EVERY * stage.batch // stage.reuse)
+        rows = (self._added + torch.arange(len(fresh[0]), device=fresh[0].device)) % stage.pool
+        for column, part in zip(self._columns, fresh, strict=True):
             column[rows] = part
-        self._next += len(rows)
+        self._added += len(rows)
 
-    def batch(self, size: int) -> list[Tensor]:
-        rows = torch.from_numpy(self._rng.integers(len(self.columns[0]), size=size))
-        return [column.index_select(0, rows.to(self._device)) for column in self.columns]
-
-
-def _optimisers(network: CellNetwork, rate: float) -> list[torch.optim.Optimizer]:
-    """Muon for the hidden matrices, Adam for the biases and the output layers."""
-    hidden = [p for p in (*network.entry.parameters(), *network.blocks.parameters()) if p.ndim == 2]
-    rest = [p for p in network.parameters() if all(p is not q for q in hidden)]
-    return [
-        torch.optim.Muon(hidden, rate, weight_decay=0.02, adjust_lr_fn="match_rms_adamw"),
-        torch.optim.AdamW(rest, rate, betas=(0.9, 0.99), weight_decay=0.01, fused=True),
-    ]
+    def batch(self) -> list[Tensor]:
+        filled, size = min(self._added, self._stage.pool), (self._stage.batch,)
+        rows = torch.randint(filled, size, generator=self._picker, device=self._picker.device)
+        return [column.index_select(0, rows) for column in self._columns]
 
 
-def _has_fast_bfloat16(device: str) -> bool:
-    return (
-        torch.cuda.is_bf16_supported()
-        if device == "cuda"
-        else torch.cpu._is_avx512_bf16_supported()
-    )
+class _Learner:
+    """A network with its optimisers: Muon for the hidden matrices, and Adam for the rest."""
+
+    def __init__(self, objective: Objective, device: str) -> None:
+        self._objective, self._device, network = objective, device, objective.network
+        hidden = network.hidden_matrices()
+        rest = [p for p in network.parameters() if all(p is not q for q in hidden)]
+        self._optimisers: list[torch.optim.Optimizer] = [
+            torch.optim.Muon(hidden, weight_decay=0.01, adjust_lr_fn="match_rms_adamw"),
+            torch.optim.AdamW(rest, betas=(0.9, 0.99), weight_decay=0.0, fused=True),
+        ]
+        self.parts: list[Any] = [network, *self._optimisers]
+        on_cpu = torch.cpu._is_avx512_bf16_supported
+        fast = torch.cuda.is_bf16_supported if device == "cuda" else on_cpu
+        self._half = objective.half_precision and fast()
+
+    def step(self, batch: list[Tensor], rate: float) -> Tensor:
+        network = self._objective.network
+        network.zero_grad()
+        with torch.autocast(self._device, torch.bfloat16, enabled=self._half):
+            loss = self._objective.loss(batch).mean()
+        loss.backward()
+        # One freak example can overflow. Its step is skipped, or it would ruin every weight.
+        if torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0).isfinite():
+            for optimiser in self._optimisers:
+                optimiser.param_groups[0]["lr"] = rate
+                optimiser.step()
+        return loss.detach()
+
+
+def _resumed(learner: _Learner, checkpoint: Path, settings: dict[str, Any]) -> Progress:
+    if not checkpoint.exists():
+        return Progress()
+    try:
+        saved = torch.load(checkpoint, "cpu", weights_only=True)
+        if saved["settings"] != settings:
+            raise ValueError("it is from another family, recipe or seed")
+        for part, state in zip(learner.parts, saved["states"], strict=True):
+            part.load_state_dict(state)
+    except (EOFError, LookupError, OSError, RuntimeError, ValueError, pickle.PickleError) as error:
+        raise InputError(
+            f"Cannot go on from {checkpoint}: {error}. Delete it to start again."
+        ) from None
+    return Progress(**saved["progress"])
 
 
 def run(
-    objective: Truth, stage: Stage, seed: int, checkpoint: Path, title: str | None
-) -> tuple[float, list[list[float]]]:
-    """Train the objective's network, continuing from ``checkpoint`` if that exists.
+    objective: Objective,
+    stage: Stage,
+    seed: int,
+    budget: float,
+    checkpoint: Path,
+    identity: Any,
+    title: str | None,
+) -> Progress:
+    """Train the objective's network, going on from a ``checkpoint`` of the same ``identity``.
 
-    Returns the seconds that the stage took in all, and its loss at each checkpoint's step. With a
-    ``title``, it shows a progress bar.
+    The schedule shrinks to fit a ``budget`` in seconds. With a ``title``, there is a progress bar.
     """
-    network = objective.estimator.net
-    device = network.target_sd.device.type
-    settings = {
-        "family": objective.family.name,
-        "seed": seed,
-        **asdict(network.sizes),
-        **asdict(stage),
-    }
-    optimisers = _optimisers(network, stage.learning_rate)
-    parts: list[torch.nn.Module | torch.optim.Optimizer] = [network, *optimisers]
-    first, began, curve = 0, time.monotonic(), []
-    if checkpoint.exists():
-        saved = torch.load(checkpoint, device, weights_only=True)
-        if saved["settings"] != settings:
-            raise InputError(
-                f"{checkpoint} is from another recipe or seed. Delete it to start again."
-            )
-        for part, state in zip(parts, saved["states"], strict=True):
-            part.load_state_dict(state)
-        first, began, curve = saved["step"], began - saved["seconds"], saved["curve"]
-    if first == stage.steps:
-        return time.monotonic() - began, curve
-
-    pool = _Pool(objective, stage.pool, np.random.default_rng([seed, stage.steps, first]), device)
-    piece = min(stage.batch, _CPU_PIECE) if device == "cpu" else stage.batch
-    bar = tqdm(range(first, stage.steps), title, stage.steps, initial=first, disable=not title)
-    losses = []
-    for step in bar:
-        # Warm up over the first 2% of the steps, then fall linearly to zero.
-        rate = stage.learning_rate * min(50 * (step + 1), stage.steps - step) / stage.steps
-        if step % _REFILL_EVERY == 0:
-            pool.refill(_REFILL_EVERY * stage.batch // stage.reuse)
-        network.zero_grad()
-        for _ in range(stage.batch // piece):
-            with torch.autocast(device, torch.bfloat16, enabled=_has_fast_bfloat16(device)):
-                loss = objective.loss(pool.batch(piece)).mean()
-            (loss * piece / stage.batch).backward()
-            losses.append(loss.detach())
-        # One freak example can overflow. Its step is skipped, or it would ruin every weight.
-        if torch.nn.utils.clip_grad_norm_(network.parameters(), 2.0).isfinite():
-            for optimiser in optimisers:
-                optimiser.param_groups[0]["lr"] = rate
-                optimiser.step()
-        if (step + 1) % _CHECKPOINT_EVERY == 0 or step + 1 == stage.steps:
-            mean, losses = torch.stack(losses).nanmedian().item(), []
-            if not math.isfinite(mean):
-                raise FloatingPointError(f"Training diverged before step {step + 1}.")
-            bar.set_postfix(loss=f"{mean:.3f}")
-            curve.append([step + 1, round(mean, 4)])
-            done = {
-                "curve": curve,
-                "step": step + 1,
-                "seconds": time.monotonic() - began,
-                "settings": settings,
-            }
-            partial = checkpoint.with_suffix(".partial")
-            torch.save({"states": [part.state_dict() for part in parts], **done}, partial)
-            partial.replace(checkpoint)
-    return time.monotonic() - began, curve
+    device = next(objective.network.parameters()).device.type
+    settings = {"identity": identity, "seed": seed} | asdict(objective.network.sizes)
+    settings, learner = settings | asdict(stage), _Learner(objective, device)
+    if (done := _resumed(learner, checkpoint, settings)).share >= 1:
+        return done
+    began, losses = time.monotonic() - done.seconds, []
+    held_out = objective.examples(_HELD_OUT, np.random.default_rng([seed, 0]), "cpu")
+    held_out, rng = [x.to(device) for x in held_out], np.random.default_rng([seed, 1, done.steps])
+    style = "{l_bar}{bar}| {elapsed}<{remaining}{postfix}"
+    with (
+        ThreadPoolExecutor(1) as ahead,
+        tqdm(None, title, 1, initial=done.share, disable=not title, bar_format=style) as bar,
+    ):
+        pool, first = _Pool(objective, stage, rng, device, ahead), done.steps
+        while done.share < 1:
+            if (done.steps - first) % _REFILL_EVERY == 0:
+                pool.refill()
+            # Warm up over the first 2% of the stage, then fall linearly to zero.
+            pace = min(50 * done.share + 0.01, 1 - done.share)
+            losses.append(learner.step(pool.batch(), stage.learning_rate * pace))
+            before, done.steps, done.seconds = done.share, done.steps + 1, time.monotonic() - began
+            done.share = min(max(done.steps / stage.steps, done.seconds / budget), 1.0)
+            bar.update(done.share - bar.n)
+            if int(_CHECKPOINTS * done.share) > int(_CHECKPOINTS * before):
+                with torch.no_grad():
+                    both = torch.stack(losses).nanmedian(), objective.loss(held_out).nanmean()
+                if not math.isfinite(both[0]):
+                    raise FloatingPointError(f"Training diverged before step {done.steps}.")
+                done.curve.append([done.steps, *(round(x.item(), 4) for x in both)])
+                bar.set_postfix_str("loss {1:.3f}, held out {2:.3f}".format(*done.curve[-1]))
+                states, losses = [part.state_dict() for part in learner.parts], []
+                with files.whole(checkpoint) as partial:
+                    saved = {"states": states, "progress": asdict(done), "settings": settings}
+                    torch.save(saved, partial)
+    return done

@@ -1,95 +1,80 @@
-"""What a network is trained toward: first the true parameters, then the exact posterior's shape."""
+"""What each network is trained toward: its examples, and their losses."""
 
 from dataclasses import dataclass
+from functools import partial
+from typing import ClassVar, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from choicefit.compiled import Array
 from choicefit.families.family import Family
-from choicefit.likelihoods.likelihood import Cells, Window
+from choicefit.networks.decisions import DecisionNetwork
 from choicefit.networks.estimator import CellEstimator
+from choicefit.networks.network import CellNetwork
+from choicefit.networks.views import binomials
 from choicefit.training import stream
 
-# Points for each cell, and cells that share a size and a window.
-_POINTS, _GROUP = 8, 128
-# Draws are widened by this range of factors, since other cells pull a shared parameter away.
-_SPREADS = (0.9, 2.0)
-# The share of cells that the model does not quite fit, and their most jitter in prior SDs.
-_MISFITS, _JITTER = 0.6, 0.5
-# A rarely used component can be very wide, so draws are kept within this many prior SDs.
-_REACH = 5.0
-# A point this many nats under a cell's best counts half, and one is never put deeper than this.
-_HALF_WEIGHT, _DEEPEST = 8.0, 200.0
-# Keeps q near a calibrated posterior, also past the bounds where no point falls.
+Generator = np.random.Generator
+
+# A binomial's points, and how many standard errors they reach: other cells pull that far.
+_POINTS, _REACH = 8, 6.0
+# A point this many nats under a cell's best counts half.
+_HALF_WEIGHT = 8.0
+# Keeps q a calibrated posterior while its shape is trained.
 _TRUTH_WEIGHT = 0.2
+
+
+class Objective(Protocol):
+    half_precision: ClassVar[bool]
+    """Whether its network may multiply in bfloat16."""
+
+    @property
+    def network(self) -> CellNetwork | DecisionNetwork: ...
+
+    def examples(self, count: int, rng: Generator, device: str) -> list[Tensor]: ...
+
+    def loss(self, batch: list[Tensor]) -> Tensor: ...
 
 
 @dataclass(frozen=True)
 class Truth:
     """Neural posterior estimation: maximise q at the parameters that made each cell."""
 
+    half_precision: ClassVar[bool] = True
     family: Family
-    estimator: CellEstimator
+    network: CellNetwork
 
-    def examples(self, count: int, rng: np.random.Generator) -> list[Array]:
-        return stream.simulate_cells(self.family, count, rng)
+    def examples(self, count: int, rng: Generator, device: str) -> list[Tensor]:
+        make = partial(stream.described_cells, self.family, device=device)
+        return stream.gather(make, count, rng, device)
 
     def loss(self, batch: list[Tensor]) -> Tensor:
         features, targets = batch
-        return self.estimator.loss(targets, features)
+        return CellEstimator(self.network).loss(targets, features)
 
 
-class Shape(Truth):
-    """Make log q differ from the exact log posterior by a constant, at draws from q.
+class Counts(Truth):
+    """For a binomial, also make log q differ from the exact log posterior by a constant.
 
-    The variance of that difference is what a fit loses in efficiency, summed over its cells. It
-    needs no true value, so it can teach cells that the model does not quite fit, as real ones are.
-    Draws are moved to the nearest valid parameters, the only ones that a fit ever asks about.
+    The variance of that difference is what a fit loses in efficiency, summed over its cells.
     """
 
-    def examples(self, count: int, rng: np.random.Generator) -> list[Array]:
-        return stream.gather(self._group, -(-count // _GROUP), rng)
-
-    def _group(self, rng: np.random.Generator) -> tuple[Array, ...]:
-        family, window = self.family, stream.draw_windows(1, rng)
-        jitter = _JITTER * (rng.random() < _MISFITS)
-        response, rt, described, targets = stream.simulate_group(
-            family, window.repeat(_GROUP, 0), rng, jitter
-        )
-        cells, size = rt.shape
-        if not cells:
-            return self._group(rng)
-        mean, sd = stream.training_prior(family)
-        drawn = described.to_coordinates(self._draws(described.features, rng))
-        values = family.from_coordinates(drawn.clip(mean - _REACH * sd, mean + _REACH * sd).T)
-        cell = np.arange(cells).repeat(size)
-        trials = Cells.from_trials(
-            cell, response.ravel(), rt.ravel(), family.responses, Window(*window[0])
-        )
-        coordinates = family.to_coordinates(values).T
-        exact = family.likelihood.of_cells(values, trials).clip(-1e30)
-        exact -= 0.5 * (((coordinates - mean) / sd) ** 2).sum(axis=-1).T
-        exact = np.maximum(exact - exact.max(axis=1, keepdims=True), -_DEEPEST)
-        points = described.to_targets(coordinates).swapaxes(0, 1)
-        return described.features, targets, np.full(cells, not jitter), points, exact
-
-    @torch.no_grad()
-    def _draws(self, features: Array, rng: np.random.Generator) -> Array:
-        device = self.estimator.net.target_sd.device
-        draws = self.estimator.sample(
-            torch.Size([_POINTS]),
-            torch.from_numpy(features).to(device),
-            generator=torch.Generator(device).manual_seed(int(rng.integers(2**63))),
-            spread=torch.linspace(*_SPREADS, _POINTS, device=device)[:, None],
-        )
-        return draws.nan_to_num().cpu().numpy()
+    def examples(self, count: int, rng: Generator, device: str) -> list[Tensor]:
+        family, (mean, sd) = self.family, self.family.training_prior
+        truth, size = rng.normal(mean, sd, (count, 1)), stream.draw_sizes(family, rng, count)
+        stopped = rng.binomial(size, family.from_coordinates(truth.T)[0])
+        described = binomials(stopped, size - stopped, np.zeros_like(size))
+        spread = rng.uniform(0.3, 1, (count, 1)) * rng.uniform(-_REACH, _REACH, (_POINTS, count, 1))
+        odds = described.to_coordinates(spread)[..., 0]
+        exact = stopped * odds - size * np.logaddexp(0, odds) - 0.5 * ((odds - mean) / sd) ** 2
+        points = spread.swapaxes(0, 1), (exact - exact.max(axis=0)).T
+        columns = described.features, described.to_targets(truth), *points
+        return [torch.tensor(x, dtype=torch.float32, device=device) for x in columns]
 
     def loss(self, batch: list[Tensor]) -> Tensor:
-        features, targets, is_true, points, exact = batch
-        log_q = self.estimator.log_prob(torch.cat([targets[None], points.swapaxes(0, 1)]), features)
-        at_truth, log_q, exact = log_q[0], log_q[1:], exact.T
+        features, targets, points, exact = batch
+        log_q, exact = self.network.log_prob(points.swapaxes(0, 1), features), exact.T
         with torch.no_grad():  # a point matters if either density is high there
             height = torch.maximum(exact, log_q - log_q.gather(0, exact.argmax(0)[None]))
             weights = 1 / (1 + (height.clamp(max=0) / _HALF_WEIGHT) ** 2)
@@ -97,4 +82,20 @@ class Shape(Truth):
         # The variance as a mean over pairs, with a square that turns linear for large errors.
         gaps = (exact - log_q)[:, None] - (exact - log_q)
         spread = (weights[:, None] * weights * ((0.25 + gaps * gaps).sqrt() - 0.5)).sum((0, 1))
-        return spread - _TRUTH_WEIGHT * is_true * at_truth
+        return spread + _TRUTH_WEIGHT * super().loss([features, targets])
+
+
+@dataclass(frozen=True)
+class Decisions:
+    """Maximise the density of simulated decisions."""
+
+    half_precision: ClassVar[bool] = False
+    family: Family
+    network: DecisionNetwork
+
+    def examples(self, count: int, rng: Generator, device: str) -> list[Tensor]:
+        # These cells are small, so a CPU takes them in one group.
+        return stream.decisions(self.family, count, rng, device)
+
+    def loss(self, batch: list[Tensor]) -> Tensor:
+        return -self.network.log_prob(*batch).mean(1)

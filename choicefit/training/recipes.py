@@ -1,11 +1,11 @@
-"""How large a network is and how long it trains."""
+"""How large the networks are and how long they train."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class Stage:
-    """The schedule for one objective."""
+    """The schedule for one network."""
 
     steps: int
     batch: int
@@ -18,29 +18,29 @@ class Stage:
 
 @dataclass(frozen=True)
 class Recipe:
-    """A network's size, and its two stages (see ``training.objectives``)."""
+    """The posterior network's size, and a stage for it and for the decision network."""
 
     width: int
     blocks: int
     components: int
     couplings: int
-    truth: Stage
-    shape: Stage
+    posterior: Stage
+    decisions: Stage
 
 
 RECIPES = {
     "quick": Recipe(
-        128, 3, 4, 4, Stage(5_000, 1024, 4, 250_000, 5e-3), Stage(2_000, 512, 6, 20_000, 8e-4)
+        128, 3, 4, 4, Stage(3_000, 1024, 8, 200_000, 5e-3), Stage(30_000, 1024, 4, 200_000, 1e-2)
     ),
     "long": Recipe(
-        224, 4, 4, 6, Stage(16_000, 2048, 5, 600_000, 3e-3), Stage(10_000, 512, 6, 40_000, 7e-4)
+        160, 3, 4, 4, Stage(6_000, 1024, 6, 300_000, 4e-3), Stage(150_000, 1024, 3, 300_000, 7e-3)
     ),
     "full": Recipe(
-        384,
-        5,
+        256,
         4,
-        6,
-        Stage(15_000, 16_384, 6, 4_000_000, 2e-3),
-        Stage(15_000, 8192, 12, 1_000_000, 8e-4),
+        4,
+        4,
+        Stage(10_000, 16_384, 10, 4_000_000, 3e-3),
+        Stage(60_000, 32_768, 4, 4_000_000, 7e-3),
     ),
 }

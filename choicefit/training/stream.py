@@ -1,91 +1,104 @@
-"""An endless supply of simulated cells from a family's training prior."""
+"""Endless simulations from a family's training prior, made and described on the training device."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from choicefit.compiled import Array, on_all_cores
 from choicefit.families.family import Family
-from choicefit.networks.features import Description
+from choicefit.likelihoods.likelihood import Window
+from choicefit.networks.features import describe
 from choicefit.networks.views import view_of
 from choicefit.simulators.streams import key_from
+from choicefit.simulators.trials import Simulator
+
+Generator = np.random.Generator
 
 WINDOWS = {
     "low": "0 for half the cells, otherwise uniform on 0.05 to 0.35 s",
     "high": "none for half the cells, otherwise log-uniform on 0.8 to 10 s; a third are deadlines",
 }
 
-GROUP = 256
-"""Cells are simulated in groups of one size, which sort and describe fastest."""
+# Cells are simulated in groups of one size: few enough for a CPU's cache, or enough to fill a GPU.
+_GROUP = {"cpu": 256, "cuda": 16_384}
+# The decisions that share parameters, and the range of factors on the prior's SDs for them.
+_DECISIONS, _SPREADS = 32, (0.8, 1.25)
+# The correlation of one parameter's axes, in the half of the draws that are like usual models.
+_ALIKE = 0.7
 
 
-class Group(NamedTuple):
-    """Simulated cells: their trials, what the network sees, and their true targets."""
-
-    response: Array
-    rt: Array
-    description: Description
-    targets: Array
+def draw_sizes(family: Family, rng: Generator, count: int | None = None) -> Array:
+    """Log size is beta-distributed, to favour the 30 to 500 trials of most real cells."""
+    fewest, most = view_of(family).trials
+    return np.round(fewest * (most / fewest) ** rng.beta(1.4, 1.4, count)).astype(int)
 
 
-def training_prior(family: Family) -> Array:
-    """The means and SDs of the network's axes."""
-    return np.array([(axis.mean, axis.sd) for _, axis in family.axes]).T
-
-
-def draw_windows(count: int, rng: np.random.Generator) -> Array:
+def _draw_windows(count: int, rng: Generator) -> Array:
     """Windows as in ``WINDOWS``. They must not depend on the parameters, or they would inform."""
     low = np.where(rng.random(count) < 0.5, 0.0, rng.uniform(0.05, 0.35, count))
     end, kind = np.exp(rng.uniform(np.log(0.8), np.log(10), count)), rng.integers(6, size=count)
     return np.stack([low, np.where(kind < 2, end, np.inf), np.where(kind == 2, end, np.inf)], 1)
 
 
-def simulate_group(
-    family: Family, windows: Array, rng: np.random.Generator, jitter: float = 0.0
-) -> Group:
-    """A cell for each window. Those with too few responses are left out.
+def simulate(
+    family: Family, values: Array, windows: Tensor, size: int, rng: Generator
+) -> tuple[Tensor, Tensor]:
+    """Responses and RTs (cells, size) for parameters (slots, cells), on the windows' device."""
+    assert isinstance(family.simulator, Simulator)
+    p, rt = windows.new_tensor(values.T.copy()), windows.new_zeros(len(windows), size)
+    response = torch.zeros_like(rt, dtype=torch.int64)
+    family.simulator.fill_cells(p, windows, family.responses, key_from(rng), response, rt)
+    return response, rt
 
-    With ``jitter``, each third of a cell has its own parameters, up to that many prior SDs away.
-    """
-    (mean, sd), view = training_prior(family), view_of(family)
-    coordinates = rng.normal(mean, sd, (len(windows), mean.size))
-    # Log size is beta-distributed, to favour the 30 to 500 trials of most real cells.
-    fewest, most = view.trials
-    size = round(fewest * (most / fewest) ** rng.beta(1.4, 1.4))
-    parts, reach = 3 if jitter else 1, jitter * rng.random((len(windows), 1)) * sd
-    own = rng.normal(coordinates, reach, (parts, *coordinates.shape)).swapaxes(0, 1)
-    parameters = family.from_coordinates(own.reshape(-1, mean.size).T).T.copy()
-    made = family.simulator.cells(
-        parameters, windows.repeat(parts, 0), -(-size // parts), family.responses, key_from(rng)
-    )
-    response, rt = (x.reshape(len(windows), -1) for x in made)
-    usable = ~np.isnan(rt).any(axis=1) & (np.isfinite(rt).sum(1) >= fewest)
-    response, rt = response[usable], rt[usable]
-    description = view.describe(family, response, rt, windows[usable])
-    return Group(response, rt, description, description.to_targets(coordinates[usable]))
+
+def described_cells(family: Family, count: int, rng: Generator, device: str) -> list[Tensor]:
+    """Features and true targets of cells of one size. Those with too few responses are left out."""
+    mean, sd = family.training_prior
+    coordinates = rng.normal(mean, sd, (count, mean.size))
+    values, size = family.from_coordinates(coordinates.T), int(draw_sizes(family, rng))
+    windows = torch.from_numpy(_draw_windows(count, rng)).to(device)
+    response, rt = simulate(family, values, windows, size, rng)
+    usable = ~rt[:, -1].isnan() & (rt.isfinite().sum(1) >= view_of(family).trials[0])
+    described = describe(family, response[usable], rt[usable], windows[usable])
+    targets = described.to_targets(coordinates[usable.cpu().numpy()])
+    return [described.features, described.features.new_tensor(targets)]
+
+
+def _decision_parameters(family: Family, count: int, rng: Generator) -> Array:
+    """From the training prior, with more weight where users' models put their cells."""
+    (mean, sd), usual = family.training_prior, rng.random(count) < 0.5
+    kinds = np.unique([axis.name for _, axis in family.axes], return_inverse=True)[1]
+    own, common = rng.standard_normal((2, mean.size, count))
+    scores = np.where(usual, (1 - _ALIKE) ** 0.5 * own + _ALIKE**0.5 * common[kinds], own)
+    values = family.from_coordinates((mean + sd * (scores * rng.uniform(*_SPREADS, count)).T).T)
+    for slot, parameter in enumerate(family.slots):
+        if parameter.fixed is not None:
+            values[slot, usual] = parameter.fixed
+    values[-3:] = 0.0
+    return family.clip(values)
+
+
+def decisions(family: Family, count: int, rng: Generator, device: str) -> list[Tensor]:
+    """The decision network's inputs, and responses and log decision times for each row."""
+    values = _decision_parameters(family, count, rng)
+    windows = torch.tensor(Window(), dtype=torch.float64, device=device).repeat(count, 1)
+    response, time = simulate(family, values, windows, _DECISIONS, rng)
+    inputs, usable = time.new_tensor(family.to_coordinates(values)[:-3].T), ~time[:, -1].isnan()
+    # Times that no experiment could show need only be extreme.
+    return [inputs[usable].float(), response[usable], time[usable].log().clamp(-9, 6).float()]
 
 
 def gather(
-    make: Callable[[np.random.Generator], tuple[Array, ...]], groups: int, rng: np.random.Generator
-) -> list[Array]:
-    """The arrays of several groups, made on all cores and joined in single precision."""
-    streams = rng.spawn(groups)
-    made: dict[int, tuple[Array, ...]] = {}
+    make: Callable[[int, Generator], list[Tensor]], count: int, rng: Generator, device: str
+) -> list[Tensor]:
+    """About ``count`` examples, made in groups on all cores."""
+    groups = -(-count // _GROUP[device])
+    streams, made = rng.spawn(groups), {}
 
     def work(start: int, stop: int) -> None:
-        made.update({i: make(streams[i]) for i in range(start, stop)})
+        made.update({i: make(-(-count // groups), streams[i]) for i in range(start, stop)})
 
     on_all_cores(work, groups, 2)
-    columns = zip(*(made[i] for i in range(groups)), strict=True)
-    return [np.concatenate(column, dtype=np.float32) for column in columns]
-
-
-def simulate_cells(family: Family, count: int, rng: np.random.Generator) -> list[Array]:
-    """Features and true targets of about ``count`` cells."""
-
-    def make(rng: np.random.Generator) -> tuple[Array, ...]:
-        group = simulate_group(family, draw_windows(GROUP, rng), rng)
-        return group.description.features, group.targets
-
-    return gather(make, -(-count // GROUP), rng)
+    return [torch.cat(column) for column in zip(*(made[i] for i in range(groups)), strict=True)]

@@ -1,9 +1,10 @@
-"""``choicefit.train``: train a network, measure it, and save it with its card."""
+"""``choicefit.train``: train a family's networks, measure them, and save them with their card."""
 
+import math
 import os
-import platform
 from dataclasses import asdict, replace
 from importlib import metadata
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -14,33 +15,66 @@ from choicefit.errors import InputError, unknown, whole_number
 from choicefit.families import get_family
 from choicefit.families.family import Family
 from choicefit.networks import storage
-from choicefit.networks.estimator import CellEstimator
+from choicefit.networks.decisions import DecisionNetwork, DecisionSizes
 from choicefit.networks.network import CellNetwork, Sizes
 from choicefit.networks.views import view_of
-from choicefit.training import loop, stream
+from choicefit.training import devices, loop, stream
 from choicefit.training.assessment import assess
-from choicefit.training.objectives import Shape, Truth
+from choicefit.training.objectives import Counts, Decisions, Objective, Truth
 from choicefit.training.recipes import RECIPES, Recipe
 
-
-def _hardware(device: str) -> str:
-    if device == "cuda":
-        return str(torch.cuda.get_device_name())
-    return f"{platform.machine()} CPU, {torch.get_num_threads()} thread(s)"
+# The shares of a time budget by which each stage ends. The rest is for measuring.
+_DEADLINES = {"posterior": 0.25, "decisions": 0.9}
+_SAMPLE = 8192
 
 
-def _untrained(family: Family, recipe: Recipe, seed: int, device: str) -> CellEstimator:
+def _untrained(family: Family, recipe: Recipe, seed: int) -> tuple[Truth, Decisions | None]:
     features, axes = storage.shape_for(family)
     couplings = recipe.couplings if axes > 1 else 0
     sizes = Sizes(features, axes, recipe.width, recipe.blocks, recipe.components, couplings)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
-        network = CellNetwork(sizes)
-    sample = stream.simulate_cells(
-        family, min(recipe.truth.pool, 50_000), np.random.default_rng(seed)
-    )
-    network.standardise(*map(torch.from_numpy, sample))
-    return CellEstimator(network.to(device))
+        first = (Truth if family.timed else Counts)(family, CellNetwork(sizes))
+        sample = min(_SAMPLE, recipe.posterior.pool)
+        first.network.standardise(*first.examples(sample, np.random.default_rng(seed), "cpu")[:2])
+        if not family.timed:
+            return first, None
+        width = 16 * max(round((axes - 3) * 2 / 3), 3)  # about ten units an input, in whole vectors
+        second = DecisionNetwork(DecisionSizes(axes - 3, family.responses, width))
+    second.input_mean[:], second.input_sd[:] = torch.tensor(family.training_prior[:, :-3])
+    return first, Decisions(family, second)
+
+
+def _recipe(recipe: str | Recipe | None, device: str) -> Recipe:
+    if isinstance(recipe, Recipe):
+        return recipe
+    if (name := recipe or ("full" if device == "cuda" else "quick")) not in RECIPES:
+        raise unknown("recipe", name, RECIPES)
+    return RECIPES[name]
+
+
+def _free_path(out: str | os.PathLike[str], overwrite: bool) -> Path:
+    if (path := Path(out).expanduser()).suffix != ".safetensors":
+        raise InputError(f"The network's file name must end in .safetensors, unlike {path}.")
+    for target in (path, path.with_suffix(".json")):
+        if target.exists() and not overwrite:
+            raise InputError(
+                f"{target} exists. Choose another name, or overwrite it (--overwrite)."
+            )
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path
+
+
+def _about(family: Family) -> dict[str, Any]:
+    """What a network of this family is trained on."""
+    axes = {family.slots[slot].name: axis for slot, axis in family.axes}
+    return {
+        "family": family.name,
+        "prior": {n: {"axis": c.name, "mean": c.mean, "sd": c.sd} for n, c in axes.items()},
+        "trials": list(view_of(family).trials),
+        **({"windows": stream.WINDOWS} if family.timed else {}),
+        **({"declaration": family.declaration} if family.declaration else {}),
+    }
 
 
 def train(
@@ -49,13 +83,14 @@ def train(
     *,
     responses: int | None = None,
     recipe: str | Recipe | None = None,
+    minutes: float | None = None,
     device: str | None = None,
     seed: int = 0,
     designs: int = 96,
     overwrite: bool = False,
     quiet: bool = False,
 ) -> dict[str, Any]:
-    """Train a cell network for ``family``, and return its card.
+    """Train the networks of ``family``, measure them, and return their card.
 
     An interrupted run continues from its checkpoint when it is started again.
 
@@ -63,61 +98,53 @@ def train(
         out: The ``.safetensors`` file to write, for ``fit(..., network=out)``.
         responses: How many responses the network is for. By default 2, or 6 for RTCON.
         recipe: ``"quick"`` (the default on a CPU), ``"long"`` or ``"full"``.
+        minutes: A time budget, to which the recipe and the measuring are shortened.
         device: ``"cpu"`` or ``"cuda"``. By default, CUDA if it is there.
         designs: How many simulated designs the finished network is measured on.
         overwrite: Replace ``out`` and its card if they exist.
     """
-    family, path, seed = get_family(family), Path(out), whole_number("seed", seed, 0)
+    family, seed = get_family(family), whole_number("seed", seed, 0)
     if responses is not None:
-        family = family.sized(whole_number("responses", responses, 2, family.most_responses))
-    devices = ["cuda", "cpu"] if torch.cuda.is_available() else ["cpu"]
-    if (device := device or devices[0]) not in devices:
-        raise unknown("device", device, devices)
-    if not isinstance(recipe, Recipe):
-        name = recipe or ("full" if device == "cuda" else "quick")
-        if name not in RECIPES:
-            raise unknown("recipe", name, RECIPES)
-        recipe = RECIPES[name]
+        counts = family.response_counts
+        family = family.sized(whole_number("responses", responses, counts[0], counts[-1]))
+    if minutes is not None and not (isinstance(minutes, Real) and minutes > 0):
+        raise InputError(f"minutes must be a positive number, not {minutes!r}.")
     whole_number("designs", designs, 1)
-    if path.suffix != ".safetensors":
-        raise InputError(f"The network's file name must end in .safetensors, unlike {path}.")
-    for target in (path, path.with_suffix(".json")):
-        if target.exists() and not overwrite:
-            raise InputError(
-                f"{target} exists. Choose another name, or overwrite it (--overwrite)."
-            )
-    path.parent.mkdir(parents=True, exist_ok=True)
+    recipe = _recipe(recipe, device := devices.choose(device))
+    path, taught, budget = _free_path(out, overwrite), family.taught, 60 * (minutes or math.inf)
 
-    taught = family.taught
-    estimator, seconds, losses = _untrained(taught, recipe, seed, device), 0.0, {}
-    stages = {"truth": (Truth, recipe.truth), "shape": (Shape, recipe.shape)}
-    checkpoints = {name: path.with_suffix(f".{name}.checkpoint") for name in stages}
-    for name, (objective, stage) in stages.items():
-        title = None if quiet else f"Training ({name})"
-        taken, losses[name] = loop.run(
-            objective(taught, estimator), stage, seed, checkpoints[name], title
-        )
-        seconds += taken
-    network = estimator.net.cpu()
-    axes = {taught.slots[slot].name: axis for slot, axis in taught.axes}
-    card = {
-        "family": taught.name,
-        "prior": {n: {"axis": c.name, "mean": c.mean, "sd": c.sd} for n, c in axes.items()},
-        "trials": view_of(family).trials,
-        **({"windows": stream.WINDOWS} if family.timed else {}),
+    if device != "cpu" and taught.timed:
+        devices.check(taught, device)
+    (first, second), about = _untrained(taught, recipe, seed), _about(taught)
+    objectives: dict[str, Objective] = {"posterior": first}
+    objectives |= {"decisions": second} if second else {}
+    checkpoints = {name: path.with_suffix(f".{name}.checkpoint") for name in objectives}
+    done: dict[str, loop.Progress] = {}
+    for name, objective in objectives.items():
+        left = budget * (_DEADLINES[name] if second else 0.9) - _seconds(done)
+        stage, title = getattr(recipe, name), None if quiet else f"Training ({name})"
+        objective.network.to(device)
+        with devices.sharing_cores():
+            where = checkpoints[name], about, title
+            done[name] = loop.run(objective, stage, seed, max(left, 1.0), *where)
+        objective.network.cpu()
+    card = about | {
         "recipe": asdict(recipe),
-        "losses": {name: curve for name, curve in losses.items() if curve},
+        "losses": {name: progress.curve for name, progress in done.items()},
         "seed": seed,
-        "hardware": _hardware(device),
-        "minutes": round(seconds / 60, 1),
+        "hardware": devices.hardware(device),
+        "minutes": round(_seconds(done) / 60, 1),
         "versions": {name: metadata.version(name) for name in ("choicefit", "torch", "sbi")},
     }
-    storage.save(storage.Trained(network, card), path)
-    # Measured as saved, in half precision.
-    saved = storage.load(path, family)
+    decisions = second.network if second else None
+    trained = storage.as_saved(storage.Trained(first.network, card, decisions))
     typical = family if taught is family else get_family(taught.name)
-    card = {**saved.card, "accuracy": assess(saved, typical, designs, seed)}
-    storage.save(replace(saved, card=card), path)
+    accuracy = assess(trained, typical, designs, seed, budget / 10, quiet)
+    card = storage.save(replace(trained, card=card | {"accuracy": accuracy}), path)
     for checkpoint in checkpoints.values():
         checkpoint.unlink()
     return card
+
+
+def _seconds(done: dict[str, loop.Progress]) -> float:
+    return sum(progress.seconds for progress in done.values())

@@ -14,6 +14,7 @@ from choicefit.errors import InputError
 from choicefit.model.outputs import Label
 
 _MOST_PANELS, _MOST_BARS = 36, 150
+_LOSSES = ("Training", "Held out")
 
 
 def _by_value(study: Findings, table: pd.DataFrame, parameters: Any) -> dict[str, pd.DataFrame]:
@@ -98,5 +99,9 @@ def training(card: dict[str, Any]) -> Figure:
         raise InputError("This network's card has no losses. One that train() writes has them.")
     result, grid = style.panels([f"Stage: {name}" for name in losses], card["family"], (3.6, 2.6))
     for axes, curve in zip(grid, losses.values(), strict=True):
-        axes.plot(*np.transpose(curve), ".-", color=BLUE)
-    return style.finish(result, "Training step", "Median loss (nats)")
+        steps, *both = np.transpose(curve)
+        for own, form, colour, name in zip(
+            both, (".-", "x--"), (BLUE, ORANGE), _LOSSES, strict=False
+        ):
+            axes.plot(steps, own, form, color=colour, label=name)
+    return style.finish(result, "Training step", "Loss (nats)")

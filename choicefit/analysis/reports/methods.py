@@ -7,11 +7,10 @@ from choicefit.model.model import Model
 from choicefit.model.trials import Trials
 
 METHODS = {
-    "auto": "Posteriors were proposed by a neural posterior estimator, where one applied, and "
+    "auto": "Posteriors were proposed by neural networks, where those applied, and "
     "corrected with the exact likelihood by importance sampling (Vehtari, Simpson, Gelman, Yao & "
     "Gabry, 2024) or sequential Monte Carlo (Del Moral, Doucet & Jasra, 2006).",
-    "npe": "Posteriors are those of a neural posterior estimator, without correction. They were "
-    "spot-checked against the exact likelihood.",
+    "npe": "Posteriors are those of neural networks trained on simulations, without correction.",
     "demcmc": "Posteriors were sampled by differential-evolution MCMC on the exact likelihood "
     "(Turner, Sederberg, Brown & Steyvers, 2013).",
     "ml": "Parameters were estimated by maximum likelihood.",
@@ -22,6 +21,8 @@ _TOGETHER = (
     "The posterior was sampled by Metropolis-Hastings moves on the exact likelihood, in partially "
     "non-centred coordinates (Papaspiliopoulos, Roberts & Sköld, 2007)."
 )
+_SPOT_CHECKED = "They were spot-checked against the exact likelihood."
+_UNCHECKED = "With no likelihood, they were checked only for unusual data and conflicting cells."
 _CONVERGENCE = "Convergence was judged as in Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021)"
 
 
@@ -52,6 +53,8 @@ def of_fit(fit: Estimates) -> list[str]:
     if window.deadline < window.high:
         words.append(f"Trials without a response by {window.deadline:g} s were censored.")
     words += [_TOGETHER if fit.group and name == "auto" else METHODS[name] for name in used]
+    if "npe" in used:
+        words.append(_SPOT_CHECKED if fit.model.family.likelihood else _UNCHECKED)
     if fit.group:
         words.append(f"People vary as listed below. {_CONVERGENCE}: {fit.group.note}.")
     if len(people[0].values) > 1:

@@ -48,7 +48,8 @@ def _misses(page: Page, fit: Estimates) -> None:
         patterns = Patterns.of(fit)
     except InputError as error:
         page.paragraph(str(error))
-        page.table(fit.goodness_of_fit())
+        if fit.model.family.likelihood:
+            page.table(fit.goodness_of_fit())
         return
     table = patterns.table()
     misses = table[table["z"].abs() > MISS].sort_values("z", key=abs, ascending=False)

@@ -30,7 +30,7 @@ class Blocks:
         size, first = experiment.dimension, len(self._model.loadings)
         chains, starts = demcmc.chain_count(size), []
         for posterior in map(experiment.posterior, range(experiment.people)):
-            scores = peaks.random_starts(posterior, posterior.density(posterior.exact), chains, rng)
+            scores = peaks.random_starts(posterior, posterior.exact, chains, rng)
             starts.append(experiment.pooling.place(np.resize(scores, (chains, size))))
         self.positions = np.stack(starts, axis=1)
         self.logliks = experiment(self.positions)

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from choicefit.compiled import Array
-from choicefit.families.family import Family
 from choicefit.inference.posterior import Posterior
 from choicefit.likelihoods.likelihood import Cells, Window
 from choicefit.model.pooling import Pooling
@@ -19,13 +18,6 @@ Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 _TASK = 6000
 # Cells times draws in one call, which bounds memory.
 _BATCH = 200_000
-
-
-def _allowed(family: Family, values: Array) -> tuple[Array, Array]:
-    """The nearest valid parameters, and for each cell and draw whether they are the same."""
-    with np.errstate(all="ignore"):
-        nearest = family.clip(values)
-        return nearest, (np.abs(values - nearest) < 1e-12).all(axis=0)
 
 
 class Experiment:
@@ -58,7 +50,7 @@ class Experiment:
         """Whether each of one person's positions (draws, dimension) keeps to the constraints."""
         wiring = self.pooling.own[person].wiring
         values = wiring.values(self.pooling.coefficients(positions.T))
-        return np.asarray(_allowed(wiring.family, values)[1].all(axis=0))
+        return np.asarray(wiring.family.nearest(values)[1].all(axis=0))
 
     def posterior(self, person: int) -> Posterior:
         """One person's, under the model's priors."""
@@ -77,11 +69,11 @@ class Experiment:
     def _of_batch(self, positions: Array) -> Array:
         family = self._wiring.family
         coefficients = self.pooling.coefficients(positions.T).reshape(-1, len(positions))
-        nearest, valid = _allowed(family, self._wiring.values(coefficients))
+        nearest, valid = family.nearest(self._wiring.values(coefficients))
         nearest = nearest if valid.all() else np.where(valid, nearest, self._harmless)
 
         def of_task(task: Array) -> Array:
-            return family.likelihood.of_cells(nearest.take(task, axis=1), self._cells.select(task))
+            return family.exact.of_cells(nearest.take(task, axis=1), self._cells.select(task))
 
         parts = (self.each if len(self._tasks) > 1 else map)(of_task, self._tasks)
         logliks = np.where(valid, np.concatenate(list(parts)), -np.inf)

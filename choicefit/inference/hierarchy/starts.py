@@ -6,7 +6,7 @@ import numpy as np
 
 from choicefit.compiled import Array
 from choicefit.inference import optimise, peaks
-from choicefit.inference.compose import neural_likelihood
+from choicefit.inference.neural import neural
 from choicefit.inference.posterior import Posterior
 from choicefit.inference.proposal import Proposal
 
@@ -18,11 +18,10 @@ Generator = np.random.Generator
 
 def first_proposal(posterior: Posterior, trained: "Trained | None", rng: Generator) -> Proposal:
     """A normal over one person's scores: the network's peak, moved up the exact likelihood."""
-    network = trained and neural_likelihood(trained, posterior.family, posterior.cells, rng)
-    if network:
-        start = peaks.laplace(posterior, posterior.neural(network), 1, rng).mean
+    if network := neural(trained, posterior, rng):
+        start = network.peak(posterior, rng).mean
     else:
-        start = peaks.random_starts(posterior, posterior.density(posterior.exact), 1, rng)[0]
+        start = peaks.random_starts(posterior, posterior.exact, 1, rng)[0]
     if posterior.family.ridged:
         peak, precision = optimise.least_squares(posterior.guide, start, 1e-3)
         return Proposal.around(peak.point, np.linalg.inv(precision))
@@ -36,5 +35,5 @@ def valid_scores(posterior: Posterior, proposal: Proposal, count: int, rng: Gene
     f, points = posterior.density(posterior.exact), proposal.sample(8 * count, rng)[0]
     heights = f(points)
     points = points[np.argsort(-heights)[: np.isfinite(heights).sum()]]
-    points = points if len(points) else peaks.random_starts(posterior, f, count, rng)
+    points = points if len(points) else peaks.random_starts(posterior, posterior.exact, count, rng)
     return np.resize(points, (count, posterior.dimension))
