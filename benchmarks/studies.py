@@ -154,8 +154,8 @@ def ratcliff_starns(people: int) -> Study:
     return Study([], [*range(6)], pd.concat(frames), {"stimulus": "item"}, "rtcon")
 
 
-def schwartz(folder: Path) -> Study:
+def schwartz(folder: Path, family: str = "rtcon") -> Study:
     """Six-point recognition with a 3 s deadline (Schwartz, Howard, Jing & Kahana 2005)."""
     data = pd.read_csv(folder / "schwartz2005.csv.gz").rename(columns={"subject": "id"})
     options = {"response": "confidence", "stimulus": "category", "missing": 0, "deadline": 3}
-    return Study([], [*range(1, 7)], data, options, "rtcon")
+    return Study([], [*range(1, 7)], data, options, family)
