@@ -1,22 +1,20 @@
-"""Wall time and peak memory of the installed command, on all cores. Unix only.
+"""Wall time and peak memory of the installed command, on all cores. Unix only."""
 
-Usage: python benchmarks/command.py [--data FOLDER]
-"""
-
-import argparse
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import studies
+from clock import Row
 
 COMMAND = str(Path(sys.executable).with_name("choicefit"))
 
 
-def measure(title: str, words: list[str], **environment: str) -> None:
+def measure(title: str, words: list[str], **environment: str) -> Row:
     start = time.perf_counter()
     with tempfile.TemporaryFile("w+") as output:
         child = subprocess.Popen(words, stdout=output, stderr=output, env=os.environ | environment)
@@ -26,55 +24,34 @@ def measure(title: str, words: list[str], **environment: str) -> None:
     if status:
         sys.exit(f"{title} failed: {last}")
     megabytes = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    verdict = last if "hecks" in last else ""
-    print(
-        f"{title:44}{time.perf_counter() - start:7.2f} s{megabytes:6.0f} MB  {verdict}", flush=True
-    )
+    failed = "; checks failed" * ("FAILED" in last)
+    return Row(f"{title} ({megabytes:.0f} MB{failed})", time.perf_counter() - start)
 
 
-def fit(title: str, study: studies.Study, *extra: str) -> None:
+def fit(title: str, study: studies.Study, *extra: str, out: bool = True) -> Row:
     with tempfile.TemporaryDirectory() as folder:
         study.data.to_csv(path := f"{folder}/trials.csv", index=False)
-        words = [
-            COMMAND,
-            "fit",
-            path,
-            "--participant=id",
-            f"--family={study.family}",
-            "--seed=1",
-            f"--out={folder}/results",
-        ]
-        words += [
-            f"--responses={','.join(study.responses)}",
-            *(f"--formula={f}" for f in study.formulas),
-        ]
-        for name, value in study.options.items():
+        flags = {"participant": "id", "family": study.family, "seed": 1, **study.options}
+        flags |= {"responses": tuple(study.responses)} | ({"out": f"{folder}/out"} if out else {})
+        words = [COMMAND, "fit", path, *(f"--formula={formula}" for formula in study.formulas)]
+        for name, value in flags.items():
             text = ",".join(map(str, value)) if isinstance(value, tuple) else value
             words.append(f"--{name.replace('_', '-')}={text}")
-        measure(title, [*words, *extra])
+        return measure(title + ", with --out" * out, [*words, *extra])
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, help="the folder of the real data sets")
-    folder = parser.parse_args().data
-    measure("baseline: import torch and sbi", [sys.executable, "-c", "import torch, sbi.inference"])
-    measure("--help", [COMMAND, "--help"])
+def rows(folder: Path | None) -> Iterator[Row]:
+    imports = measure("", [sys.executable, "-c", "import torch, sbi.inference"]).seconds
+    beside = {"baseline": "importing torch and sbi", "theirs": imports}
+    yield measure("--help", [COMMAND, "--help"])._replace(**beside)
     with tempfile.TemporaryDirectory() as cache:
-        for title in ("demo, first run", "demo, second run"):
-            measure(title, [COMMAND, "demo"], NUMBA_CACHE_DIR=cache)
+        for title in ("demo, first run, which compiles", "demo, second run"):
+            yield measure(title, [COMMAND, "demo"], NUMBA_CACHE_DIR=cache)
     subprocess.run([COMMAND, "demo"], check=True, capture_output=True)
     one = studies.simulated(1)
-    for method in ("auto", "npe", "ml", "demcmc"):
-        fit(f"1 person, 1,500 trials, {method}", one, f"--method={method}")
-    for trials in (15_000, 150_000):
-        fit(f"1 person, {trials:,} trials, auto", studies.simulated(1, trials))
-    for people in (30, 300):
-        fit(f"{people} people, 400 trials each, auto", studies.simulated(people, 400))
+    yield fit("1,500 trials by npe", one, "--method=npe", out=False)._replace(**beside)
+    for trials in (1500, 15_000, 150_000):
+        yield fit(f"{trials:,} trials", studies.simulated(1, trials))
+    yield fit("100 people of 400 trials", studies.simulated(100, 400))
     if folder:
-        fit("speed_acc, 17 people, auto", studies.speed_acc(folder))
-        fit("forstmann2008, 19 people, auto", studies.forstmann(folder))
-
-
-if __name__ == "__main__":
-    main()
+        yield fit("speed_acc, 17 people", studies.speed_acc(folder))

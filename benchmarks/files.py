@@ -1,11 +1,7 @@
-"""Reading, saving and reporting, at the usual size and at ten times that, on one core.
-
-Usage: python benchmarks/files.py
-"""
+"""Reading, saving, plotting and reporting, from one person to 5,000."""
 
 import tempfile
-import time
-import tracemalloc
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -16,7 +12,7 @@ import choicefit as cf
 from choicefit.model.options import Options
 from choicefit.model.trials import prepare
 
-from clock import seconds
+from clock import Row, once, seconds
 
 MODEL = cf.Model("ddm", "v ~ stimulus", "a ~ emphasis", responses=["new", "old"])
 DESIGN = {"stimulus": ["new", "old"], "emphasis": ["speed", "accuracy"]}
@@ -28,46 +24,36 @@ FORMATS = {
 }
 
 
-def reading(folder: Path, data: pd.DataFrame) -> None:
+def reading(folder: Path, data: pd.DataFrame) -> Iterator[Row]:
     """The baseline only parses the file, and checks nothing."""
     for suffix, (write, baseline) in FORMATS.items():
         write(data, path := folder / f"trials.{suffix}")
-        ours, bare = (
-            seconds(work, 1)
-            for work in (partial(prepare, MODEL, path, OPTIONS), partial(baseline, path))
-        )
-        tracemalloc.start()
-        prepare(MODEL, path, OPTIONS)
-        peak = tracemalloc.get_traced_memory()[1] / 2**20
-        tracemalloc.stop()
-        print(
-            f"read {len(data):,} rows of {suffix}: {ours:.2f} s, {peak:.0f} MB; pandas {bare:.2f} s"
-        )
+        ours, bare = partial(prepare, MODEL, path, OPTIONS), partial(baseline, path)
+        work = f"read and check {len(data):,} rows of {suffix}"
+        yield Row(work, seconds(ours, 1), "pandas, unchecked", seconds(bare, 1))
 
 
-def results(folder: Path, data: pd.DataFrame) -> None:
-    """One person is fitted, and stands for them all."""
+def results(folder: Path, data: pd.DataFrame, one: cf.Fit) -> Iterator[Row]:
+    """One person's fit stands for them all."""
     trials = prepare(MODEL, data, OPTIONS)
-    start = time.process_time()
-    one = cf.fit(MODEL, data.query("participant == 1"), seed=1, quiet=True)
     people = [replace(one.people[0], participant=person.identifier) for person in trials.people]
     fit, path = replace(one, trials=trials, people=people), folder / "fit.nc"
-    works = {"save": partial(fit.save, path, True), "load": partial(cf.load, path)}
-    times = {"fit of one": time.process_time() - start}
-    for name, work in (works | {"report": partial(fit.report, folder / "fit.html", True)}).items():
-        start, _ = time.process_time(), work()
-        times[name] = time.process_time() - start
-    print(
-        f"{len(people)} people:",
-        ", ".join(f"{name} {x:.2f} s" for name, x in times.items()),
-        flush=True,
-    )
+    works = {
+        "save": partial(fit.save, path, True),
+        "load": partial(cf.load, path),
+        "plot": lambda: fit.plot().savefig(folder / "fit.png"),
+        "report": partial(fit.report, folder / "fit.html", True),
+    }
+    for name, work in works.items():
+        time = seconds(work, 1) if len(people) == 1 else once(work)
+        yield Row(f"{name} a fit of {len(people):,}", time)
 
 
-if __name__ == "__main__":
+def rows(folder: Path | None) -> Iterator[Row]:
+    everyone = cf.simulate(MODEL, VALUES, DESIGN, people=5000, trials=50, seed=1)
+    parts = [everyone[everyone["participant"] <= count] for count in (1, 500, 5000)]
+    one = cf.fit(MODEL, parts[0], seed=1, quiet=True)
     with tempfile.TemporaryDirectory() as name:
-        everyone = cf.simulate(MODEL, VALUES, DESIGN, people=5000, trials=50, seed=1)
-        for count in (500, 5000):
-            reading(Path(name), everyone.query(f"participant <= {count}"))
-        for count in (1, 1, 50, 500, 5000):
-            results(Path(name), everyone.query(f"participant <= {count}"))
+        for data in parts:
+            yield from reading(Path(name), data)
+            yield from results(Path(name), data, one)

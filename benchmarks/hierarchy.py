@@ -7,7 +7,7 @@ import argparse
 import resource
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from choicefit.inference.hierarchy import blocked
 
 import populations
 import studies
+from clock import Row
 
 SMALL = {"SDT": populations.sdt, "LBA": populations.lba, "DDM": populations.ddm}
 
@@ -114,6 +115,20 @@ def selection(folder: Path) -> None:
             gap = table.set_index("model").waic
             figures = {"unequal_gains": gap["False"] - gap["True"], "se": table.waic_diff_se.max()}
             show(f"{name}, {'unequal' if unequal else 'equal'}", figures | {"ok": table.ok.all()})
+
+
+def rows(folder: Path | None) -> Iterator[Row]:
+    """Each is timed to 400 effective draws of its slowest value."""
+
+    def cost(setup: populations.Setup, people: int, method: str = "auto") -> float:
+        figures = timed(setup.fit, setup.data(people, seed=1), method=method, seed=1)[1]
+        return 400 / figures["ess_per_second"]
+
+    for name, make in SMALL.items():
+        cost(make(), 3)
+        ours, theirs = (cost(make(), 12, method) for method in ("auto", "demcmc"))
+        yield Row(f"hierarchical {name}, 12 people", ours, "demcmc", theirs)
+    yield Row("hierarchical DDM, 36 people of 1,504 trials", cost(populations.experiment_1(), 36))
 
 
 if __name__ == "__main__":

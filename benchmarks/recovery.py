@@ -1,13 +1,17 @@
-"""Recovery studies: every family's calibration, and their speed and memory, on one core.
+"""Recovery studies: every family's calibration, and their speed, on one core.
 
-Usage: python benchmarks/recovery.py calibration FAMILY=PEOPLE ... | speed
+Usage: python benchmarks/recovery.py FAMILY=PEOPLE ...
 """
 
-import resource
 import sys
 import time
+from collections.abc import Iterator
+from itertools import product
+from pathlib import Path
 
 import choicefit as cf
+
+from clock import Row
 
 DESIGN = {"stimulus": ["new", "old"], "emphasis": ["speed", "accuracy"]}
 FORMULAS = {"ddm": ["a ~ emphasis"], "lba": ["B ~ emphasis"], "race": ["B ~ emphasis"]}
@@ -35,20 +39,14 @@ def calibration(*cases: str) -> None:
         )
 
 
-def speed() -> None:
+def rows(folder: Path | None) -> Iterator[Row]:
     """DE-MCMC fits the first 20 of the same people."""
     study("ddm", 2)
     reference = study("ddm", 20, method="demcmc")[1]
-    print(f"demcmc: {reference:.3f} s a person")
-    for method, people in (("npe", 100), ("npe", 1000), ("auto", 1000)):
-        result, seconds = study("ddm", people, method=method)
-        peak, coverage = resource.getrusage(0).ru_maxrss / 1024, result.summary().coverage.mean()
-        print(
-            f"{method}, {people} people: {seconds:.3f} s a person, {reference / seconds:.0f}x; "
-            f"peak {peak:.0f} MB; coverage {coverage:.1%}; failed: {result.miscalibrated}",
-            flush=True,
-        )
+    for method, people in product(("npe", "auto"), (20, 500)):
+        each = study("ddm", people, method=method)[1]
+        yield Row(f"recovery by {method}, each of {people} people", each, "demcmc", reference)
 
 
 if __name__ == "__main__":
-    {"calibration": calibration, "speed": speed}[sys.argv[1]](*sys.argv[2:])
+    calibration(*sys.argv[1:])

@@ -1,17 +1,13 @@
-"""RTCON's simulator and likelihood on one core, beside a plain numba loop.
-
-Usage: python benchmarks/rtcon.py [--data FOLDER]
-"""
+"""RTCON's simulator and likelihood, beside a plain numba loop."""
 
 # ruff: noqa: NPY002
-import argparse
 import math
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
 import numba
 import numpy as np
-import pandas as pd
 
 import choicefit as cf
 from choicefit.inference import optimise
@@ -21,7 +17,7 @@ from choicefit.model.options import Options
 from choicefit.model.trials import prepare
 
 import studies
-from clock import seconds
+from clock import Row, seconds
 
 TRIALS, DRAWS, PEOPLE = 20_000, 40, 91
 
@@ -51,11 +47,11 @@ def plain_loop(n, mu, sd, c, d, d_range, sigma, k, scale, t0, st):
     return response, rt
 
 
-def plain(cell: cf.RTCON) -> None:
+def plain(cell: cf.RTCON, n: int) -> None:
     values = {
         name: np.array(x, float)[()] for name, x in cell.parameters.items() if name != "lapse"
     }
-    plain_loop(TRIALS, **values)
+    plain_loop(n, **values)
 
 
 def posteriors(study: studies.Study, people: int) -> list[Posterior]:
@@ -69,30 +65,18 @@ def cost(posterior: Posterior, values: np.ndarray) -> float:
     return seconds(partial(posterior.exact, batch)) / DRAWS
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, help="the folder of the real data sets")
-    folder, cells = parser.parse_args().data, studies.EXPERIMENT_1.values()
-    numba.set_num_threads(1)
-    loop = seconds(lambda: [plain(cell) for cell in cells], 3)
-    ours = seconds(lambda: [cell.sample(TRIALS, 1) for cell in cells])
-    print(f"Simulating 80,000 trials: {1e3 * ours:.0f} ms, plain loop {1e3 * loop:.0f} ms")
-    print(f"  ratio {loop / ours:.1f}")
+def rows(folder: Path | None) -> Iterator[Row]:
+    cells, name = studies.EXPERIMENT_1.values(), "plain numba loop"
+    for n in (50, TRIALS):
+        loop = seconds(lambda n=n: [plain(cell, n) for cell in cells], 3)
+        ours = seconds(lambda n=n: [cell.sample(n, 1) for cell in cells])
+        yield Row(f"simulate RTCON, {4 * n:,} trials", ours, name, loop)
     (paper,) = posteriors(studies.ratcliff_starns(1), 1)
     base = cost(paper, np.array([cell.values for cell in cells]).T[..., None])
-    print(f"Likelihood of Experiment 1: {1e6 * base:.0f} µs, ratio {loop / base:.0f}")
-    ratios = []
+    yield Row("RTCON's likelihood, 3,600 trials", base, f"{name}, 80,000 trials", loop)
+    costs = []
     for person in posteriors(studies.schwartz(folder), PEOPLE) if folder else []:
         peak = optimise.least_squares(person.guide, np.zeros(person.dimension), 1e-3)[0]
-        ratios.append(
-            cost(person, person.family.clip(person.design.values(peak.point[None]))) / base
-        )
-    print(
-        "Real people at their estimates, over that:",
-        pd.Series(ratios).describe().round(1),
-        sep="\n",
-    )
-
-
-if __name__ == "__main__":
-    main()
+        costs.append(cost(person, person.family.clip(person.design.values(peak.point[None]))))
+    for which, figure in (("median", np.median), ("slowest", max)) if costs else ():
+        yield Row(f"RTCON's likelihood, {which} of {PEOPLE} real people", figure(costs))

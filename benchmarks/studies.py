@@ -105,9 +105,9 @@ def forstmann(folder: Path, family: str = "ddm") -> Study:
     return Study(formulas, ["left", "right"], data, {"response": "R", "stimulus": "S"}, family)
 
 
-def from_prior(family: str, people: int) -> Study:
+def from_prior(family: str, people: int, trials: int = 200) -> Study:
     """What ``choicefit validate`` simulates when it is given no file."""
-    model, data = simulated_study(family, people, seed=0)
+    model, data = simulated_study(family, people, 0, trials)
     formulas = [formula.source for formula in model.formulas]
     return Study(formulas, model.responses, data, {"stimulus": "stimulus"}, family)
 

@@ -7,10 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import joblib
 import numpy as np
 import pandas as pd
-from threadpoolctl import threadpool_limits
 
 from choicefit.analysis import archive, evidence, predictive
 from choicefit.analysis.reports import of_studies
@@ -19,7 +17,8 @@ from choicefit.errors import FailedChecks, InputError, listing
 from choicefit.inference.importance import PARETO_LIMIT
 from choicefit.inference.result import Estimates
 from choicefit.inference.settings import threads
-from choicefit.model.labels import key
+from choicefit.inference.workers import one_core, share_out
+from choicefit.model.labels import key, text
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -72,7 +71,7 @@ def _difference(first: Estimates, second: Estimates) -> str:
     if first.trials.window != second.trials.window:
         return "their rt_range or deadline differs"
     people = [[fit.trials.people[i] for i in fit.fitted] for fit in (first, second)]
-    if [key(p.identifier) for p in people[0]] != [key(p.identifier) for p in people[1]]:
+    if [text(p.identifier) for p in people[0]] != [text(p.identifier) for p in people[1]]:
         return "they have estimates for different participants"
     # The last label is that of a trial without a response.
     labels = [np.array([*map(key, fit.trials.responses), ""]) for fit in (first, second)]
@@ -137,9 +136,9 @@ def compare(fits: Mapping[str, Any], *, jobs: int | None = None) -> Comparison:
     """
     named, rows, own_rows, deviances = _checked(fits), [], [], []
     for name, fit in named.items():
-        with threadpool_limits(1, "blas"):
-            pool = joblib.Parallel(threads(jobs), prefer="threads")
-            people = pool(joblib.delayed(_score)(fit, i) for i in fit.fitted)
+        with one_core(with_torch=False):
+            scored = dict(share_out(_score, [(i, (fit, i)) for i in fit.fitted], threads(jobs)))
+        people = [scored[i] for i in fit.fitted]
         for i, (scores, marginal) in zip(fit.fitted, people, strict=True):
             own = {"model": name, "participant": fit.people[i].participant}
             own_rows.append(own | _totals(scores, np.array(marginal)))

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 REFERENCE, METHODS = "demcmc", ("npe", "auto")
-_TRIALS_PER_CELL, _RATINGS, _DRAWS = 200, 6, 2000
+_RATINGS, _DRAWS = 6, 2000
 # Okabe and Ito's colours; the dashes tell the methods apart without them.
 _STYLES = {"npe": ("#D55E00", "--"), "auto": ("#0072B2", "-")}
 
@@ -88,17 +88,19 @@ def compare_draws(draws: Array, reference: Array) -> dict[str, float]:
     }
 
 
-def simulated_study(family: str | Family, people: int, seed: int) -> tuple[Model, pd.DataFrame]:
+def simulated_study(
+    family: str | Family, people: int, seed: int, trials: int = 200
+) -> tuple[Model, pd.DataFrame]:
     """Two stimuli by two tasks, with true values from the middle of the default priors."""
     family, rng = get_family(family), np.random.default_rng(seed)
     formulas = [f"{p.name} ~ stimulus * task" for p in family.parameters if p.by_stimulus]
     formulas += [f"{p.name} ~ task" for p in family.parameters if p.order or p.name == "t0"]
-    responses = list(range(_RATINGS if family.ordinal else 2))
+    responses = list(range(_RATINGS if family.ordinal else family.responses))
     model = Model(family, *formulas, responses=responses)
     cells = pd.DataFrame(list(product("AB", "XY")), columns=["stimulus", "task"])
     design = plan([model], cells, Options(stimulus="stimulus"))[0].design(0)
     frames: list[pd.DataFrame] = []
-    rows = np.arange(len(cells)).repeat(_TRIALS_PER_CELL)
+    rows = np.arange(len(cells)).repeat(trials)
     while len(frames) < people:
         truth = draw_truth(design, rng, 0.6)
         response, rt = family.simulator.trials(

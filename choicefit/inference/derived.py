@@ -13,11 +13,11 @@ from choicefit.inference.hierarchy.moments import MEAN, Moment
 from choicefit.inference.hierarchy.result import GroupFit, over_people
 from choicefit.inference.person import PersonFit
 from choicefit.inference.result import Estimates
-from choicefit.model.design import Design
+from choicefit.model.design import Design, Designs
 from choicefit.model.expressions import Reference
 from choicefit.model.factors import check_elements, check_factors
 from choicefit.model.formulas import Formula, parse
-from choicefit.model.labels import key
+from choicefit.model.labels import key, pairs_of
 from choicefit.model.model import Model
 from choicefit.model.pooling import Pooling
 from choicefit.model.population import Population
@@ -57,11 +57,11 @@ def _within_people(fit: AnyFit, formula: Formula) -> AnyFit:
     model, trials = _with(fit.model, fit.trials, formula)
     people, group = list(fit.people), fit.group
     pooling = Pooling(model, trials, Population()) if group else None
+    designs = Designs(model, trials.rules, trials.responses)
     for place, i in enumerate(fit.fitted):
         design = pooling.own[place] if pooling else None
         with contextlib.suppress(InputError):  # it names a cell without trials
-            factors = trials.people[i].factors
-            design = design or Design(model, trials.rules, factors, trials.responses)
+            design = design or designs(trials.people[i].factors)
         people[i] = _extended(people[i], design, formula.name) if design else people[i]
     added = (new.labels[len(old.labels) :] for new, old in zip(people, fit.people, strict=True))
     if not (labels := list(dict.fromkeys(label for own in added for label in own))):
@@ -79,10 +79,12 @@ def _means_of(group: GroupFit, reference: Reference, source: str) -> dict[tuple[
     """The population means that a reference picks, by the rest of their conditions."""
     wanted, found = {(key(c), key(label)) for c, label in reference.selector}, {}
     for name, values in zip(group.names, group.values.T, strict=True):
-        parts = {p: tuple(map(key, p.partition("=")[::2])) for p in name.condition.split(", ") if p}
-        if (name.parameter, name.statistic) == (reference.name, MEAN) and wanted <= {
-            *parts.values()
-        }:
+        parts = {
+            f"{c}={x}".removesuffix("="): (key(c), key(x))
+            for c, x in pairs_of(name.condition).items()
+        }
+        is_mean = (name.parameter, name.statistic) == (reference.name, MEAN)
+        if is_mean and wanted <= {*parts.values()}:
             found[tuple(part for part, pair in parts.items() if pair not in wanted)] = values
     if not found:
         known = listing((name for name in group.names if name.statistic == MEAN), 30)

@@ -15,6 +15,7 @@ from choicefit.inference.neural import neural
 from choicefit.inference.posterior import Posterior
 from choicefit.likelihoods.likelihood import Cells
 from choicefit.model.design import Design
+from choicefit.model.labels import pairs_of
 from choicefit.model.model import Model
 from choicefit.model.outputs import Label
 from choicefit.model.trials import Person, Trials
@@ -81,11 +82,10 @@ def _unbounded_criteria(posterior: Posterior) -> Array:
     counts = posterior.cells.counts.sum(axis=0)
     unused = np.flatnonzero(np.isin(counts.cumsum()[:-1], (0, counts.sum()))) + 1
     ordered = [p.name for p in posterior.family.parameters if p.order]
-    marks = {f"{CRITERION}={k}" for k in unused}
+    marks, all_of_them = set(map(str, unused)), unused.size == counts.size - 1
     return np.array(
         [
-            name in ordered
-            and (unused.size == counts.size - 1 or bool(marks & {*where.split(", ")}))
+            name in ordered and (all_of_them or pairs_of(where).get(CRITERION) in marks)
             for name, where in posterior.design.free
         ]
     )

@@ -55,7 +55,7 @@ class _OneCore:
                     self._undo.close()
 
 
-_one_core = _OneCore()
+one_core = _OneCore()
 
 
 @contextmanager
@@ -70,7 +70,7 @@ def network_for(family: Family, settings: Settings) -> Iterator["Trained | None"
             f"The {family.title} has no likelihood, so it needs a network. Make one with train, "
             "and give its file as network= (--network)."
         )
-    with _one_core(neural):
+    with one_core(neural):
         if not neural:
             yield None
             return

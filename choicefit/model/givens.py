@@ -14,15 +14,15 @@ from choicefit.families.family import Family
 from choicefit.families.parameter import ACCUMULATOR, CRITERION
 from choicefit.model.binding import selected
 from choicefit.model.design import Design
-from choicefit.model.labels import key, text
+from choicefit.model.labels import key, pairs_of, text
 from choicefit.model.outputs import Label
 
 Givens = dict[Label, float]
 
 
 def _pairs(label: Label) -> set[tuple[str, str]]:
-    parts = (part.partition("=") for part in label.condition.split(",") if part.strip())
-    return {(key(column.strip(" `")), key(level.strip(" ='\""))) for column, _, level in parts}
+    parts = pairs_of(label.condition).items()
+    return {(key(column.strip(" `")), key(level.strip(" ='\""))) for column, level in parts}
 
 
 def label_from(name: Any) -> Label:

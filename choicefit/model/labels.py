@@ -1,5 +1,6 @@
 """Names and labels as people type them: letter case, stray spaces and 1 against 1.0 don't count."""
 
+import re
 import unicodedata
 from collections.abc import Iterable
 from typing import Any
@@ -33,6 +34,16 @@ def key(label: Any) -> str:
         return text(float({"true": "1", "false": "0"}.get(folded, folded)) + 0.0)
     except ValueError:
         return folded
+
+
+def pairs_of(condition: str) -> dict[str, str]:
+    """A condition's level of each column. A comma that starts no new pair is part of a level.
+
+    >>> pairs_of("word=low, long, task=b, linear(age)")
+    {'word': 'low, long', 'task': 'b', 'linear(age)': ''}
+    """
+    parts = re.split(r",\s*(?=[^,=]+=|linear\()", condition)
+    return dict(part.partition("=")[::2] for part in parts if part.strip())
 
 
 def matches(values: Any, labels: Iterable[Any]) -> Array:

@@ -11,7 +11,7 @@ from scipy import stats
 from choicefit.errors import InputError
 from choicefit.families.parameter import ACCUMULATOR, CRITERION
 from choicefit.model.design import Design
-from choicefit.model.labels import key
+from choicefit.model.labels import key, pairs_of
 from choicefit.model.outputs import Label
 
 # (mean, SD, rate), by family and name. The paper gives the LBA no prior for t0 or st of its own.
@@ -27,10 +27,6 @@ _FAMILIES: dict[str, dict[str, tuple[float, float, float]]] = {
 _LURES = ("lure", "new")
 
 
-def _parts(label: Label) -> dict[str, str]:
-    return dict(part.partition("=")[::2] for part in label.condition.split(", ") if part)
-
-
 def _is_lure(design: Design, label: Label, responses: list[Any]) -> bool:
     lures = {*_LURES, key(responses[0])} if len(responses) == 2 else {*_LURES}
     columns = [c for c in design.table if c not in design.family.element_names]
@@ -39,12 +35,12 @@ def _is_lure(design: Design, label: Label, responses: list[Any]) -> bool:
             "The preset has different priors for lures and targets. Label the lures 'lure' or "
             "'new', or as response 0, in a column that the formulas use."
         )
-    return any(key(x) in lures for c, x in _parts(label).items() if c != ACCUMULATOR)
+    return any(key(x) in lures for c, x in pairs_of(label.condition).items() if c != ACCUMULATOR)
 
 
 def _criterion_mean(design: Design, label: Label) -> float:
     """From 0 to 1 over a scale's criteria, and from 1 to 0 as the share of targets rises."""
-    parts, count = _parts(label), design.family.responses - 1
+    parts, count = pairs_of(label.condition), design.family.responses - 1
     if count > 1 and CRITERION in parts:
         return (int(parts[CRITERION]) - 1) / (count - 1)
     for column in (c for c in parts if c != CRITERION and design.table[c].dtype.kind == "f"):
