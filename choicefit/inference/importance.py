@@ -20,6 +20,8 @@ _REPEATS = 0.025
 _FEWEST = 500
 # Evaluations for each draw, beyond which tempering is cheaper.
 _BUDGET = 20
+# What proposing and screening a point costs, in evaluations.
+_SCREENING = 0.3
 
 
 @dataclass(frozen=True)
@@ -153,7 +155,8 @@ def draw(
         if not weights.any():
             return Draws(points[:0], 0.0, "no proposal had a positive density")
         possible = _distinct_draws(weights)
-        hopeless = weights.size > wanted and weights.size > budget * possible
+        cost = max(weights.size, _SCREENING * proposed)
+        hopeless = cost > wanted and cost > budget * possible
         if possible >= wanted or hopeless:
             break
         size = int(proposed * min(1.03 * wanted / possible - 1, 1.5)) + 200

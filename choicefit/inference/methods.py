@@ -1,7 +1,7 @@
 """The ways to fit one person."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -26,6 +26,8 @@ _PROBES, _ROUNDS, _GOOD_ENOUGH = 160, 5, 0.6
 _SPOT_DRAWS, _SPOT_EFFICIENCY, _SPOT_SHIFT = 400, 0.2, 0.5
 # Under this efficiency, even corrected, the network is a worse start than none.
 _LOST = 0.2
+# Over this raw efficiency, the network may do the searching and the tempering.
+_TRUSTED = 0.4
 _HINTS = 20
 
 
@@ -45,20 +47,17 @@ def _settle(
     starts: list[Proposal],
     count: int,
     rng: Generator,
-    guides: Sequence[LogDensity | None] = (None,),
+    tries: int = 1,
+    screen: LogDensity | None = None,
 ) -> Draws:
-    """Draws from ``f`` by importance sampling if its weights are good, or else by tempering.
-
-    There is a try for each of the ``guides``: a cheap density like ``f`` to adapt to and to screen
-    by, or None for ``f`` itself.
-    """
-    for guide in guides:
-        proposal = importance.adapt_each(guide or f, starts, rng)
-        starts, draws = proposal.parts, importance.draw(f, proposal, count, rng, guide)
+    """Draws from ``f`` by importance sampling if its weights are good, or else by tempering."""
+    for _ in range(tries):
+        proposal = importance.adapt_each(screen or f, starts, rng)
+        starts, draws = proposal.parts, importance.draw(f, proposal, count, rng, screen)
         if not draws.trouble:
             break
     else:
-        draws = replace(temper(f, proposal, count, rng), notes=("reached by tempering",))
+        draws = replace(temper(f, proposal, count, rng, screen), notes=("reached by tempering",))
     if len(proposal.parts) > 1:
         return replace(draws, notes=(*draws.notes, "the posterior may have more than one peak"))
     return draws
@@ -125,12 +124,15 @@ def _screened(
         proposal, screen, raw_errors = _corrected(posterior, network, _ROUNDS, rng)
     if not (proposal and screen):
         proposal = peaks.laplace(posterior, posterior.exact, peaks.STARTS, rng)
-    scout = network.likelihood if network and screen and network.alone is not None else None
+    # A decision network that is right here can be trusted to search elsewhere too.
+    trusted = raw_errors is not None and effective_size(raw_errors) > _TRUSTED * _PROBES
+    scout = network.likelihood if network and network.alone is not None and trusted else None
     rivals = peaks.rivals(posterior, proposal, bool(network and not screen), rng, scout)
     draws = importance.draw(exact, proposal, count, rng, screen) if screen and not rivals else None
+    if scout and (draws is None or draws.trouble):
+        draws = _settle(exact, [proposal, *rivals], count, rng, 2, posterior.density(scout))
     if draws is None or draws.trouble:
-        guides = [screen] * 2 if scout and not rivals else []
-        draws = _settle(exact, [proposal, *rivals], count, rng, [*guides, None])
+        draws = _settle(exact, [proposal, *rivals], count, rng)
     if not screen:
         why = "the network was too far off" if network else "no network applies"
         draws = replace(draws, notes=(f"started from a Laplace approximation: {why}", *draws.notes))
@@ -155,7 +157,7 @@ def npe(posterior: Posterior, network: Neural | None, count: int, rng: Generator
         return auto(posterior, network, count, rng)
     raw = network.likelihood
     proposal = network.peak(posterior, rng, nats=1.0)
-    draws = _settle(posterior.density(raw), [proposal], max(count, _SPOT_DRAWS), rng, [None] * 3)
+    draws = _settle(posterior.density(raw), [proposal], max(count, _SPOT_DRAWS), rng, tries=3)
     some = draws.points[:_SPOT_DRAWS]
     errors = network_errors(posterior, network, some)
     efficiency = effective_size(errors) / _SPOT_DRAWS
@@ -174,7 +176,7 @@ def uncorrected(
     assert network
     proposal = network.peak(posterior, rng)
     starts = [proposal, *peaks.rivals(posterior, proposal, False, rng, network.likelihood)]
-    draws = _settle(posterior.density(network.likelihood), starts, count, rng, [None] * 3)
+    draws = _settle(posterior.density(network.likelihood), starts, count, rng, tries=3)
     trouble = draws.trouble or doubts.trouble(posterior, network, draws.points, rng)
     return Outcome(replace(draws, trouble=trouble, notes=(doubts.NOTE, *draws.notes)), "npe")
 

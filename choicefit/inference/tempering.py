@@ -1,10 +1,12 @@
 """Sequential Monte Carlo from a proposal to a log density (Del Moral, Doucet & Jasra 2006)."""
 
+from functools import partial
+
 import numpy as np
 
 from choicefit.compiled import Array
 from choicefit.inference.chains import run_chains
-from choicefit.inference.demcmc import Ensemble
+from choicefit.inference.demcmc import Ensemble, crossed
 from choicefit.inference.importance import (
     Draws,
     batch_size,
@@ -17,8 +19,10 @@ from choicefit.inference.latent import Latent
 from choicefit.inference.posterior import LogDensity
 from choicefit.inference.proposal import Mixture, Proposal
 
+Generator = np.random.Generator
+
 _MOST_STAGES, _MOST_MOVES = 60, 12
-_CHAINS, _MOST_STEPS = 48, 20_000
+_CHAINS, _MOST_STEPS, _CHEAP_STEPS = 48, 20_000, 10
 
 
 def guided_move(ensemble: Ensemble, guide: Latent, scale: float) -> float:
@@ -41,7 +45,7 @@ def _mix(ensemble: Ensemble, guide: Proposal, scale: float) -> float:
 
 
 def anneal(
-    f: LogDensity, base: Mixture, size: int, rng: np.random.Generator
+    f: LogDensity, base: Mixture, size: int, rng: Generator
 ) -> tuple[Array, Proposal, float]:
     """Carry ``size`` particles through base^(1 - β) f^β. Also returns the last guide and scale."""
 
@@ -65,12 +69,42 @@ def anneal(
     return points, refit(points, np.zeros(len(points)), guide), scale
 
 
-def temper(f: LogDensity, base: Mixture, count: int, rng: np.random.Generator) -> Draws:
-    """``count`` draws from ``f``: annealed particles start chains, which R-hat then judges."""
-    points, guide, scale = anneal(f, base, batch_size(base.parts[0].mean.size), rng)
+def _screened_step(
+    chains: Ensemble, screen: LogDensity, guide: Proposal, scale: float, particles: Array
+) -> Array:
+    """Take many cheap steps on ``screen``, then accept or refuse them all by the chains' density.
+
+    This is the surrogate transition method (Liu 2001, section 9.4.3). The cheap steps must be
+    reversible as a whole, so each one's kind is random, and no chain looks at another.
+    """
+    rng, everyone = chains.rng, np.arange(len(chains.points))
+    inner = Ensemble(screen, chains.points, rng)
+    before = inner.heights.copy()
+    for is_guided in rng.random(_CHEAP_STEPS) < 0.4:
+        if is_guided:
+            guided_move(inner, guide, scale)
+        else:
+            both = np.concatenate([inner.points, particles])[:, None]
+            others = np.arange(everyone.size, len(both))
+            inner.offer(everyone, crossed(both, everyone, others, rng)[:, 0])
+    chains.offer(everyone, inner.points, before - inner.heights)
+    return chains.points
+
+
+def temper(
+    f: LogDensity, base: Mixture, count: int, rng: Generator, screen: LogDensity | None = None
+) -> Draws:
+    """``count`` draws from ``f``: annealed particles start chains, which R-hat then judges.
+
+    A cheap ``screen`` that is close to ``f`` does most of the work.
+    """
+    points, guide, scale = anneal(screen or f, base, batch_size(base.parts[0].mean.size), rng)
     if not len(points):
         return Draws(points, 0.0, "no proposal had a positive density")
     chains = Ensemble(f, points[:_CHAINS], rng)
+    if screen:
+        cheap = partial(_screened_step, chains, screen, guide, scale, points)
+        return run_chains(cheap, count, 100, 2 * _MOST_STEPS // _CHEAP_STEPS).draws(count, rng)
 
     def step() -> Array:
         guided_move(chains, guide, scale)
