@@ -184,6 +184,7 @@ def _add_train(parser: argparse.ArgumentParser) -> None:
     add("--responses", type=int, metavar="N", help="how many; default: 2, or 6 for rtcon")
     add("--recipe", help="quick (default on a CPU), long, or full (default on a GPU)")
     add("--minutes", type=float, help="a time budget, to which the recipe is shortened")
+    add("--start", metavar="FILE", help="a network to train further")
     add("--device", choices=["cpu", "cuda"], help="default: cuda if it is there")
     add("--seed", type=int, help="default: 0")
     add("--designs", type=int, help="simulated designs to measure the network on; default: 96")

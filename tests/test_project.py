@@ -18,9 +18,9 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 LAYERS = ["cli", "commands", "fitting", "analysis", "training", "inference", "networks", "model"]
 LAYERS += ["families", "likelihoods", "simulators", "compiled", "files", "errors"]
 EXAMPLES = [
-    pytest.param(code, id=page.name)
+    pytest.param("\n".join(blocks), id=page.name)
     for page in PAGES
-    for code in re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+    if (blocks := re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
 ]
 
 
@@ -55,6 +55,15 @@ def test_the_manual_lists_the_declared_priors(family):
     for p in model.family.parameters:
         row = rf"^\| `{p.name}` .*`{re.escape(str(model.priors[p.name]))}`"
         assert re.search(row, page.read_text("utf-8"), re.M)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for file, heading in re.findall(r"\]\(([\w./]*)#?([\w-]*)\)", page.read_text("utf-8")):
+        assert (target := page.parent / file if file else page).exists(), file
+        if heading:
+            titles = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.M)
+            assert heading in [re.sub(r"[^\w -]", "", x).replace(" ", "-") for x in titles]
 
 
 def test_imports_run_down_the_layers():

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -45,6 +46,16 @@ def test_training_resumes_and_its_network_fits(tmp_path, monkeypatch):
     model, data = cf.Model("ddm", "v ~ stimulus"), two_stimuli()
     own, usual = (estimates(cf.fit(model, data, network=x, seed=1)) for x in (path, None))
     assert (abs(own["mean"] - usual["mean"]) / usual["sd"]).max() < 0.2
+
+
+def test_a_network_is_trained_further_from_where_it_was(tmp_path):
+    start, recipe = (
+        storage.PRETRAINED / "ddm.safetensors",
+        replace(TINY, posterior=Stage(0, 1, 1, 1, 0)),
+    )
+    recipe = replace(recipe, decisions=Stage(5, 256, 1, 1000, 1e-5))
+    card = cf.train("ddm", tmp_path / "more.safetensors", recipe=recipe, start=start, designs=2)
+    assert card["accuracy"]["median_efficiency"] > 0.7 and card["earlier"]["minutes"] > 0
 
 
 def test_a_time_budget_shortens_the_recipe(tmp_path, capsys):

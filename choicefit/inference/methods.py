@@ -14,7 +14,7 @@ from choicefit.inference.correct import Correction
 from choicefit.inference.goodness import STATISTICS
 from choicefit.inference.importance import Draws, effective_size, normalised, resample
 from choicefit.inference.neural import Neural
-from choicefit.inference.posterior import LogDensity, Posterior
+from choicefit.inference.posterior import CellLikelihood, LogDensity, Posterior
 from choicefit.inference.proposal import Proposal
 from choicefit.inference.tempering import temper
 
@@ -102,17 +102,28 @@ def _corrected(
     return best[1], best[2] if best[0] > _LOST else None, raw_errors
 
 
+def _ridge_draws(
+    posterior: Posterior,
+    likelihood: CellLikelihood,
+    near: Proposal | None,
+    count: int,
+    rng: Generator,
+) -> Draws:
+    from choicefit.inference import ridges  # needs torch, which "demcmc" and "ml" do without
+
+    hints = near.sample(_HINTS, rng)[0] if near else np.empty((0, posterior.dimension))
+    return ridges.draw(posterior, likelihood, hints, count, rng)
+
+
 def _along_ridges(
     posterior: Posterior, network: Neural | None, count: int, rng: Generator
 ) -> tuple[Draws, Array | None]:
     """Exact draws for a family whose posterior no quadratic repairs, and the network's errors."""
-    from choicefit.inference import ridges  # needs torch, which "demcmc" and "ml" do without
-
     if not network:
-        draws = ridges.draw(posterior, np.empty((0, posterior.dimension)), count, rng)
+        draws = _ridge_draws(posterior, posterior.exact, None, count, rng)
         return replace(draws, notes=("no network applies", *draws.notes)), None
     proposal, _, raw_errors = _corrected(posterior, network, 1, rng)
-    return ridges.draw(posterior, proposal.sample(_HINTS, rng)[0], count, rng), raw_errors
+    return _ridge_draws(posterior, posterior.exact, proposal, count, rng), raw_errors
 
 
 def _screened(
@@ -155,9 +166,11 @@ def npe(posterior: Posterior, network: Neural | None, count: int, rng: Generator
     """The network's posterior as it is, with a spot check against the exact likelihood."""
     if network is None:
         return auto(posterior, network, count, rng)
-    raw = network.likelihood
-    proposal = network.peak(posterior, rng, nats=1.0)
-    draws = _settle(posterior.density(raw), [proposal], max(count, _SPOT_DRAWS), rng, tries=3)
+    raw, proposal = network.likelihood, network.peak(posterior, rng, nats=1.0)
+    if posterior.family.ridged:
+        draws = _ridge_draws(posterior, raw, proposal, max(count, _SPOT_DRAWS), rng)
+    else:
+        draws = _settle(posterior.density(raw), [proposal], max(count, _SPOT_DRAWS), rng, tries=3)
     some = draws.points[:_SPOT_DRAWS]
     errors = network_errors(posterior, network, some)
     efficiency = effective_size(errors) / _SPOT_DRAWS

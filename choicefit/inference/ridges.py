@@ -15,7 +15,7 @@ from choicefit.inference.chains import run_chains
 from choicefit.inference.demcmc import Ensemble
 from choicefit.inference.flow import Flow
 from choicefit.inference.importance import Draws, flattened, resample
-from choicefit.inference.posterior import Posterior
+from choicefit.inference.posterior import CellLikelihood, LogDensity, Posterior
 from choicefit.inference.tempering import guided_move
 
 Generator = np.random.Generator
@@ -49,9 +49,11 @@ def _along(posterior: Posterior, rng: Generator) -> Array:
 class _Learner:
     """A flow, and the evaluations of the likelihood that it learns from."""
 
-    def __init__(self, posterior: Posterior, centres: Array, rng: Generator) -> None:
+    def __init__(
+        self, posterior: Posterior, likelihood: CellLikelihood, centres: Array, rng: Generator
+    ) -> None:
         self._posterior, self._rng = posterior, rng
-        self._likelihood = posterior.density(posterior.exact, prior=False)
+        self._likelihood = posterior.density(likelihood, prior=False)
         self._count = _POINTS_PER_AXIS * max(posterior.dimension, 10)
         first = self._evaluated(self._around(centres, 2 * self._count // len(centres) + 1))
         self._recent: list[tuple[Array, Array]] = []
@@ -128,9 +130,9 @@ class _Learner:
         return float(np.exp((log_weights - np.quantile(log_weights, 0.97)).clip(max=0)).mean())
 
 
-def _by_chains(posterior: Posterior, flow: Flow, count: int, rng: Generator) -> Draws:
+def _by_chains(f: LogDensity, flow: Flow, count: int, rng: Generator) -> Draws:
     """Chains that jump to draws of the flow. They can also walk where it is too thin."""
-    f, everyone = posterior.density(posterior.exact), np.arange(_CHAINS)
+    everyone = np.arange(_CHAINS)
     points, log_q = flow.sample(20 * _CHAINS, rng)
     starts = points[resample(flattened(f(points) - log_q, _CHAINS), _CHAINS, rng)]
     chains = Ensemble(f, starts, rng)
@@ -145,20 +147,22 @@ def _by_chains(posterior: Posterior, flow: Flow, count: int, rng: Generator) -> 
     return run_chains(step, count, 60, _MOST_STEPS + count // 8).draws(count, rng)
 
 
-def draw(posterior: Posterior, hints: Array, count: int, rng: Generator) -> Draws:
-    """``count`` exact draws. ``hints`` are points thought to be near the posterior."""
-    learner = _Learner(posterior, np.concatenate([_along(posterior, rng), hints]), rng)
-    exact = posterior.density(posterior.exact)
+def draw(
+    posterior: Posterior, likelihood: CellLikelihood, hints: Array, count: int, rng: Generator
+) -> Draws:
+    """``count`` draws. ``hints`` are points thought to be near the posterior."""
+    learner = _Learner(posterior, likelihood, np.concatenate([_along(posterior, rng), hints]), rng)
+    f = posterior.density(likelihood)
     for stages in (_STAGES, _SECOND_TRY):
         for stage in stages:
             learner.stage(*stage)
         for _ in range(_ATTEMPTS):
-            draws = importance.draw(exact, learner.flow, count, rng, budget=_BUDGET)
+            draws = importance.draw(f, learner.flow, count, rng, budget=_BUDGET)
             if not draws.trouble:
                 return draws
             # The draws that repeat most are where the flow was too thin.
             points, repeats = np.unique(draws.points, axis=0, return_counts=True)
             learner.remember(points[np.argsort(-repeats)[:_KEPT]])
             learner.learn(1.0, 6, 10)
-    draws = _by_chains(posterior, learner.flow, count, rng)
+    draws = _by_chains(f, learner.flow, count, rng)
     return replace(draws, notes=("reached by Markov chains",))

@@ -22,7 +22,9 @@ from choicefit.inference.proposal import Mixture, Proposal
 Generator = np.random.Generator
 
 _MOST_STAGES, _MOST_MOVES = 60, 12
-_CHAINS, _MOST_STEPS, _CHEAP_STEPS = 48, 20_000, 10
+_CHAINS, _MOST_STEPS = 48, 20_000
+# Steps on a screen for each exact one, and the most exact ones.
+_CHEAP_STEPS, _MOST_SCREENED = 10, 1500
 
 
 def guided_move(ensemble: Ensemble, guide: Latent, scale: float) -> float:
@@ -104,7 +106,7 @@ def temper(
     chains = Ensemble(f, points[:_CHAINS], rng)
     if screen:
         cheap = partial(_screened_step, chains, screen, guide, scale, points)
-        return run_chains(cheap, count, 100, 2 * _MOST_STEPS // _CHEAP_STEPS).draws(count, rng)
+        return run_chains(cheap, count, 100, _MOST_SCREENED).draws(count, rng)
 
     def step() -> Array:
         guided_move(chains, guide, scale)

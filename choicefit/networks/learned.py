@@ -20,8 +20,11 @@ from choicefit.networks.nodes import Nodes
 if TYPE_CHECKING:
     from choicefit.networks.decisions import DecisionNetwork
 
-# A narrower non-decision range counts as none, and inputs stop at this many training SDs.
-_NO_RANGE, _FARTHEST = 1e-4, 6.0
+FARTHEST = 5.0
+"""Inputs stop at this many SDs of the training prior."""
+
+# A narrower non-decision range counts as none.
+_NO_RANGE = 1e-4
 _POINTS, _WEIGHTS = np.polynomial.legendre.leggauss(4)
 _MEDIAN, _RATE, _SHARE, _POSITION = range(4)
 
@@ -197,7 +200,7 @@ def _of_cells(
             for j in range(len(x)):
                 row, mean, per_sd = coordinates[j, cell, first:], units[0, j], 1 / units[1, j]
                 for i in range(n):
-                    x[j, i] = min(max((row[i] - mean) * per_sd, -_FARTHEST), _FARTHEST)
+                    x[j, i] = min(max((row[i] - mean) * per_sd, -FARTHEST), FARTHEST)
             for j, i in np.ndindex(3, n):
                 timing[j, i] = timings[j, cell, first + i]
             _forward(x, layers, hidden[0], hidden[1], out)

@@ -13,6 +13,9 @@ from choicefit.simulators import streams
 from choicefit.simulators.streams import State
 from choicefit.simulators.trials import Simulator
 
+# Training gives up cells whose mean RT is longer, which a stepwise simulator is slow to make.
+_SLOWEST = 20.0
+
 
 def uniform(rng: Any) -> float:
     """A uniform number in (0, 1). Outside compiled code, ``rng`` is a numpy generator."""
@@ -50,7 +53,7 @@ class CustomSimulator(Simulator):
             valid = 0 <= response < responses and int(response) == response and 0 <= time < math.inf
             return rng[0], int(response) if valid else 0, time if valid else math.nan
 
-        super().__init__(decide, cache=False)
+        super().__init__(decide, _SLOWEST, cache=False)
 
     def trials(self, p: Array, row: Array, responses: int, key: State) -> tuple[Array, Array]:
         response, rt = super().trials(p, row, responses, key)

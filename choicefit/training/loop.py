@@ -130,7 +130,7 @@ def run(
     device = next(objective.network.parameters()).device.type
     settings = {"identity": identity, "seed": seed} | asdict(objective.network.sizes)
     settings, learner = settings | asdict(stage), _Learner(objective, device)
-    if (done := _resumed(learner, checkpoint, settings)).share >= 1:
+    if (done := _resumed(learner, checkpoint, settings)).share >= 1 or not stage.steps:
         return done
     began, losses = time.monotonic() - done.seconds, []
     held_out = objective.examples(_HELD_OUT, np.random.default_rng([seed, 0]), "cpu")

@@ -10,6 +10,7 @@ from choicefit.compiled import Array, on_all_cores
 from choicefit.families.family import Family
 from choicefit.likelihoods.likelihood import Window
 from choicefit.networks.features import describe
+from choicefit.networks.learned import FARTHEST
 from choicefit.networks.views import view_of
 from choicefit.simulators.streams import key_from
 from choicefit.simulators.trials import Simulator
@@ -27,6 +28,8 @@ _GROUP = {"cpu": 256, "cuda": 16_384}
 _DECISIONS, _SPREADS = 32, (0.8, 1.25)
 # The correlation of one parameter's axes, in the half of the draws that are like usual models.
 _ALIKE = 0.7
+# The share with one axis anywhere in reach, as when a rating is unused or the model misfits.
+_STRAYING = 0.25
 
 
 def draw_sizes(family: Family, rng: Generator, count: int | None = None) -> Array:
@@ -72,7 +75,12 @@ def _decision_parameters(family: Family, count: int, rng: Generator) -> Array:
     kinds = np.unique([axis.name for _, axis in family.axes], return_inverse=True)[1]
     own, common = rng.standard_normal((2, mean.size, count))
     scores = np.where(usual, (1 - _ALIKE) ** 0.5 * own + _ALIKE**0.5 * common[kinds], own)
-    values = family.from_coordinates((mean + sd * (scores * rng.uniform(*_SPREADS, count)).T).T)
+    scores *= rng.uniform(*_SPREADS, count)
+    stray = np.flatnonzero(rng.random(count) < _STRAYING)
+    scores[rng.integers(mean.size - 3, size=stray.size), stray] = (
+        rng.uniform(-1, 1, stray.size) * FARTHEST
+    )
+    values = family.from_coordinates((mean + sd * scores.T).T)
     for slot, parameter in enumerate(family.slots):
         if parameter.fixed is not None:
             values[slot, usual] = parameter.fixed

@@ -26,15 +26,26 @@ from choicefit.training.recipes import RECIPES, Recipe
 # The shares of a time budget by which each stage ends. The rest is for measuring.
 _DEADLINES = {"posterior": 0.25, "decisions": 0.9}
 _SAMPLE = 8192
+_HISTORY = ("recipe", "losses", "seed", "hardware", "minutes")
+# The factor on learning rates for a network that is trained already.
+_GENTLER = 0.4
 
 
-def _untrained(family: Family, recipe: Recipe, seed: int) -> tuple[Truth, Decisions | None]:
+def _objectives(
+    family: Family, recipe: Recipe, seed: int, earlier: storage.Trained | None
+) -> tuple[Truth, Decisions | None]:
+    """Each with its network: the earlier one, or else a new one."""
+    kind = Truth if family.timed else Counts
+    if earlier:
+        return kind(family, earlier.network), earlier.decisions and Decisions(
+            family, earlier.decisions
+        )
     features, axes = storage.shape_for(family)
     couplings = recipe.couplings if axes > 1 else 0
     sizes = Sizes(features, axes, recipe.width, recipe.blocks, recipe.components, couplings)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
-        first = (Truth if family.timed else Counts)(family, CellNetwork(sizes))
+        first = kind(family, CellNetwork(sizes))
         sample = min(_SAMPLE, recipe.posterior.pool)
         first.network.standardise(*first.examples(sample, np.random.default_rng(seed), "cpu")[:2])
         if not family.timed:
@@ -84,6 +95,7 @@ def train(
     responses: int | None = None,
     recipe: str | Recipe | None = None,
     minutes: float | None = None,
+    start: str | os.PathLike[str] | None = None,
     device: str | None = None,
     seed: int = 0,
     designs: int = 96,
@@ -99,6 +111,7 @@ def train(
         responses: How many responses the network is for. By default 2, or 6 for RTCON.
         recipe: ``"quick"`` (the default on a CPU), ``"long"`` or ``"full"``.
         minutes: A time budget, to which the recipe and the measuring are shortened.
+        start: A network's file, to train further at lower learning rates. It keeps its sizes.
         device: ``"cpu"`` or ``"cuda"``. By default, CUDA if it is there.
         designs: How many simulated designs the finished network is measured on.
         overwrite: Replace ``out`` and its card if they exist.
@@ -115,7 +128,10 @@ def train(
 
     if device != "cpu" and taught.timed:
         devices.check(taught, device)
-    (first, second), about = _untrained(taught, recipe, seed), _about(taught)
+    about, earlier = _about(taught), None if start is None else storage.load(start, family)
+    if earlier and (earlier.card["prior"] != about["prior"] or earlier.card["format"] < 2):
+        raise InputError(f"{start} has another training prior or format. Train without start.")
+    first, second = _objectives(taught, recipe, seed, earlier)
     objectives: dict[str, Objective] = {"posterior": first}
     objectives |= {"decisions": second} if second else {}
     checkpoints = {name: path.with_suffix(f".{name}.checkpoint") for name in objectives}
@@ -123,26 +139,29 @@ def train(
     for name, objective in objectives.items():
         left = budget * (_DEADLINES[name] if second else 0.9) - _seconds(done)
         stage, title = getattr(recipe, name), None if quiet else f"Training ({name})"
-        objective.network.to(device)
+        stage = replace(stage, learning_rate=stage.learning_rate * (_GENTLER if earlier else 1))
+        objective.network.to(device).requires_grad_(True)
         with devices.sharing_cores():
             where = checkpoints[name], about, title
             done[name] = loop.run(objective, stage, seed, max(left, 1.0), *where)
         objective.network.cpu()
     card = about | {
         "recipe": asdict(recipe),
-        "losses": {name: progress.curve for name, progress in done.items()},
+        "losses": {name: progress.curve for name, progress in done.items() if progress.steps},
         "seed": seed,
         "hardware": devices.hardware(device),
         "minutes": round(_seconds(done) / 60, 1),
         "versions": {name: metadata.version(name) for name in ("choicefit", "torch", "sbi")},
     }
+    if earlier:
+        card["earlier"] = {x: earlier.card.get(x) for x in (*_HISTORY, "earlier")}
     decisions = second.network if second else None
     trained = storage.as_saved(storage.Trained(first.network, card, decisions))
     typical = family if taught is family else get_family(taught.name)
     accuracy = assess(trained, typical, designs, seed, budget / 10, quiet)
     card = storage.save(replace(trained, card=card | {"accuracy": accuracy}), path)
     for checkpoint in checkpoints.values():
-        checkpoint.unlink()
+        checkpoint.unlink(missing_ok=True)
     return card
 
 
