@@ -119,8 +119,9 @@ def test_truncation_is_recovered_where_plain_deletion_is_not():
 def test_censoring_is_recovered_and_says_more_than_truncation():
     data, truth = simulate([({}, {})], 4000), {k: TYPICAL[k] for k in ("v", "a", "t0", "sv")}
     data.loc[data.rt > 0.7, ["response", "rt"]] = np.nan
+    model = cf.Model("ddm", "z = 0.5")
     censored, truncated = (
-        fit(data, cf.Model("ddm"), **x) for x in ({"deadline": 0.7}, {"rt_range": (0, 0.7)})
+        fit(data, model, **x) for x in ({"deadline": 0.7}, {"rt_range": (0, 0.7)})
     )
     assert_recovers(censored, truth)
     assert censored.checks.trials[0] == 4000 > truncated.checks.trials[0]

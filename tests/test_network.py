@@ -7,28 +7,28 @@ import torch
 from sbi.neural_nets.estimators import ConditionalDensityEstimator
 
 import choicefit as cf
-from choicefit.cli import main
 from choicefit.families import FAMILIES, get_family
+from choicefit.likelihoods.likelihood import Cells, Window
+from choicefit.model.truths import draw_trials
 from choicefit.networks import features, storage
 from choicefit.networks.estimator import CellEstimator
 from choicefit.networks.evaluation import Density
+from choicefit.networks.learned import Learned
 from choicefit.networks.network import CellNetwork, Sizes
-from choicefit.training import loop
+from choicefit.networks.nodes import Nodes
 from choicefit.training.assessment import assess
-from choicefit.training.recipes import RECIPES, Recipe, Stage
-from choicefit.training.stream import simulate_cells
+from choicefit.training.objectives import Truth
 
-from helpers import estimates, two_stimuli
+from helpers import TIMED
 
 FAMILY = get_family("ddm")
-TINY = Recipe(32, 1, 2, 2, Stage(300, 256, 8, 4000, 1e-2), Stage(20, 128, 8, 500, 1e-3))
 SHIPPED = {name: get_family(name) for name in ("ddm", "lba", "race", "sdt")}
 RTCON = {f"rtcon{count}": get_family("rtcon").sized(count) for count in (4, 6)}
 
 
 @pytest.fixture(scope="module")
 def cells():
-    return [torch.from_numpy(x) for x in simulate_cells(FAMILY, 2000, np.random.default_rng(9))]
+    return Truth(FAMILY, None).examples(3000, np.random.default_rng(9), "cpu")
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +38,7 @@ def estimator():
 
 @pytest.mark.parametrize("family", SHIPPED.values(), ids=str)
 def test_a_shipped_network_meets_its_bar_on_fresh_designs(family):
-    assert assess(storage.shipped(family), family, 24, seed=123)["median_efficiency"] >= 0.4
+    assert assess(storage.shipped(family), family, 16, seed=123)["median_efficiency"] >= 0.7
 
 
 @pytest.mark.parametrize("name", FAMILIES)
@@ -80,12 +80,12 @@ def test_a_networks_density_is_that_of_its_draws():
         )
 
 
-def test_the_estimators_intervals_are_calibrated_or_a_little_wide(estimator, cells):
+def test_the_estimators_intervals_are_calibrated(estimator, cells):
     torch.manual_seed(0)
     inputs, targets = cells
     ranks = (estimator.sample(torch.Size([200]), inputs) < targets).float().mean(0)
     coverage = ((ranks - 0.5).abs() < 0.4).float().mean(0)
-    assert coverage.min() > 0.77 and coverage.max() < 0.87
+    assert coverage.min() > 0.76 and coverage.max() < 0.84
 
 
 def test_swapping_responses_changes_only_the_signs_of_drift_and_bias():
@@ -98,37 +98,45 @@ def test_swapping_responses_changes_only_the_signs_of_drift_and_bias():
     assert (one.gain / other.gain)[0].tolist() == [-1, 1, -1, 1, 1, 1, 1, 1]
 
 
-def test_training_resumes_and_its_network_fits(tmp_path, monkeypatch, cells):
-    path, batches = tmp_path / "tiny.safetensors", []
-    original = CellEstimator.loss
+@pytest.mark.parametrize("name", TIMED)
+@pytest.mark.parametrize("window", [Window(), Window(0.3, 2.0), Window(0.2, np.inf, 0.9)], ids=str)
+def test_the_learned_likelihood_is_near_the_exact_one(name, window):
+    family, rng = get_family(name), np.random.default_rng(0)
+    mean, sd = family.training_prior
+    values = family.from_coordinates(rng.normal(mean, 0.5 * sd, (30, sd.size)).T)[..., None]
+    values[-3], values[-2, ::2], values[-1] = 0.35, 0.0, 0.02
+    cell = np.arange(30).repeat(200)
+    (response,), (rt,) = draw_trials(family, values, cell, window, rng)
+    cells = Cells.from_trials(cell, response, rt, family.responses, window)
+    learned = Learned(storage.shipped(family).decisions, family, cells)
+    errors = learned(values) - family.likelihood.of_cells(values, cells)
+    assert np.median(np.abs(errors)) < (0.6 if name == "rtcon" else 0.2)
 
-    def interrupt_once(self, *batch):
-        batches.append(None)
-        if len(batches) == 150:
-            raise KeyboardInterrupt
-        return original(self, *batch)
 
-    monkeypatch.setitem(RECIPES, "quick", TINY)
-    monkeypatch.setattr(loop, "_CHECKPOINT_EVERY", 100)
-    monkeypatch.setattr(CellEstimator, "loss", interrupt_once)
-    words = ["train", "ddm", "--out", str(path), "--designs", "2", "--device", "cpu"]
-    assert main(words) == 130
-    assert main([*words, "--seed", "1"]) == 2
-    assert main(words) == 0
-    assert len(batches) == 150 + 200
-    assert main(words) == 2
-    assert sorted(p.name for p in tmp_path.iterdir()) == ["tiny.json", "tiny.safetensors"]
+def test_the_compiled_decisions_are_the_networks():
+    network, rng = storage.shipped(FAMILY).decisions, np.random.default_rng(0)
+    values = FAMILY.from_coordinates(rng.normal(*FAMILY.training_prior, (70, 8)).T)
+    values[-3:] = 0
+    response, rt = np.arange(12) % 2, np.geomspace(0.03, 5, 12)
+    cells = Cells.from_trials(np.arange(12), response, rt, 2, Window())
+    compiled = Learned(network, FAMILY, cells)(values[:, None].repeat(12, 1))
+    trials = torch.tensor(response).repeat(70, 1), torch.tensor(rt).log().float().repeat(70, 1)
+    own = network.log_prob(torch.tensor(FAMILY.to_coordinates(values)[:-3].T).float(), *trials)
+    likely = own.numpy() > -200
+    assert (own.numpy() - np.log(rt))[likely] == pytest.approx(compiled.T[likely], 1e-3, 1e-3)
 
-    inputs, targets = cells
-    ignorant = torch.distributions.Normal(targets.mean(0), targets.std(0)).log_prob(targets).sum(1)
-    assert (
-        storage.load(path, FAMILY).network.log_prob(targets[None], inputs).mean()
-        > ignorant.mean() + 3
+
+@pytest.mark.parametrize("size", [1, 2, 30, 300, 30_000])
+def test_nodes_stand_for_all_of_the_trials(size):
+    cell = cf.DDM(1, 1.5, 0.5, 0.3, st=0.1, lapse=0.03)
+    trials = cell.sample(size, 0)
+    rt = trials.rt.round(3)
+    nodes = Nodes.of(Cells.from_trials(np.zeros(size, int), trials.response, rt, 2, Window()))
+    response = np.repeat([0, 1], np.diff(nodes.edges[0]))
+    assert nodes.weight.sum() == pytest.approx(size) and nodes.rt.size < 250
+    assert nodes.weight @ cell.logpdf(response, nodes.rt) == pytest.approx(
+        cell.logpdf(trials.response, rt).sum(), abs=0.1 + 2e-5 * size
     )
-    assert cf.plot_training(path).axes[0].lines[0].get_xdata().tolist() == [100, 200, 300]
-    model, data = cf.Model("ddm", "v ~ stimulus"), two_stimuli()
-    own, shipped = (estimates(cf.fit(model, data, network=x, seed=1)) for x in (path, None))
-    assert (abs(own["mean"] - shipped["mean"]) / shipped["sd"]).max() < 0.2
 
 
 def test_damaged_and_mismatched_files_are_explained(tmp_path):

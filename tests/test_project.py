@@ -60,7 +60,8 @@ def test_the_manual_lists_the_declared_priors(family):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for file, heading in re.findall(r"\]\(([\w./]*)#?([\w-]*)\)", page.read_text("utf-8")):
-        assert (target := page.parent / file if file else page).exists(), file
+        target = page.parent / file if file else page
+        assert target.exists(), file
         if heading:
             titles = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.M)
             assert heading in [re.sub(r"[^\w -]", "", x).replace(" ", "-") for x in titles]

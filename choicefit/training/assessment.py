@@ -31,7 +31,7 @@ Generator = np.random.Generator
 _LAYOUTS = [(1, 1), (1, 2), (1, 3), (2, 2), (2, 3), (2, 4), (2, 5), (3, 4)]
 _TRIALS_PER_CELL = (40, 400)
 _WINDOW = Window(0.15, 4.0)
-_DRAWS, _TRIES = 2000, 100
+_DRAWS, _RANKED, _TRIES = 2000, 500, 100
 
 
 def _random_design(family: Family, layout: tuple[int, int], rng: Generator) -> Design:
@@ -71,16 +71,19 @@ def _measure(
 ) -> dict[str, Any]:
     network = neural(trained, posterior, rng)
     assert network
+    if not posterior.family.likelihood:
+        draws = methods.uncorrected(posterior, network, _RANKED, rng).draws
+        inside = np.abs((draws.points < truth).mean(axis=0) - 0.5) < 0.475
+        return {"covered": inside.sum(), "values": inside.size, "flagged": bool(draws.trouble)}
     # As method="npe" draws, but without its tempering, which a weak network makes very slow.
     density, start = posterior.density(network.likelihood), network.peak(posterior, rng)
     points = draw(density, adapt_each(density, [start], rng), _DRAWS, rng).points
-    inside = np.abs((points < truth).mean(axis=0) - 0.5) < 0.475
-    row = {"cells": posterior.design.cells, "covered": inside.sum(), "values": inside.size}
-    if posterior.family.likelihood:
-        errors = methods.network_errors(posterior, network, points)
-        row["shift"] = methods.largest_shift(normalised(errors) @ points, points)
-        row["efficiency"] = effective_size(errors) / _DRAWS
-    return row
+    errors = methods.network_errors(posterior, network, points)
+    return {
+        "cells": posterior.design.cells,
+        "shift": methods.largest_shift(normalised(errors) @ points, points),
+        "efficiency": effective_size(errors) / _DRAWS,
+    }
 
 
 def assess(
@@ -91,7 +94,7 @@ def assess(
     budget: float = math.inf,
     quiet: bool = True,
 ) -> dict[str, Any]:
-    """The raw posteriors' coverage. With a likelihood, also their efficiency and largest shift.
+    """The raw posteriors' efficiency and largest shift, or without a likelihood their coverage.
 
     Once every layout has had a design, it stops after ``budget`` seconds.
     """
@@ -102,20 +105,17 @@ def assess(
         if time.monotonic() > end and len(rows) >= len(_LAYOUTS):
             break
     table = pd.DataFrame(rows)
-    found = {
-        "method": (
-            f"{len(rows)} simulated designs (seed {seed}) with {_TRIALS_PER_CELL[0]} to "
-            f"{_TRIALS_PER_CELL[1]} trials a cell and true values from the default priors; "
-            f"{_DRAWS} raw draws each"
-        ),
-        "coverage_of_95%_intervals": round(
-            float(table["covered"].sum() / table["values"].sum()), 3
-        ),
-    }
+    method = (
+        f"{len(rows)} simulated designs (seed {seed}) with {_TRIALS_PER_CELL[0]} to "
+        f"{_TRIALS_PER_CELL[1]} trials a cell and true values from the default priors"
+    )
     if not family.likelihood:
-        return found
+        coverage = round(float(table["covered"].sum() / table["values"].sum()), 3)
+        flagged = int(table["flagged"].sum())
+        return {"method": method, "coverage_of_95%_intervals": coverage, "flagged": flagged}
     by_cells = table.groupby("cells")["efficiency"].median().round(2)
-    return found | {
+    return {
+        "method": f"{method}; {_DRAWS} raw draws each",
         "median_efficiency": round(float(table["efficiency"].median()), 2),
         "lower_quartile_efficiency": round(float(table["efficiency"].quantile(0.25)), 2),
         "median_efficiency_by_cells": {str(cells): float(x) for cells, x in by_cells.items()},

@@ -1,12 +1,13 @@
 """What each network is trained toward: its examples, and their losses."""
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import ClassVar, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from choicefit.families.family import Family
 from choicefit.networks.decisions import DecisionNetwork
@@ -17,10 +18,10 @@ from choicefit.training import stream
 
 Generator = np.random.Generator
 
-# A binomial's points, and how many standard errors they reach: other cells pull that far.
-_POINTS, _REACH = 8, 6.0
-# A point this many nats under a cell's best counts half.
-_HALF_WEIGHT = 8.0
+# A binomial's points; how much they are widened, as other cells pull; their reach in prior SDs.
+_POINTS, _SPREADS, _REACH = 8, (0.9, 2.0), 5.0
+# A point this many nats under a cell's best counts half, and none is put deeper than this.
+_HALF_WEIGHT, _DEEPEST = 8.0, 200.0
 # Keeps q a calibrated posterior while its shape is trained.
 _TRUTH_WEIGHT = 0.2
 
@@ -60,21 +61,37 @@ class Counts(Truth):
     The variance of that difference is what a fit loses in efficiency, summed over its cells.
     """
 
+    half_precision: ClassVar[bool] = False
+
     def examples(self, count: int, rng: Generator, device: str) -> list[Tensor]:
         family, (mean, sd) = self.family, self.family.training_prior
         truth, size = rng.normal(mean, sd, (count, 1)), stream.draw_sizes(family, rng, count)
         stopped = rng.binomial(size, family.from_coordinates(truth.T)[0])
         described = binomials(stopped, size - stopped, np.zeros_like(size))
-        spread = rng.uniform(0.3, 1, (count, 1)) * rng.uniform(-_REACH, _REACH, (_POINTS, count, 1))
-        odds = described.to_coordinates(spread)[..., 0]
-        exact = stopped * odds - size * np.logaddexp(0, odds) - 0.5 * ((odds - mean) / sd) ** 2
-        points = spread.swapaxes(0, 1), (exact - exact.max(axis=0)).T
-        columns = described.features, described.to_targets(truth), *points
+        cells = np.column_stack([stopped, size, described.gain, described.offset])
+        columns = described.features, described.to_targets(truth), cells
         return [torch.tensor(x, dtype=torch.float32, device=device) for x in columns]
 
+    @cached_property
+    def _generator(self) -> torch.Generator:
+        return torch.Generator(self.network.target_sd.device).manual_seed(0)
+
+    @torch.no_grad()
+    def _points(self, features: Tensor, cells: Tensor) -> tuple[Tensor, Tensor]:
+        """Widened draws from q, and the exact log posterior there, less its highest."""
+        (stopped, size, gain, offset), (mean, sd) = cells.T, self.family.training_prior[:, 0]
+        draws = self.network.sample(_POINTS, features, self._generator)[..., 0].nan_to_num()
+        centre, spreads = draws.median(0).values, torch.linspace(*_SPREADS, _POINTS).to(draws)
+        odds = (centre + spreads[:, None] * (draws - centre) - offset) / gain
+        odds = odds.clamp(mean - _REACH * sd, mean + _REACH * sd).double()
+        exact = stopped * odds - size * functional.softplus(odds) - 0.5 * ((odds - mean) / sd) ** 2
+        points = (gain * odds + offset).float()[..., None]
+        return points, (exact - exact.amax(0)).clamp(min=-_DEEPEST).float()
+
     def loss(self, batch: list[Tensor]) -> Tensor:
-        features, targets, points, exact = batch
-        log_q, exact = self.network.log_prob(points.swapaxes(0, 1), features), exact.T
+        features, targets, cells = batch
+        points, exact = self._points(features, cells)
+        log_q = self.network.log_prob(points, features)
         with torch.no_grad():  # a point matters if either density is high there
             height = torch.maximum(exact, log_q - log_q.gather(0, exact.argmax(0)[None]))
             weights = 1 / (1 + (height.clamp(max=0) / _HALF_WEIGHT) ** 2)
