@@ -22,8 +22,8 @@ def costs(study: studies.Study, method: str) -> float:
 def rows(folder: Path | None) -> Iterator[Row]:
     cases = {"ddm, 8 cells, 1,500 trials": studies.simulated(3)}
     for name, family in FAMILIES.items():
-        for trials in (50, 1000):
-            people = 3 if trials == 50 and not family.ridged else 1
+        for trials in (50, 500):
+            people = 1 if family.timed else 3
             cases[f"{name}, {4 * trials:,} trials"] = studies.from_prior(name, people, trials)
     for family in FAMILIES:  # compiling and loading are not timed
         costs(studies.from_prior(family, 1, 20), "ml" if FAMILIES[family].ridged else "auto")

@@ -29,7 +29,7 @@ def line(row: Row) -> str:
     ours = f"{row.work:62}{duration(row.seconds):>10}"
     if not row.baseline:
         return ours
-    return f"{ours}{row.theirs / row.seconds:9.1f}×  {row.baseline}: {duration(row.theirs)}"
+    return f"{ours}{row.theirs / row.seconds:9.2f}×  {row.baseline}: {duration(row.theirs)}"
 
 
 def main() -> None:

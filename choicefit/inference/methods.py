@@ -28,6 +28,8 @@ _SPOT_DRAWS, _SPOT_EFFICIENCY, _SPOT_SHIFT = 400, 0.2, 0.5
 _LOST = 0.2
 # Over this raw efficiency, the network may do the searching and the tempering.
 _TRUSTED = 0.4
+# With fewer trials, chains on the exact likelihood are as fast as on the network.
+_COSTLY = 1200
 _HINTS = 20
 
 
@@ -140,7 +142,7 @@ def _screened(
     scout = network.likelihood if network and network.alone is not None and trusted else None
     rivals = peaks.rivals(posterior, proposal, bool(network and not screen), rng, scout)
     draws = importance.draw(exact, proposal, count, rng, screen) if screen and not rivals else None
-    if scout and (draws is None or draws.trouble):
+    if scout and posterior.cells.rt.size > _COSTLY and (draws is None or draws.trouble):
         draws = _settle(exact, [proposal, *rivals], count, rng, 2, posterior.density(scout))
     if draws is None or draws.trouble:
         draws = _settle(exact, [proposal, *rivals], count, rng)

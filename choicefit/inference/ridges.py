@@ -164,5 +164,7 @@ def draw(
             points, repeats = np.unique(draws.points, axis=0, return_counts=True)
             learner.remember(points[np.argsort(-repeats)[:_KEPT]])
             learner.learn(1.0, 6, 10)
+        if likelihood != posterior.exact:  # a stand-in is not worth minutes more
+            return draws
     draws = _by_chains(f, learner.flow, count, rng)
     return replace(draws, notes=("reached by Markov chains",))

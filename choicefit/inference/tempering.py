@@ -90,7 +90,7 @@ def _screened_step(
             others = np.arange(everyone.size, len(both))
             inner.offer(everyone, crossed(both, everyone, others, rng)[:, 0])
     chains.offer(everyone, inner.points, before - inner.heights)
-    return chains.points
+    return chains.cross_over()  # frees a chain from where the screen fits badly
 
 
 def temper(
