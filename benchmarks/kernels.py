@@ -81,17 +81,20 @@ def plain_race(response: np.ndarray, rt: np.ndarray) -> np.ndarray:
     return winner + stats.invgauss.logsf(t, shapes[1 - response], scale=0.64)
 
 
-def wfpt(p: dict[str, float]) -> Callable[..., np.ndarray] | None:
+def peer_density(p: dict[str, float]) -> Callable[..., np.ndarray] | None:
     if not find_spec("hddm_wfpt"):
         return None
-    from hddm_wfpt.wfpt import pdf_array
+    from hddm_wfpt import wfpt
 
     values = [p[name] for name in ("v", "sv", "a", "z", "sz", "t0", "st")]
-    return lambda response, rt: pdf_array(rt * (2 * response - 1), *values, 1e-4, True)
+    return lambda response, rt: wfpt.pdf_array(rt * (2 * response - 1), *values, 1e-4, True)
 
 
 def likelihoods() -> Iterator[Row]:
-    cases = {f"the DDM with {x}": (cf.DDM(**p), "hddm-wfpt", wfpt(p)) for x, p in VARIANTS.items()}
+    cases = {
+        f"the DDM with {x}": (cf.DDM(**p), "hddm-wfpt", peer_density(p))
+        for x, p in VARIANTS.items()
+    }
     cases |= {"the LBA": (LBA, "scipy", plain_lba), "the race": (RACE, "scipy", plain_race)}
     for (name, (cell, peer, density)), n in product(cases.items(), SIZES):
         trials, beside = vars(cell.sample(n, seed=1)).values(), ()

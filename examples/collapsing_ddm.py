@@ -50,7 +50,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--minutes", type=float, default=8)
-    parser.add_argument("--people", type=int, default=200)
+    parser.add_argument("--people", type=int, default=1000)
     given = parser.parse_args()
     network = given.folder / "collapsing-ddm.safetensors"
     if not network.exists():
@@ -59,7 +59,7 @@ def main() -> None:
 
     data = cf.simulate(MODEL, TRUTH, DESIGN, trials=200, seed=1)
     fit = cf.fit(MODEL, data, network=network, seed=1)
-    print(fit.summary().round(3), fit.checks.note[0], sep="\n")
+    print(fit.summary().round(3).to_string(), fit.checks.note[0], sep="\n")
     fit.report(given.folder / "fit.html", overwrite=True)
 
     study = cf.recover(MODEL, DESIGN, n=given.people, trials=200, network=network, seed=1)

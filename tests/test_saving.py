@@ -149,6 +149,11 @@ def test_a_network_of_format_1_opens():
     assert fit.ok and fit.checks.efficiency[0] > expected / 3
 
 
+def test_a_network_of_format_2_opens():
+    fit = cf.fit(cf.Model("ddm"), SAVED / "trials.csv", network=SAVED / "ddm-2.safetensors", seed=1)
+    assert fit.ok and fit.checks.efficiency[0] > 0.5
+
+
 def test_the_same_command_goes_on_after_ctrl_c(tmp_path, monkeypatch, capsys):
     pd.concat(two_stimuli(30, i).assign(id=i) for i in range(4)).to_csv(tmp_path / "t.csv")
     honest, fitted = fitting.fit_person, []

@@ -37,9 +37,8 @@ def _objectives(
     """Each with its network: the earlier one, or else a new one."""
     kind = Truth if family.timed else Counts
     if earlier:
-        return kind(family, earlier.network), earlier.decisions and Decisions(
-            family, earlier.decisions
-        )
+        further = Decisions(family, earlier.decisions) if earlier.decisions else None
+        return kind(family, earlier.network), further
     features, axes = storage.shape_for(family)
     couplings = recipe.couplings if axes > 1 else 0
     sizes = Sizes(features, axes, recipe.width, recipe.blocks, recipe.components, couplings)
