@@ -43,12 +43,11 @@ def fit(title: str, study: studies.Study, *extra: str, out: bool = True) -> Row:
 def rows(folder: Path | None) -> Iterator[Row]:
     imports = measure("", [sys.executable, "-c", "import torch, sbi.inference"]).seconds
     beside = {"baseline": "importing torch and sbi", "theirs": imports}
-    yield measure("--help", [COMMAND, "--help"])._replace(**beside)
+    yield measure("--help", [COMMAND, "--help"])._replace(work="--help", **beside)
     with tempfile.TemporaryDirectory() as cache:
         for title in ("demo, first run, which compiles", "demo, second run"):
             yield measure(title, [COMMAND, "demo"], NUMBA_CACHE_DIR=cache)
-    subprocess.run([COMMAND, "demo"], check=True, capture_output=True)
-    one = studies.simulated(1)
+    fit("compiles what is not cached yet", one := studies.simulated(1))
     yield fit("1,500 trials by npe", one, "--method=npe", out=False)._replace(**beside)
     for trials in (1500, 15_000, 150_000):
         yield fit(f"{trials:,} trials", studies.simulated(1, trials))
