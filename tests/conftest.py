@@ -18,3 +18,8 @@ def shared():
     if not (folder / "data").is_dir():
         pytest.skip("the real data sets are not here")
     return folder
+
+
+def pytest_collection_modifyitems(items):
+    """The longest tests go first, or one core would finish them alone."""
+    items.sort(key=lambda item: item.path.name != "test_validation.py")
