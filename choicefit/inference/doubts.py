@@ -16,12 +16,12 @@ NOTE = "uncorrected: the family has no likelihood"
 
 # The chance of each test's false alarm, for a whole person.
 _ALARM = 1e-3
-# The decision network is trained out to about this many prior SDs.
+# Beyond this many prior SDs, the decision network has had little training.
 _REACH = 3.5
 # The network's errors grow with the trials, and it is not measured on more than half of these.
 _MOST_TRIALS = 10_000
 # Bins between a cell's own quantiles, and the trials simulated for each of its own.
-_LEVELS, _SIMULATED = np.array([0.0, 0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95, 1.0]), 20
+_LEVELS, _SIMULATED = np.array([0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95]), 20
 # A misfit of this G² a trial is like noise in the smaller cells of training, so it is let pass.
 _USUAL_MISFIT = 0.04
 
@@ -38,7 +38,7 @@ def _cannot_be_made(posterior: Posterior, cell: int, values: Array, rng: Generat
     cells, each = posterior.cells, range(posterior.family.responses)
     own = [cells.rt[cells.edges[cell, r] : cells.edges[cell, r + 1]] for r in each]
     size, inner = cells.answered[cell] + cells.censored[cell], np.concatenate(own)
-    edges = np.r_[0, np.unique(np.quantile(inner, _LEVELS[1:-1])), np.inf]
+    edges = np.r_[0, np.unique(np.quantile(inner, _LEVELS)), np.inf]
     rows = np.zeros(_SIMULATED * max(size, 100), int)
     response, rt = draw_trials(posterior.family, values[:, None, None], rows, cells.window, rng)
     observed, made = (

@@ -54,8 +54,10 @@ def _random_design(family: Family, layout: tuple[int, int], rng: Generator) -> D
 
 def _simulated_people(family: Family, rng: Generator) -> Iterator[tuple[Posterior, Array]]:
     """People with random designs of 1 to 12 cells, and their true scores from the priors."""
-    while True:
+    failures = 0
+    while failures < _TRIES:
         for layout in _LAYOUTS:
+            failures += 1
             design = _random_design(family, layout, rng)
             cell = np.arange(design.cells).repeat(np.exp(rng.uniform(*np.log(_TRIALS_PER_CELL))))
             window = _WINDOW if rng.random() < 0.5 and family.timed else Window()
@@ -63,7 +65,9 @@ def _simulated_people(family: Family, rng: Generator) -> Iterator[tuple[Posterio
                 truth, own = draw_scores(design, rng), design.family
                 (response,), (rt,) = draw_trials(own, design.values(truth), cell, window, rng)
                 cells = Cells.from_trials(cell, response, rt, own.responses, window)
+                failures = 0
                 yield Posterior(design, cells), truth[0]
+    raise InputError(f"The priors of the {family.title} hardly ever give plausible RTs.")
 
 
 def _measure(
