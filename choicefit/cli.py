@@ -125,7 +125,7 @@ def _add_fitting(parser: argparse.ArgumentParser, draws: int) -> Callable[..., o
     add("--draws", type=int, help=f"for each participant; default: {draws}")
     add("--jobs", type=int, help="cores to use; default: all")
     add("--cluster", metavar="ADDRESS", help="a Dask scheduler, on which to fit people instead")
-    add("--progress", metavar="FILE", help="keep finished people there; default: in --out")
+    add("--progress", metavar="FILE", help="keep finished work there; default: in --out")
     return add
 
 
@@ -152,9 +152,23 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
     add(
         "--population",
         choices=["normal", "truncated", "osth2017"],
-        help="how people vary in a hierarchical fit; default: normal, on the link scale",
+        help="how people vary in a hierarchical fit; default: normal and correlated",
     )
     add("--sd-prior", action="append", help="for an SD between people, such as 'a=expon(0, 0.2)'")
+    add(
+        "--shared",
+        type=_names,
+        action="extend",
+        metavar="NAMES",
+        help="parameters with one value for everyone",
+    )
+    add(
+        "--hypothesis",
+        action="append",
+        metavar="STATEMENT",
+        help="about the population, such as 'a[task=x] > a[task=y]'; may be repeated",
+    )
+    add("--minutes", type=float, help="a time budget; the fit fails its checks if it is too short")
     add("--derive", action="append", metavar="FORMULA", help="such as 'gap = v[s=old] - v[s=new]'")
     add("--seed", type=int, help="makes the fit repeatable")
     _add_output(parser, "the fit, its tables and a report")

@@ -16,12 +16,13 @@ import choicefit
 from choicefit import files
 from choicefit.analysis import demo as example
 from choicefit.analysis import tables
-from choicefit.errors import FailedChecks, InputError
+from choicefit.errors import FailedChecks, InputError, listing
 from choicefit.families import get_family
 from choicefit.families.custom import CustomFamily
 from choicefit.families.family import Family
 from choicefit.fitting import Fit
 from choicefit.model import columns
+from choicefit.model.expressions import Comparison
 from choicefit.model.formulas import parse
 from choicefit.model.model import Model
 from choicefit.model.population import Population
@@ -32,6 +33,8 @@ _FIT_TABLES: dict[str, Callable[[Fit], Any]] = {
     "summary.csv": Fit.summary,
     "checks.csv": lambda fit: fit.checks,
     "group.csv": Fit.group_summary,
+    "correlations.csv": Fit.correlations,
+    "hypotheses.csv": Fit.hypotheses,
     "excluded.csv": lambda fit: fit.excluded,
     "model.txt": lambda fit: f"{fit.assumptions}\n",
     "draws.csv": Fit.draws,
@@ -86,16 +89,26 @@ def _folder(arguments: dict[str, Any], names: tuple[str, ...]) -> Any:
 def _population(arguments: dict[str, Any]) -> None:
     """Turn the flags about the population into ``hierarchical``."""
     choice, sds = arguments.pop("population", None), arguments.pop("sd_prior", [])
-    if choice or sds:
+    if (shared := arguments.pop("shared", [])) or choice or sds:
         preset = None if choice in ("normal", "truncated") else choice
-        arguments["hierarchical"] = Population(_priors(sds), choice == "truncated", preset)
+        arguments["hierarchical"] = Population(_priors(sds), choice == "truncated", preset, shared)
+
+
+def _has(result: Fit, table: str) -> bool:
+    needs = {
+        "group.csv": (group := result.group),
+        "group_draws.csv": group,
+        "correlations.csv": group and group.correlations is not None,
+        "hypotheses.csv": group and group.hypotheses,
+        "goodness.csv": result.model.family.likelihood,
+    }
+    return bool(needs.get(table, True))
 
 
 def _write_fit(result: Fit, folder: Path) -> None:
     result.save(folder / "fit.nc", overwrite=True)  # first, since all else can be made from it
-    needs = {"group.csv": result.group, "group_draws.csv": result.group}
     for name, make in _FIT_TABLES.items():
-        if (needs | {"goodness.csv": result.model.family.likelihood}).get(name, True):
+        if _has(result, name):
             tables.write(folder / name, make(result))
         else:
             (folder / name).unlink(missing_ok=True)
@@ -103,16 +116,29 @@ def _write_fit(result: Fit, folder: Path) -> None:
 
 
 @contextmanager
-def _running(arguments: dict[str, Any], out: Path | None) -> Iterator[None]:
-    """Keep finished people in the folder until the results are safely there too."""
+def _running(
+    arguments: dict[str, Any], out: Path | None, cut_short: Callable[[], bool] = lambda: False
+) -> Iterator[None]:
+    """Keep finished work in the folder until the results are safely there too, and complete."""
     own = out / _PROGRESS if out and "progress" not in arguments else None
     if own:
         arguments["progress"] = own
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FailedChecks)  # the last line says so
         yield
-    if own:
+    if own and not cut_short():
         own.unlink(missing_ok=True)
+
+
+def _about_population(result: Fit) -> Iterator[str]:
+    if result.group:
+        yield tables.as_text(result.group_summary())
+    if result.group and result.group.choices and (shared := result.group.choices.shared):
+        yield f"Shared by everyone: {listing(shared)}."
+    if _has(result, "correlations.csv") and len(table := result.correlations()):
+        yield f"Correlations in the population:\n{tables.as_text(table)}"
+    if _has(result, "hypotheses.csv"):
+        yield tables.as_text(result.hypotheses())
 
 
 def _deliver(result: Fit, out: Path | None) -> None:
@@ -121,21 +147,27 @@ def _deliver(result: Fit, out: Path | None) -> None:
             _write_fit(result, out)
     finally:
         shown = [result.summary(), result.excluded.rename(columns={"trials": "dropped"})]
-        shown += [result.checks, result.group_summary()] if result.group else [result.checks]
-        print("", *(tables.as_text(x) for x in shown if len(x)), result.verdict, sep="\n\n")
+        texts = [tables.as_text(x) for x in (*shown, result.checks) if len(x)]
+        print("", *texts, *_about_population(result), result.verdict, sep="\n\n")
 
 
 def fit(arguments: dict[str, Any]) -> None:
     model, out = _model(arguments), _folder(arguments, ("fit.nc", _REPORT, *_FIT_TABLES))
-    derived = arguments.pop("derive", [])
+    derived, statements = arguments.pop("derive", []), arguments.pop("hypothesis", [])
     _population(arguments)
     for formula in derived:
         parse(formula)
-    with _running(arguments, out):
+    for statement in statements:
+        Comparison(statement)
+    if statements and not arguments.get("hierarchical"):
+        raise InputError("A hypothesis is about the population, so it needs --hierarchical.")
+    with _running(arguments, out, lambda: "minutes" in arguments and not result.ok):
         result = choicefit.fit(model, **arguments)
         try:
             result = result.derive(*derived)
-        finally:  # a mistake in a derived value must not cost the fit
+            for statement in statements:
+                result = result.with_hypotheses(statement)
+        finally:  # a mistake in a derived value or a hypothesis must not cost the fit
             _deliver(result, out)
 
 

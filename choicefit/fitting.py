@@ -14,10 +14,10 @@ from choicefit.analysis import archive, pictures, replicas
 from choicefit.analysis.patterns import Patterns
 from choicefit.analysis.reports import of_fit
 from choicefit.errors import FailedChecks
-from choicefit.inference import derived
+from choicefit.inference import derived, hypotheses
 from choicefit.inference.fitting import fit_trials
 from choicefit.inference.journal import Journal, fingerprint
-from choicefit.inference.result import Estimates
+from choicefit.inference.result import TESTED, Estimates
 from choicefit.inference.settings import Settings
 from choicefit.model.model import Model, check_model
 from choicefit.model.options import Options
@@ -40,6 +40,29 @@ class Fit(Estimates):
         There, a selector may also name a group, to compare the groups' means.
         """
         return reduce(derived.derive, formulas, self)
+
+    def hypothesis(self, statement: str) -> pd.DataFrame:
+        """Test a statement about the population's means, such as ``"a[task=x] > a[task=y]"``.
+
+        Conditions that a selector leaves open are averaged. ``a[linear(age)]`` is a slope.
+
+        Returns:
+            One row. ``mean``, ``sd``, ``lower`` and ``upper`` are for the left side less the right.
+            ``probability`` is that of the statement, and ``bayes_factor`` is for a difference in
+            either direction, against none.
+        """
+        row, trusted = hypotheses.evaluate(self, statement)
+        if not trusted:
+            warnings.warn(f"In {statement!r}: {row['note']}.", FailedChecks, stacklevel=2)
+        return pd.DataFrame([row], columns=TESTED)
+
+    def with_hypotheses(self, *statements: str) -> "Fit":
+        """A fit that keeps these results of ``hypothesis``, for its report and its saved file."""
+        if not statements:
+            return self
+        rows = [*self.population.hypotheses, *(hypotheses.evaluate(self, x)[0] for x in statements)]
+        kept = {row["hypothesis"]: row for row in rows}
+        return replace(self, group=replace(self.population, hypotheses=[*kept.values()]))
 
     def predict(self, draws: int | None = None) -> pd.DataFrame:
         """Everyone's trials, simulated again from each of some posterior ``draws``.
@@ -112,6 +135,7 @@ def fit(
     jobs: int | None = None,
     cluster: Any = None,
     progress: File | None = None,
+    minutes: float | None = None,
     quiet: bool = False,
 ) -> Fit:
     """Fit ``model`` to each participant in ``data``: separately, or with a population above.
@@ -144,11 +168,14 @@ def fit(
         seed: One seed gives one result, whatever ``jobs`` is.
         jobs: How many threads to use. By default, one for each core.
         cluster: A Dask cluster, client or address, on which to fit the participants instead.
-        progress: A file in which finished participants are kept. The same call goes on from there.
+        progress: A file in which finished participants are kept, or the chains of a hierarchical
+            fit. The same call goes on from there.
+        minutes: A time budget. The fit returns what it has, and fails its checks if that is too
+            little.
         quiet: Print neither notes on the data nor a progress bar. Failed checks still warn.
     """
     check_model(model)
-    settings = Settings.checked(method, hierarchical, network, draws, seed, jobs, quiet)
+    settings = Settings.checked(method, hierarchical, network, draws, seed, jobs, quiet, minutes)
     options = Options(
         rt=rt,
         response=response,
@@ -168,7 +195,7 @@ def fit(
     if not quiet:
         print(*trials.notes, sep="\n", flush=True)
     journal = None
-    if progress is not None and not settings.population:
+    if progress is not None:
         journal = Journal(progress, fingerprint([(model, trials)], settings.identity), seed)
         settings = replace(settings, seed=journal.seed)
     result = Fit(

@@ -129,3 +129,34 @@ def test_derived_values_use_fixed_ones_and_keep_other_factors():
     ).items():
         with pytest.raises(cf.InputError, match=message):
             fit.derive(formula)
+
+
+def test_one_persons_gain_is_not_everyones():
+    """Only the first of eight people has unequal variance."""
+    people = [
+        cf.simulate(
+            detection(True), {"mu": 1.5, "sd": sd, "c": [-0.3, 0.7, 1.6]}, ITEMS, trials=600, seed=i
+        )
+        for i, sd in enumerate([2.5] + [1.0] * 7)
+    ]
+    data = pd.concat(people, keys=range(8), names=["id"]).reset_index(0)
+
+    def compared(data):
+        return cf.compare(
+            {str(x): cf.fit(detection(x), data, participant="id", **HOW) for x in (False, True)}
+        )
+
+    table = compared(data)
+    for name in ("waic", "looic"):
+        gaps = table.by_participant.pivot(index="participant", columns="model", values=name).diff(
+            axis=1
+        )["True"]
+        assert table[f"{name}_diff_se_people"].tolist() == pytest.approx([0, gaps.sem() * 8])
+    assert table.waic_diff[1] > 4 * table.waic_diff_se[1]
+    assert "False is within 2.36 standard errors over 8 people" in table.verdict
+    alone = compared(data.query("id == 0"))
+    assert (
+        alone.waic_diff_se_people.isna().all()
+        and "clearly" in alone.verdict
+        and "over trials" in alone.verdict
+    )

@@ -2,6 +2,7 @@
 
 import json
 import re
+from itertools import combinations
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Final, TypeVar
 
@@ -16,15 +17,18 @@ from choicefit.inference.hierarchy.moments import Moment
 from choicefit.inference.hierarchy.result import GroupFit, chains_of
 from choicefit.inference.result import Estimates
 from choicefit.model.labels import text
+from choicefit.model.outputs import Label
+from choicefit.model.population import Population
 
 if TYPE_CHECKING:
     import xarray
 
-FORMAT = 1
+FORMAT = 2
 """Raise this, and migrate older files in ``load``, whenever a file's contents change meaning."""
 
 AnyFit = TypeVar("AnyFit", bound=Estimates)
 _ENGINE: Final = "h5netcdf"
+_ARRAYS = ("values", "correlations", "priors")
 
 
 class _Variables:
@@ -75,6 +79,11 @@ def _posterior(fit: Estimates) -> tuple[_Variables, dict[str, Any]]:
         conditions, values = [names[i].condition for i in chosen], fit.group.values[:, chosen]
         stored = variables.add(f"group_{statistic}_{name}", conditions, values, [])
         places["group"] += [[i, stored, j] for j, i in enumerate(chosen)]
+    if fit.group and fit.group.correlations is not None:
+        pairs = [f"{a} & {b}" for a, b in combinations(fit.group.correlated, 2)]
+        places["correlations"] = [
+            variables.add("group_link_correlation", pairs, fit.group.correlations, [])
+        ]
     return variables, places
 
 
@@ -82,7 +91,10 @@ def to_tree(fit: Estimates) -> "xarray.DataTree":
     import xarray  # a quarter of a second, which most fits need not wait for
 
     (variables, places), (trials, arrays) = _posterior(fit), records.of_trials(fit.trials)
-    group = fit.group and {name: x for name, x in vars(fit.group).items() if name != "values"}
+    group = fit.group and {name: x for name, x in vars(fit.group).items() if name not in _ARRAYS}
+    if fit.group and group and (choices := fit.group.choices):
+        group["choices"] = {"truncated": choices.truncated, "shared": choices.shared}
+    priors = fit.group and fit.group.priors
     record = {
         "model": records.of_model(fit.model),
         "trials": trials,
@@ -101,6 +113,11 @@ def to_tree(fit: Estimates) -> "xarray.DataTree":
             "posterior": xarray.Dataset(variables.data, variables.coords),
             "observed_data": xarray.Dataset(observed),
         }
+        | (
+            {}
+            if priors is None
+            else {"group_priors": xarray.Dataset({"quantiles": (("parameter", "score"), priors)})}
+        )
     )
 
 
@@ -124,6 +141,15 @@ def _from_tree(tree: "xarray.DataTree", kind: type[AnyFit]) -> AnyFit:
         at = sorted(record["places"]["group"])
         group |= {name: np.array(group[name], dtype=float) for name in ("ess", "rhat")}
         group["values"] = np.column_stack([stored[x].reshape(count, -1)[:, j] for _, x, j in at])
+        # Format 1 has none of the rest: its population was independent, and kept no priors.
+        for name in record["places"].get("correlations", []):
+            group["correlations"] = stored[name].reshape(count, stored[name].shape[-1])
+        if group.get("choices"):
+            group["choices"], group["priors"] = (
+                Population(**group["choices"]),
+                tree["group_priors"]["quantiles"].to_numpy(),
+            )
+        group["correlated"] = [Label(*label) for label in group.get("correlated", [])]
         group = GroupFit(**group | {"names": [Moment(*name) for name in group["names"]]})
     arrays = {str(name): x.to_numpy() for name, x in tree["observed_data"].variables.items()}
     trials = records.to_trials(record["trials"], arrays)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 from choicefit.analysis import archive, evidence, predictive
 from choicefit.analysis.reports import of_studies
@@ -23,8 +24,8 @@ from choicefit.model.labels import key, text
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-# Beyond this many standard errors, a difference counts as clear.
-_CLEAR = 2.0
+# Beyond this many standard errors, a difference counts as clear. A few people need more of them.
+_CLEAR, _LEVEL = 2.0, 0.975
 
 
 class Comparison(pd.DataFrame):
@@ -51,11 +52,34 @@ class Comparison(pd.DataFrame):
         return of_studies.start_of_comparison(self).html()
 
     @property
+    def _people(self) -> int:
+        return len(self.by_participant) // self.by_participant["model"].nunique()
+
+    @property
+    def _clear(self) -> float:
+        return max(_CLEAR, stats.t.ppf(_LEVEL, self._people - 1)) if self._people > 1 else _CLEAR
+
+    def margins(self, name: str) -> pd.Series:
+        """How far from the best model's ``"waic"`` or ``"looic"`` a clear difference lies."""
+        return self._clear * self[f"{name}_diff_se{'_people' * (self._people > 1)}"]
+
+    @property
+    def criterion(self) -> str:
+        """Those margins, in words."""
+        over = f"{self._people} people" if self._people > 1 else "trials"
+        return f"{self._clear:.3g} standard errors over {over}"
+
+    @property
     def verdict(self) -> str:
         """Which model wins, and whether that can be trusted."""
         best, rest = self.iloc[0], self.iloc[1:]
-        ties = rest["model"][rest["waic_diff"] <= _CLEAR * rest["waic_diff_se"]]
-        clear = f"within two standard errors of {listing(ties)}" if len(ties) else "clearly"
+        ties = rest["model"][rest["waic_diff"] <= self.margins("waic").iloc[1:]]
+        clear = f"clearly: by more than {self.criterion}"
+        clear = (
+            f"but {listing(ties)} {'are' if len(ties) > 1 else 'is'} within {self.criterion}"
+            if len(ties)
+            else clear
+        )
         words = [f"{best['model']} has the best WAIC, {clear}."]
         if not self["ok"].all():
             words.insert(0, f"Checks FAILED for the fit of {listing(self['model'][~self['ok']])}.")
@@ -127,7 +151,8 @@ def _totals(scores: Array, marginal: Array) -> dict[str, float]:
 def compare(fits: Mapping[str, Any], *, jobs: int | None = None) -> Comparison:
     """WAIC and PSIS-LOO of fits of the same trials, on the scale of the deviance.
 
-    Each ``_diff`` is from the best model, with its standard error over trials. Fits of people on
+    Each ``_diff`` is from the best model, with its standard error over trials and, where there are
+    several, over people. Only the second speaks for other people. Fits of people on
     their own also get the log marginal likelihood, summed over people.
 
     Args:
@@ -146,13 +171,16 @@ def compare(fits: Mapping[str, Any], *, jobs: int | None = None) -> Comparison:
         trusted = all(fit.people[i].ok for i in fit.fitted)
         rows.append({"model": name, **_totals(scores, marginal), "ok": trusted})
         deviances.append(-2 * np.array([scores[0] - scores[1], scores[2]]))
-    table = pd.DataFrame(rows)
+    table, own_table = pd.DataFrame(rows), pd.DataFrame(own_rows)
     for name, each in zip(("waic", "looic"), np.stack(deviances, axis=1), strict=True):
-        gaps, place = each - each[each.sum(axis=1).argmin()], table.columns.get_loc(name) + 1
+        best, place = each.sum(axis=1).argmin(), table.columns.get_loc(name) + 1
+        gaps, own = each - each[best], own_table[name].to_numpy().reshape(len(named), -1)
+        spread = pd.DataFrame(own - own[best]).std(axis=1)  # NaN for one person
+        table.insert(place, f"{name}_diff_se_people", spread * math.sqrt(own.shape[1]))
         table.insert(place, f"{name}_diff_se", gaps.std(axis=1) * math.sqrt(gaps.shape[1]))
         table.insert(place, f"{name}_diff", gaps.sum(axis=1))
     result = Comparison(table.sort_values("waic", ignore_index=True))
-    result.by_participant = pd.DataFrame(own_rows)
+    result.by_participant = own_table
     result.assumptions = {name: fit.assumptions for name, fit in named.items()}
     if not table["ok"].all():
         warnings.warn(result.verdict, FailedChecks, stacklevel=2)

@@ -12,6 +12,7 @@ from choicefit import files
 def as_text(table: pd.DataFrame) -> str:
     """A table for the terminal, with three decimals and whole effective sizes."""
     whole = {"ess": "{:.0f}".format, "ess_per_second": "{:.0f}".format, "loglik": "{:.2f}".format}
+    whole["bayes_factor"] = "{:.3g}".format
     shown = table.dropna(axis=1, how="all")
     return str(
         shown.to_string(index=False, float_format="{:.3f}".format, formatters=whole, na_rep="")

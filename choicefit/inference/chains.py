@@ -1,7 +1,7 @@
 """Running Markov chains until R-hat and the effective size say that they are done."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from arviz_stats.base import array_stats
@@ -15,22 +15,26 @@ RHAT_LIMIT, LEAST_ESS = 1.05, 2000
 _KEPT = 500
 
 
+@dataclass
 class History:
-    """The points that ``step`` returns, thinned to stay between ``rows`` and twice as many."""
+    """The points of each step, thinned to stay between ``rows`` and twice as many."""
 
-    def __init__(self, step: Callable[[], Array], rows: int) -> None:
-        self._step, self._rows, self._thin, self.steps = step, rows, 1, 0
-        self._points: list[Array] = []
+    rows: int
+    steps: int = 0
+    thin: int = 1
+    points: list[Array] = field(default_factory=list)
 
-    def run_to(self, steps: int) -> list[Array]:
-        """Advance to this many steps in all, and return what is kept of the last nine tenths."""
-        while self.steps < steps:
-            points, self.steps = self._step(), self.steps + 1
-            if self.steps % self._thin == 0:
-                self._points.append(points.copy())
-            if len(self._points) >= 2 * self._rows:
-                self._points, self._thin = self._points[1::2], 2 * self._thin
-        return self._points[len(self._points) // 10 :]
+    def add(self, points: Array) -> None:
+        self.steps += 1
+        if self.steps % self.thin == 0:
+            self.points.append(points.copy())
+        if len(self.points) >= 2 * self.rows:
+            self.points, self.thin = self.points[1::2], 2 * self.thin
+
+    @property
+    def kept(self) -> list[Array]:
+        """Those of the last nine tenths."""
+        return self.points[len(self.points) // 10 :]
 
 
 @dataclass(frozen=True)
@@ -64,10 +68,12 @@ def run_chains(step: Callable[[], Array], count: int, first: int, most: int) -> 
     steps. A check leaves out the first tenth of the run, and uses the rank-normalised split R-hat
     and bulk effective size of Vehtari et al. (2021).
     """
-    history = History(step, max(_KEPT, 2 * count // len(step())))
+    history = History(max(_KEPT, 2 * count // len(step())))
     steps, wanted = min(first, most), max(count, LEAST_ESS)
     while True:
-        kept = np.array(history.run_to(steps))
+        while history.steps < steps:
+            history.add(step())
+        kept = np.array(history.kept)
         by_value = np.ascontiguousarray(kept.T)
         with np.errstate(all="ignore"):
             ess = float(np.nan_to_num(np.min(array_stats.ess(by_value)), nan=1.0))

@@ -1,6 +1,6 @@
 """Differential evolution MCMC (ter Braak 2006; Turner, Sederberg, Brown & Steyvers 2013)."""
 
-from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -73,27 +73,38 @@ class Ensemble:
         self.offer(chains, jittered(self.points[np.roll(chains, 1)], self.rng))
 
 
-def burn_in(step: Callable[[bool], float], rng: np.random.Generator) -> None:
-    """Call ``step``, telling it whether to migrate, until the mean density it returns is level."""
-    level = -np.inf
-    for _ in range(_MOST_BURN_IN_ROUNDS):
-        before = level
-        level = sum(step(rng.random() < _MIGRATION) for _ in range(_BURN_IN_ROUND)) / _BURN_IN_ROUND
-        if level < before + 0.5:
-            break
+@dataclass
+class BurnIn:
+    """It lasts until the chains' mean density is level from one round of steps to the next."""
+
+    steps: int = 0
+    total: float = 0.0
+    level: float = -np.inf
+    done: bool = False
+
+    @property
+    def share(self) -> float:
+        """How much of it is over, at least."""
+        return 1.0 if self.done else self.steps / (_BURN_IN_ROUND * _MOST_BURN_IN_ROUNDS)
+
+    def migrates(self, rng: np.random.Generator) -> bool:
+        return not self.done and rng.random() < _MIGRATION
+
+    def add(self, mean_density: float) -> None:
+        self.steps, self.total = self.steps + 1, self.total + mean_density
+        if not self.done and self.steps % _BURN_IN_ROUND == 0:
+            before, self.level, self.total = self.level, self.total / _BURN_IN_ROUND, 0.0
+            self.done = self.level < before + 0.5 or self.share == 1
 
 
 def sample(
     f: LogDensity, starts: Array, count: int, rng: np.random.Generator, most_steps: int = 60_000
 ) -> Chains:
     """Burn in until the density stops rising, then run until ``count`` draws have converged."""
-    ensemble = Ensemble(f, starts, rng)
-
-    def step(migrate: bool) -> float:
-        if migrate:
+    ensemble, burn_in = Ensemble(f, starts, rng), BurnIn()
+    while not burn_in.done:
+        if burn_in.migrates(rng):
             ensemble.migrate()
         ensemble.cross_over()
-        return float(ensemble.heights.mean())
-
-    burn_in(step, rng)
+        burn_in.add(float(ensemble.heights.mean()))
     return run_chains(ensemble.cross_over, count, 50 * starts.shape[1] + 500, most_steps)

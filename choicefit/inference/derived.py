@@ -7,8 +7,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from choicefit.compiled import Array
 from choicefit.errors import InputError, listing, unknown
+from choicefit.inference.hierarchy import identification
 from choicefit.inference.hierarchy.moments import MEAN, Moment
 from choicefit.inference.hierarchy.result import GroupFit, over_people
 from choicefit.inference.person import PersonFit
@@ -56,7 +56,7 @@ def _extended(person: PersonFit, design: Design, name: str) -> PersonFit:
 def _within_people(fit: AnyFit, formula: Formula) -> AnyFit:
     model, trials = _with(fit.model, fit.trials, formula)
     people, group = list(fit.people), fit.group
-    pooling = Pooling(model, trials, Population()) if group else None
+    pooling = Pooling(model, trials, group.choices or Population()) if group else None
     designs = Designs(model, trials.rules, trials.responses)
     for place, i in enumerate(fit.fitted):
         design = pooling.own[place] if pooling else None
@@ -71,21 +71,25 @@ def _within_people(fit: AnyFit, formula: Formula) -> AnyFit:
         )
     if pooling and group:
         rng = np.random.default_rng([fit.seed, *formula.source.encode()])
-        group = group.extended(over_people(pooling, [people[i] for i in fit.fitted], labels, rng))
+        fitted = [people[i] for i in fit.fitted]
+        group = group.extended(over_people(pooling, fitted, labels, rng))
+        if group.ok and group.priors is not None:
+            more = identification.by_curvature(pooling, trials.window, fitted, group, labels)
+            group = replace(group, undetermined=[*group.undetermined, *more])
     return replace(fit, people=people, group=group)
 
 
-def _means_of(group: GroupFit, reference: Reference, source: str) -> dict[tuple[str, ...], Array]:
+def _means_of(group: GroupFit, reference: Reference, source: str) -> dict[tuple[str, ...], Moment]:
     """The population means that a reference picks, by the rest of their conditions."""
     wanted, found = {(key(c), key(label)) for c, label in reference.selector}, {}
-    for name, values in zip(group.names, group.values.T, strict=True):
+    for name in group.names:
         parts = {
             f"{c}={x}".removesuffix("="): (key(c), key(x))
             for c, x in pairs_of(name.condition).items()
         }
         is_mean = (name.parameter, name.statistic) == (reference.name, MEAN)
         if is_mean and wanted <= {*parts.values()}:
-            found[tuple(part for part, pair in parts.items() if pair not in wanted)] = values
+            found[tuple(part for part, pair in parts.items() if pair not in wanted)] = name
     if not found:
         known = listing((name for name in group.names if name.statistic == MEAN), 30)
         raise InputError(f"In {source!r}: no group has that {reference.name}. There are: {known}.")
@@ -98,15 +102,17 @@ def _between_groups(group: GroupFit, formula: Formula) -> GroupFit:
     means = [
         _means_of(group, reference, formula.source) for reference in formula.expression.references
     ]
-    figures = {}
+    figures, decided = {}, []
     for condition in max(means, key=len):
         inputs = [[x for rest, x in own.items() if {*rest} <= {*condition}] for own in means]
         if all(len(options) == 1 for options in inputs):
             name = Moment(formula.name, ", ".join(condition), MEAN)
-            figures[name] = formula.expression.evaluate([options[0] for options in inputs])
+            used = [group.names.index(options[0]) for options in inputs]
+            figures[name] = formula.expression.evaluate(list(group.values.T[used]))
+            decided += [str(name)] * any(str(group.names[j]) in group.undetermined for j in used)
     if not figures or any(name.parameter == formula.name for name in group.names):
         raise InputError(f"{formula.source!r} needs a new name, and values in like conditions.")
-    return group.extended(figures)
+    return replace(group.extended(figures), undetermined=[*group.undetermined, *decided])
 
 
 def derive(fit: AnyFit, source: str) -> AnyFit:
@@ -115,5 +121,9 @@ def derive(fit: AnyFit, source: str) -> AnyFit:
         raise InputError(f"Write a derived value as name = expression, not {source!r}.")
     selected = {column for selector in formula.selectors for column, _ in selector}
     if fit.group and selected & {*fit.pooling.traits.columns}:
-        return replace(fit, group=_between_groups(fit.group, formula))
-    return _within_people(fit, formula)
+        fit = replace(fit, group=_between_groups(fit.group, formula))
+    else:
+        fit = _within_people(fit, formula)
+    return replace(
+        fit, group=fit.group and replace(fit.group, derived=[*fit.group.derived, source])
+    )

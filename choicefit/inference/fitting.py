@@ -10,14 +10,17 @@ from choicefit.inference.goodness import STATISTICS
 from choicefit.inference.hierarchy.fitting import fit_together
 from choicefit.inference.hierarchy.result import GroupFit
 from choicefit.inference.journal import Journal
-from choicefit.inference.person import PersonFit, fit_person, on_one_scale
+from choicefit.inference.person import PersonFit, fit_person, on_one_scale, unfitted
 from choicefit.inference.settings import Settings
 from choicefit.inference.workers import network_for, share_out
 from choicefit.model.model import Model
 from choicefit.model.trials import Trials
 
 
-def _fit_alone(model: Model, trials: Trials, settings: Settings) -> PersonFit:
+def _fit_alone(model: Model, trials: Trials, settings: Settings, first: bool) -> PersonFit:
+    """Nobody but the ``first`` is begun once the time is up."""
+    if settings.budget.spent and not first:
+        return unfitted(trials.people[0], settings.method, InputError("The time ran out."))
     with network_for(model.family.sized(len(trials.responses)), settings) as trained:
         return fit_person(model, trials, settings.method, trained, settings.draws, settings.seed)
 
@@ -29,7 +32,9 @@ def _fit_apart(
     done = {i: records.to_person(*entry) for i, entry in kept.items()}
     if done and not settings.quiet:
         print(f"Going on from an earlier run, which finished {len(done)} of {total}.", flush=True)
-    tasks = [(i, (model, trials.only(i), settings)) for i in range(total) if i not in done]
+    left = [i for i in range(total) if i not in done]
+    first = next((i for i in left if trials.people[i].rt.size), None)
+    tasks = [(i, (model, trials.only(i), settings, i == first)) for i in left]
     results = share_out(_fit_alone, tasks, min(settings.jobs, total), cluster)
     for i, person in tqdm(
         results, "Fitting", len(tasks), False, unit="person", disable=settings.quiet
@@ -58,5 +63,5 @@ def fit_trials(
         raise InputError("A hierarchical fit runs on one machine, so leave cluster out.")
     with network_for(model.family.sized(len(trials.responses)), settings) as trained:
         if settings.population:
-            return fit_together(model, trials, trained, settings)
+            return fit_together(model, trials, trained, settings, journal)
         return _fit_apart(model, trials, settings, journal, cluster), None

@@ -4,8 +4,8 @@ import hashlib
 import json
 import os
 import sqlite3
-from collections.abc import Iterable
-from contextlib import closing
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,8 @@ from choicefit.inference import records
 from choicefit.inference.settings import seed_from
 from choicefit.model.model import Model
 from choicefit.model.trials import Trials
+
+_INSERT = "INSERT INTO done VALUES (?, ?, ?, ?, ?)"
 
 
 def fingerprint(problems: Iterable[tuple[Model, Trials]], *settings: Any) -> str:
@@ -47,18 +49,30 @@ class Journal:
         self.seed = int(earlier[0][0]) if earlier and seed is None else seed_from(seed)
         self._key = task, str(self.seed)
 
-    def _run(self, statement: str, *values: Any) -> list[Any]:
+    @contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
         try:
             with closing(sqlite3.connect(self._path, timeout=60)) as connection, connection:
-                return connection.execute(statement, values).fetchall()
+                yield connection
         except sqlite3.Error as error:
             raise InputError(f"Cannot keep progress in {self._path}: {error}.") from None
 
-    def add(self, item: int, record: Any, numbers: Array) -> None:
+    def _run(self, statement: str, *values: Any) -> list[Any]:
+        with self._transaction() as connection:
+            return connection.execute(statement, values).fetchall()
+
+    def _row(self, item: int, record: Any, numbers: Array) -> tuple[Any, ...]:
         text = json.dumps([record, numbers.shape], default=records.plain)
-        self._run(
-            "INSERT INTO done VALUES (?, ?, ?, ?, ?)", *self._key, item, text, numbers.tobytes()
-        )
+        return *self._key, item, text, numbers.astype(float, copy=False).tobytes()
+
+    def add(self, item: int, record: Any, numbers: Array) -> None:
+        self._run(_INSERT, *self._row(item, record, numbers))
+
+    def replace(self, items: Iterable[tuple[Any, Array]]) -> None:
+        """Keep these, numbered from 0, in place of all earlier ones: wholly or not at all."""
+        with self._transaction() as connection:
+            connection.execute("DELETE FROM done WHERE (task, seed) = (?, ?)", self._key)
+            connection.executemany(_INSERT, (self._row(i, *x) for i, x in enumerate(items)))
 
     def finished(self) -> dict[int, tuple[Any, Array]]:
         rows = self._run(

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from choicefit.networks.storage import Trained
 
 # In units of the prior's SD: a posterior this wide has learnt little, and one this far out clashes.
-_UNINFORMED, FAR_OUT = 0.85, 4.0
+UNINFORMED, FAR_OUT = 0.85, 4.0
 LOGLIK_DRAWS = 100
 NO_TRIALS = "No trials are left to fit."
 
@@ -95,7 +95,7 @@ def _about_priors(posterior: Posterior, scores: Array) -> list[str]:
     design = posterior.design
     far_out = np.abs(scores.mean(axis=0)) > FAR_OUT
     findings = {
-        "the prior decides": (scores.std(axis=0) > _UNINFORMED) | _unbounded_criteria(posterior),
+        "the prior decides": (scores.std(axis=0) > UNINFORMED) | _unbounded_criteria(posterior),
         "far outside the prior, so check the data or widen it": far_out,
     }
     if len(scores) == 1:  # a maximum, which no prior holds back

@@ -9,6 +9,7 @@ import pandas as pd
 from choicefit.compiled import Array
 from choicefit.errors import InputError, listing
 from choicefit.inference.goodness import STATISTICS
+from choicefit.inference.hierarchy.correlations import correlations
 from choicefit.inference.hierarchy.moments import LINK_MEAN, LINK_SD, MEAN, SD, Moment
 from choicefit.inference.hierarchy.result import GroupFit
 from choicefit.inference.person import PersonFit, posterior_of
@@ -20,7 +21,8 @@ from choicefit.model.population import Population
 from choicefit.model.trials import Trials
 
 _CHECKS = ["participant", "trials", "method", "ok", "efficiency", "loglik", "note"]
-_FIGURES = ["mean", "sd", "lower", "upper"]
+FIGURES = ["mean", "sd", "lower", "upper"]
+TESTED = [*FIGURES, "probability", "bayes_factor"]
 
 
 def summarised(draws: Array) -> Array:
@@ -43,7 +45,15 @@ class Estimates:
     @property
     def checks(self) -> pd.DataFrame:
         """A row for each participant, with whether the fit can be trusted (``ok``) and why."""
-        return pd.DataFrame({name: [getattr(p, name) for p in self.people] for name in _CHECKS})
+        table = pd.DataFrame({name: [getattr(p, name) for p in self.people] for name in _CHECKS})
+        if self.group and (
+            means := [x for x in self.group.undetermined if x.startswith(f"{MEAN}(")]
+        ):
+            more = f"in the population, the priors decide: {listing(means, 6)}"
+            table.loc[self.fitted, "note"] = [
+                f"{x}; {more}".removeprefix("; ") for x in table["note"][self.fitted]
+            ]
+        return table
 
     @property
     def excluded(self) -> pd.DataFrame:
@@ -61,7 +71,7 @@ class Estimates:
             for label, figures in zip(person.labels, summarised(person.values), strict=True)
         ]
         return pd.DataFrame(
-            rows, columns=["participant", "parameter", "condition", *_FIGURES, "ess"]
+            rows, columns=["participant", "parameter", "condition", *FIGURES, "ess"]
         )
 
     def draws(self) -> pd.DataFrame:
@@ -73,11 +83,16 @@ class Estimates:
             tables.append(pd.concat([pd.DataFrame(keys), values], axis=1))
         return pd.concat(tables, ignore_index=True)
 
-    def _group_part(self, link: bool) -> tuple[GroupFit, list[int]]:
+    @property
+    def population(self) -> GroupFit:
+        """``group``, for what cannot do without it."""
         if not self.group:
             raise InputError("This fit has no population. Fit with hierarchical=True for one.")
-        hidden = (MEAN, SD) if link else (LINK_MEAN, LINK_SD)
-        return self.group, [i for i, x in enumerate(self.group.names) if x.statistic not in hidden]
+        return self.group
+
+    def _group_part(self, link: bool) -> tuple[GroupFit, list[int]]:
+        group, hidden = self.population, (MEAN, SD) if link else (LINK_MEAN, LINK_SD)
+        return group, [i for i, x in enumerate(group.names) if x.statistic not in hidden]
 
     def group_summary(self, link: bool = False) -> pd.DataFrame:
         """The posterior of each ``statistic`` of the population, with ``ess`` and ``rhat``.
@@ -87,7 +102,7 @@ class Estimates:
         """
         group, shown = self._group_part(link)
         table = pd.DataFrame([group.names[i] for i in shown], columns=list(Moment._fields))
-        table[_FIGURES] = summarised(group.values[:, shown])
+        table[FIGURES] = summarised(group.values[:, shown])
         return table.assign(ess=group.ess[shown], rhat=group.rhat[shown])
 
     def group_draws(self, link: bool = False) -> pd.DataFrame:
@@ -95,6 +110,36 @@ class Estimates:
         group, shown = self._group_part(link)
         table = pd.DataFrame(group.values[:, shown], columns=[str(group.names[i]) for i in shown])
         return table.rename_axis("draw").reset_index()
+
+    def correlations(self, link: bool = False) -> pd.DataFrame:
+        """The population's correlation between each ``first`` and ``second`` value of ``draws``.
+
+        Each has its posterior mean, SD and central 95% interval. They are on the natural scale, and
+        within groups. With ``link``, free values are on the scale on which people are normal.
+        """
+        if self.population.correlations is None:
+            raise InputError(
+                "This fit's population takes a person's values to be independent, so it has no "
+                "correlations. Fit again with hierarchical=True, without truncated or a preset."
+            )
+        people = [self.people[i] for i in self.fitted]
+        rows = [
+            (str(first), str(second), *summarised(draws[:, None])[0])
+            for first, second, draws in correlations(
+                self.pooling, people, self.population, link, self.seed
+            )
+        ]
+        table = pd.DataFrame(rows, columns=["first", "second", *FIGURES])
+        return table.astype(dict.fromkeys(FIGURES, float))
+
+    def hypotheses(self) -> pd.DataFrame:
+        """A row for each statement that was given to ``with_hypotheses``, with a ``note``."""
+        return pd.DataFrame(self.population.hypotheses, columns=["hypothesis", *TESTED, "note"])
+
+    @property
+    def decided_by_priors(self) -> list[str]:
+        """The population's figures that the priors decide, more than the trials do."""
+        return list(self.population.undetermined)
 
     def goodness_of_fit(self) -> pd.DataFrame:
         """Each participant's ``g2``, Pearson's ``chi2`` and their ``df``.
@@ -118,7 +163,7 @@ class Estimates:
     @cached_property
     def pooling(self) -> Pooling:
         """The design of a hierarchical fit. Its priors play no part once the draws are made."""
-        return Pooling(self.model, self.trials, Population())
+        return Pooling(self.model, self.trials, self.population.choices or Population())
 
     def posterior(self, person: int) -> Posterior:
         own = self.trials.people[person]
@@ -150,7 +195,11 @@ class Estimates:
 
     @property
     def verdict(self) -> str:
-        """One sentence on whether the fit can be trusted."""
+        """Whether the fit can be trusted, and which of the population's figures it cannot tell."""
+        return " ".join([self._passed, *(self.group.cautions if self.group else [])])
+
+    @property
+    def _passed(self) -> str:
         failed = [person.participant for person in self.people if not person.ok]
         total = f"{len(self.people)} participant{'s' * (len(self.people) > 1)}"
         if self.group and not self.group.ok:

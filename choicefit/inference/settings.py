@@ -3,13 +3,14 @@
 import os
 import secrets
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import joblib
 
 from choicefit.errors import InputError, unknown, whole_number
+from choicefit.inference.budget import Budget
 from choicefit.inference.methods import METHODS
 from choicefit.model.population import Population
 
@@ -37,12 +38,14 @@ class Settings:
     seed: int = 0
     jobs: int = 1
     quiet: bool = True
+    budget: Budget = field(default_factory=Budget)
 
     @property
     def identity(self) -> list[Any]:
-        """What a person's result depends on, besides the model, their data and the seed."""
+        """What a result depends on, besides the model, the data and the seed."""
         own = self.network is not None and os.path.isfile(self.network)
-        return [self.method, self.draws, own and zlib.crc32(Path(self.network).read_bytes())]
+        found = [self.method, self.draws, own and zlib.crc32(Path(self.network).read_bytes())]
+        return [*found, self.population.identity] if self.population else found
 
     @classmethod
     def checked(
@@ -54,10 +57,12 @@ class Settings:
         seed: int | None,
         jobs: int | None,
         quiet: bool,
+        minutes: float | None = None,
     ) -> "Settings":
         if method not in METHODS:
             raise unknown("method", method, METHODS)
         if (population := Population.of(hierarchical)) and method not in _HIERARCHICAL:
             raise InputError(f"A hierarchical fit takes method='auto' or 'demcmc', not {method!r}.")
         draws = whole_number("draws", draws, *_DRAWS)
-        return cls(method, population, network, draws, seed_from(seed), threads(jobs), quiet)
+        rest = seed_from(seed), threads(jobs), quiet, Budget.of(minutes)
+        return cls(method, population, network, draws, *rest)

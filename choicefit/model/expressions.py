@@ -42,6 +42,7 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Gt: np.greater,
     ast.GtE: np.greater_equal,
 }
+_EQUALITY = " (Equality is written ==.)"
 _EQUALITIES = {ast.Eq: True, ast.In: True, ast.NotEq: False, ast.NotIn: False}
 
 
@@ -58,16 +59,21 @@ def parse_selector(source: str | None) -> Selector:
 
     >>> parse_selector("[stimulus=lure, frequency='very low']")
     (('stimulus', 'lure'), ('frequency', 'very low'))
+    >>> parse_selector("[task=b, linear( age )]")
+    (('task', 'b'), ('linear(age)', ''))
     """
     if not source:
         return ()
-    pair = rf"""\s*({NAME})\s*==?\s*("[^"]*"|'[^']*'|[^,="'\s][^,=]*)\s*(?:,|$)"""
+    level = rf"""({NAME})\s*==?\s*("[^"]*"|'[^']*'|[^,="'\s][^,=]*)"""
+    pair = rf"\s*(?:linear\(\s*({NAME})\s*\)|{level})\s*(?:,|$)"
     inside = source[1:-1]
     if not inside or re.sub(pair, "", inside):
         raise InputError(f"Cannot read the selector {source}. Write it as [column=label, ...].")
     return tuple(
-        (name.strip("`"), label[1:-1] if label[0] in "'\"" else label.strip())
-        for name, label in re.findall(pair, inside)
+        (f"linear({slope.strip('`')})", "")
+        if slope
+        else (name.strip("`"), label[1:-1] if label[0] in "'\"" else label.strip())
+        for slope, name, label in re.findall(pair, inside)
     )
 
 
@@ -106,7 +112,7 @@ class Expression:
         try:
             self._tree = ast.parse(_TOKEN.sub(self._rewrite, self.source).strip(), mode="eval").body
         except (SyntaxError, ValueError, RecursionError, MemoryError):
-            raise InputError(f"Cannot read {self.source!r}. (Equality is written ==.)") from None
+            raise InputError(f"Cannot read {self.source!r}.{_EQUALITY}") from None
         self.evaluate([1.0] * len(self.references))  # refuses all that is not interpreted
 
     def _rewrite(self, token: re.Match[str]) -> str:
@@ -121,9 +127,12 @@ class Expression:
 
     def evaluate(self, values: list[Any]) -> Any:
         """The result, given an array or number for each of ``references``."""
+        return self._evaluate(self._tree, values)
+
+    def _evaluate(self, tree: ast.expr, values: list[Any]) -> Any:
         try:
             with np.errstate(all="ignore"):
-                return self._visit(self._tree, values)
+                return self._visit(tree, values)
         except (InputError, RecursionError, OverflowError) as error:
             raise InputError(f"In {self.source!r}: {error}.") from None
 
@@ -160,3 +169,39 @@ class Expression:
             "only arithmetic, comparisons, and, or, not, in [labels], min, max, exp and log are "
             "allowed, and labels need quotes"
         )
+
+
+class Comparison(Expression):
+    """A statement that one side is greater than the other. ``sign`` is 1 for > and -1 for <.
+
+    >>> statement = Comparison("a[task=x] < 2 * a[task=y]")
+    >>> statement.sign, float(statement.difference([3.0, 1.0]))
+    (-1, 1.0)
+    """
+
+    def __init__(self, source: str) -> None:
+        advice = (
+            "Write a hypothesis with one > or <, like 'a[emphasis=accuracy] > a[emphasis=speed]'."
+        )
+        if not isinstance(source, str):
+            raise InputError(advice)
+        try:
+            super().__init__(source)
+        except InputError as error:
+            raise InputError(f"{str(error).removesuffix(_EQUALITY)} {advice}") from None
+        match self._tree:
+            case ast.Compare(
+                left=left,
+                ops=[ast.Gt() | ast.GtE() | ast.Lt() | ast.LtE() as op],
+                comparators=[right],
+            ):
+                self.sign = 1 if isinstance(op, ast.Gt | ast.GtE) else -1
+                self._difference = ast.BinOp(left, ast.Sub(), right)
+            case _:
+                raise InputError(
+                    f"Cannot test {self.source!r}. {advice} Its Bayes factor is against equality."
+                )
+
+    def difference(self, values: list[Any]) -> Any:
+        """The left side less the right."""
+        return self._evaluate(self._difference, values)

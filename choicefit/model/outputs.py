@@ -85,9 +85,14 @@ class Outputs:
         self._reader = wiring.stacked(self._cells) if self._cells.size else None
 
     @classmethod
+    def every(cls, wiring: Wiring, table: pd.DataFrame, dimension: int) -> "Outputs":
+        """All values, the fixed ones included."""
+        return cls(wiring, _every_output(wiring, table, dimension), dimension)
+
+    @classmethod
     def varying(cls, wiring: Wiring, table: pd.DataFrame, probes: Array) -> "Outputs":
         """All that differ between the ``probes``, which are coefficients: those not fixed."""
-        every = cls(wiring, _every_output(wiring, table, len(probes)), len(probes))
+        every = cls.every(wiring, table, len(probes))
         values = every.values(probes)
         return every.only(~(values == values[:1]).all(axis=0))
 
@@ -118,6 +123,11 @@ class Outputs:
     def free(self) -> list[Output]:
         """Those that no expression defines."""
         return [output for output in self.each if output.weights is not None]
+
+    @property
+    def computed(self) -> list[Label]:
+        """Those that an expression defines."""
+        return [output.label for output in self.each if output.weights is None]
 
     @property
     def rank(self) -> int:

@@ -1,6 +1,6 @@
 """Recovery, calibration, comparisons and training."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,9 @@ from choicefit.analysis.plots.estimates import wanted
 from choicefit.analysis.plots.style import BLUE, ORANGE, Figure, plain
 from choicefit.errors import InputError
 from choicefit.model.outputs import Label
+
+if TYPE_CHECKING:
+    from choicefit.analysis.comparison import Comparison
 
 _MOST_PANELS, _MOST_BARS = 36, 150
 _LOSSES = ("Training", "Held out")
@@ -79,19 +82,19 @@ def trials(study: Findings, parameters: Any = None) -> Figure:
     return style.finish(result, "Trials in each cell", "Correlation of estimate and truth")
 
 
-def comparison(table: pd.DataFrame) -> Figure:
+def comparison(table: "Comparison") -> Figure:
     result = style.blank(7, 0.4 + 0.34 * len(table))
     axes, rows = style.tidy(result.add_subplot()), np.arange(len(table))
     for name, title, form, colour, shift in (
         ("waic", "WAIC", "o", BLUE, -0.12),
         ("looic", "PSIS-LOO", "s", ORANGE, 0.12),
     ):
-        gap, error = table[f"{name}_diff"], 2 * table[f"{name}_diff_se"]
+        gap, error = table[f"{name}_diff"], table.margins(name)
         axes.errorbar(gap, rows + shift, None, error, form, color=colour, ms=4, lw=1, label=title)
     axes.axvline(0, color="0.7", linewidth=0.8)
     axes.set_yticks(rows, map(plain, table["model"]))
     axes.set_ylim(len(table) - 0.5, -0.5)
-    return style.finish(result, "Deviance above the best model's, ± 2 standard errors")
+    return style.finish(result, f"Deviance above the best model's, ± {table.criterion}")
 
 
 def training(card: dict[str, Any]) -> Figure:

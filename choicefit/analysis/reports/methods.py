@@ -21,6 +21,13 @@ _TOGETHER = (
     "The posterior was sampled by Metropolis-Hastings moves on the exact likelihood, in partially "
     "non-centred coordinates (Papaspiliopoulos, Roberts & Sköld, 2007)."
 )
+_CORRELATED = (
+    "Each parameter was written as a participant's level plus their effects, on its link scale. "
+    "These were jointly normal in the population, with separate priors for their SDs and their "
+    "correlations, each of which was uniform (Barnard, McCulloch & Meng, 2000)."
+)
+_INDEPENDENT = "Each of a participant's values was independent of their others in the population."
+_BAYES_FACTORS = "Bayes factors are Savage-Dickey density ratios (Dickey & Lientz, 1970)."
 _SPOT_CHECKED = "They were spot-checked against the exact likelihood."
 _UNCHECKED = "With no likelihood, they were checked only for unusual data and conflicting cells."
 _CONVERGENCE = "Convergence was judged as in Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021)"
@@ -56,7 +63,9 @@ def of_fit(fit: Estimates) -> list[str]:
     if "npe" in used:
         words.append(_SPOT_CHECKED if fit.model.family.likelihood else _UNCHECKED)
     if fit.group:
-        words.append(f"People vary as listed below. {_CONVERGENCE}: {fit.group.note}.")
+        words.append(_INDEPENDENT if fit.group.correlations is None else _CORRELATED)
+        words.append(f"The population's priors are listed below. {_CONVERGENCE}: {fit.group.note}.")
+        words += [_BAYES_FACTORS] * bool(fit.group.hypotheses)
     if len(people[0].values) > 1:
         words.append(
             f"Estimates are means and central 95% intervals of {len(people[0].values):,} draws."

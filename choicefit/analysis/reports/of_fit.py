@@ -8,7 +8,7 @@ from choicefit.analysis import pictures
 from choicefit.analysis.patterns import MISS, Patterns
 from choicefit.analysis.reports import methods
 from choicefit.analysis.reports.page import Page, versions
-from choicefit.errors import InputError
+from choicefit.errors import InputError, listing
 from choicefit.inference.result import Estimates
 
 _CAPTIONS = {
@@ -39,6 +39,24 @@ def glance(fit: Estimates) -> str:
     page, (words, table) = Page("", f"{_title(fit)}. {fit.verdict}", fit.ok), _headline(fit)
     page.paragraph(words)
     return page.table(table, most=60).html()
+
+
+def _population(page: Page, fit: Estimates) -> None:
+    group = fit.population
+    if group.choices and group.choices.shared:
+        page.paragraph(
+            f"Shared by everyone, and so without an SD: {listing(group.choices.shared)}."
+        )
+    if group.hypotheses:
+        page.paragraph(
+            "Hypotheses about the population's means. The figures are for the left side less the",
+            "right. The Bayes factor is for a difference in either direction, against none.",
+        )
+        page.table(fit.hypotheses())
+    if group.correlations is not None and len(table := fit.correlations()):
+        page.table(table, "The population's correlations")
+    if group.undetermined:
+        page.listing("What the priors decide, more than the trials", "\n".join(group.undetermined))
 
 
 def _misses(page: Page, fit: Estimates) -> None:
@@ -79,6 +97,8 @@ def report(fit: Estimates) -> Page:
     page.heading("Estimates")
     page.paragraph(words)
     page.table(table)
+    if fit.group:
+        _population(page, fit)
     page.picture(
         pictures.picture(fit, "estimates", None), "Estimates by participant and condition."
     )

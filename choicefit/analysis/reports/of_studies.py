@@ -74,7 +74,8 @@ def of_comparison(table: "Comparison") -> Page:
     page.paragraph(
         "WAIC (Watanabe, 2010) and PSIS-LOO (Vehtari, Gelman & Gabry, 2017) take each trial as one",
         "observation, and are on the deviance scale: lower is better. A difference's standard",
-        "error is taken over trials. Any marginal likelihood comes from bridge sampling (Meng &",
+        "error is taken over trials, and over participants where there are several; the verdict",
+        "then uses the latter. Any marginal likelihood comes from bridge sampling (Meng &",
         f"Wong, 1996), and is summed over participants. This report was written by {versions()}.",
     )
     for name, assumptions in table.assumptions.items():

@@ -39,6 +39,8 @@ def _cell(value: Any, name: str) -> str:
         return ""
     if not isinstance(value, float) or name == "participant":
         return text(value)
+    if name == "bayes_factor":
+        return f"{value:.3g}"
     return f"{value:.{0 if name in _WHOLE else 1 if abs(value) >= 100 else 3}f}"
 
 

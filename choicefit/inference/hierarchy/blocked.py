@@ -1,18 +1,27 @@
 """Hierarchical DE-MCMC in blocks (Turner, Sederberg, Brown & Steyvers 2013): the reference.
 
-Each person is one block, and so is each coefficient's centre with its SD, and each effect.
+Each person is one block, and so is each shared value. In an independent population, so is each
+coefficient's centre with its SD, and each effect. A correlated one has too many parameters for
+differences between chains, and is drawn from its conditional distribution instead.
 """
 
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from choicefit.compiled import Array
 from choicefit.inference import demcmc, peaks
+from choicefit.inference.budget import Budget
 from choicefit.inference.chains import RHAT_LIMIT
-from choicefit.inference.hierarchy import group, runs
-from choicefit.inference.hierarchy.experiment import Experiment
-from choicefit.inference.hierarchy.moments import Moments
+from choicefit.inference.hierarchy import independent, runs, starts
+from choicefit.inference.hierarchy.group import log_priors
+from choicefit.inference.hierarchy.moves import Chains, Target, metropolis
+
+if TYPE_CHECKING:
+    from choicefit.networks.storage import Trained
 
 Generator = np.random.Generator
 
@@ -22,81 +31,111 @@ MOST_STEPS = 100_000
 _SHORT = 0.3
 
 
-class Blocks:
+@dataclass
+class State:
+    chains: Chains
+    burn_in: demcmc.BurnIn
+
+
+class Sampler:
     """Three chains for each of a person's coefficients."""
 
-    def __init__(self, experiment: Experiment, rng: Generator) -> None:
-        self._experiment, self._model, self._rng = experiment, experiment.pooling.group, rng
-        size, first = experiment.dimension, len(self._model.loadings)
-        chains, starts = demcmc.chain_count(size), []
-        for posterior in map(experiment.posterior, range(experiment.people)):
-            scores = peaks.random_starts(posterior, posterior.exact, chains, rng)
-            starts.append(experiment.pooling.place(np.resize(scores, (chains, size))))
-        self.positions = np.stack(starts, axis=1)
-        self.logliks = experiment(self.positions)
-        self.group = group.start(self._model, self.positions, rng)
+    def __init__(self, target: Target, state: State, budget: Budget, rng: Generator) -> None:
+        (self._experiment, self._group), self.state, self._rng = target, state, rng
+        self._model, self._shared = target.group.model, target.experiment.pooling.shared
+        size, first = self._experiment.dimension, len(self._model.loadings)
+        self.limits = runs.Limits(RHAT_LIMIT, 100 * size, MOST_STEPS)
         # Blocks in one array are independent of one another, so they move at once.
         self._blocks: list[Array] = [np.arange(size)[:, None] + [0, first]]
         self._blocks += [np.array([[effect]]) for effect in range(size, first)]
+        self._common = np.flatnonzero(self._model.directions[:, self._shared].any(axis=1))
 
-    def _offer_people(self, chains: Array, positions: Array) -> None:
-        logliks, own = self._experiment(positions), self.group[chains]
+    @staticmethod
+    def start(target: Target, trained: "Trained | None", budget: Budget, rng: Generator) -> State:
+        """Chains from around the centre of the priors."""
+        experiment, positions = target.experiment, []
+        shape = demcmc.chain_count(experiment.dimension), experiment.dimension
+        for posterior in map(experiment.posterior, range(experiment.people)):
+            scores = peaks.random_starts(posterior, posterior.exact, shape[0], rng)
+            positions.append(experiment.pooling.place(np.resize(scores, shape)))
+        return State(starts.chains_at(target, np.stack(positions, axis=1), rng), demcmc.BurnIn())
+
+    @property
+    def chains(self) -> Chains:
+        return self.state.chains
+
+    @property
+    def warmed(self) -> float:
+        return self.state.burn_in.share
+
+    def _offer_people(self, own: Chains, positions: Array) -> None:
+        positions[..., self._shared] = own.positions[..., self._shared]
+        logliks, density = self._experiment(positions), self._group.density(own.group)
+        gain = logliks + density(positions) - own.logliks - density(own.positions)
+        own.accept_each(self._experiment.chosen, positions, logliks, gain, self._rng)
+
+    def _offer_shared(self, own: Chains, values: Array) -> None:
+        """New means of the shared values, which everyone follows."""
+        group, model = own.group.copy(), self._model
+        group[:, self._common] = values
+        positions = own.positions + (model.means(group) - model.means(own.group))
+        proposed = Chains(group, positions, self._experiment(positions))
         new, old = (
-            group.of_people(self._model, own, x).sum(2) for x in (positions, self.positions[chains])
+            (x.logliks + self._group.density(x.group)(x.positions)).sum(axis=1)
+            + log_priors(model.tables, x.group).sum(axis=1)
+            for x in (proposed, own)
         )
-        bars = self._rng.standard_exponential(logliks.shape)
-        chain, person = np.nonzero(logliks + new > self.logliks[chains] + old - bars)
-        self.positions[chains[chain], person] = positions[chain, person]
-        self.logliks[chains[chain], person] = logliks[chain, person]
+        own.accept(proposed, new - old, self._rng)
 
-    def _heights(self, chains: Array, parameters: Array, blocks: Array) -> Array:
-        people = group.of_people(self._model, parameters, self.positions[chains]).sum(axis=1)
-        priors = group.log_priors(self._model.tables, parameters)[:, blocks].sum(axis=2)
+    def _log_probs(self, positions: Array, group: Array, blocks: Array) -> Array:
+        model = self._model
+        people = independent.log_densities(
+            positions, model.means(group), model.scales(group).copy(), model.bounds
+        ).sum(axis=1)
+        priors = log_priors(model.tables, group)[:, blocks].sum(axis=2)
         return priors + (people if blocks.shape[1] == 2 else people.sum(axis=1, keepdims=True))
 
-    def _offer_group(self, chains: Array, blocks: Array, values: Array) -> None:
-        old, new = self.group[chains], self.group[chains]
-        new[:, blocks] = values
-        bars = self._heights(chains, old, blocks) - self._rng.standard_exponential(values.shape[:2])
-        accepted = self._heights(chains, new, blocks) > bars
-        old[:, blocks] = np.where(accepted[..., None], values, old[:, blocks])
-        self.group[chains] = old
+    def _offer_group(self, own: Chains, blocks: Array, values: Array) -> None:
+        proposed = own.group.copy()
+        proposed[:, blocks] = values
+        new, old = (self._log_probs(own.positions, x, blocks) for x in (proposed, own.group))
+        accepted = metropolis(new - old, self._rng)
+        own.group[:, blocks] = np.where(accepted[..., None], values, own.group[:, blocks])
 
-    def _crossed(self, points: Array, moving: Array, others: Array) -> Array:
+    def _steps(self, points: Array, moving: Array, others: Array) -> Array:
         own, lots = points[moving], self._rng.random((moving.size, points.shape[1], 1))
         steps = demcmc.crossed(points, moving, others, self._rng) - own
-        return np.asarray(own + steps * 0.01 ** np.maximum(1 - lots / _SHORT, 0))
+        return np.asarray(steps * 0.01 ** np.maximum(1 - lots / _SHORT, 0))
 
-    def cross_over(self) -> tuple[Array, Array]:
-        halves = self._rng.permutation(len(self.group)).reshape(2, -1)
+    @contextmanager
+    def _some(self, chosen: Array) -> Iterator[Chains]:
+        yield (own := Chains(*(x[chosen] for x in self.chains)))
+        for whole, part in zip(self.chains, own, strict=True):
+            whole[chosen] = part
+
+    def _cross_over(self) -> None:
+        (group, positions, _), rng = self.chains, self._rng
+        halves = rng.permutation(len(group)).reshape(2, -1)
+        if self._model.correlated:
+            self._group.update(group, positions, rng)
         for moving, others in (halves, halves[::-1]):
-            for blocks in self._blocks:
-                values = self._crossed(self.group[:, blocks], moving, others)
-                self._offer_group(moving, blocks, values)
-            self._offer_people(moving, self._crossed(self.positions, moving, others))
-        return self.group, self.positions
+            with self._some(moving) as own:
+                for blocks in [] if self._model.correlated else self._blocks:
+                    values = own.group[:, blocks] + self._steps(group[:, blocks], moving, others)
+                    self._offer_group(own, blocks, values)
+                self._offer_people(own, own.positions + self._steps(positions, moving, others))
+                if self._common.size:
+                    steps = self._steps(group[:, None, self._common], moving, others)[:, 0]
+                    self._offer_shared(own, own.group[:, self._common] + steps)
 
-    def migrate(self) -> None:
-        chains = demcmc.circle(len(self.group), self._rng)
-        self._offer_people(chains, demcmc.jittered(self.positions[np.roll(chains, 1)], self._rng))
+    def step(self) -> None:
+        burn_in, rng = self.state.burn_in, self._rng
+        if burn_in.migrates(rng):
+            circle = demcmc.circle(len(self.chains.group), rng)
+            with self._some(circle) as own:
+                self._offer_people(own, demcmc.jittered(np.roll(own.positions, 1, axis=0), rng))
+        self._cross_over()
+        burn_in.add(float(self.chains.logliks.sum(axis=1).mean()))
 
-
-def sample(
-    experiment: Experiment, moments: Moments, count: int, rng: Generator, tick: Callable[[], object]
-) -> runs.Run:
-    """Burn in until the likelihood stops rising, then run until the chains converge."""
-    chains = Blocks(experiment, rng)
-
-    def step() -> tuple[Array, Array]:
-        tick()
-        return chains.cross_over()
-
-    def early_step(migrate: bool) -> float:
-        if migrate:
-            chains.migrate()
-        step()
-        return float(chains.logliks.sum(axis=1).mean())
-
-    demcmc.burn_in(early_step, rng)
-    limits = runs.Limits(RHAT_LIMIT, 100 * experiment.dimension, MOST_STEPS)
-    return runs.run(step, moments, count, limits)
+    def adapt(self, run: runs.Run) -> None:
+        """The chains' differences adapt by themselves."""

@@ -11,6 +11,7 @@ from choicefit.inference.posterior import Posterior
 from choicefit.likelihoods.likelihood import Cells, Window
 from choicefit.model.pooling import Pooling
 
+Generator = np.random.Generator
 Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 """``map``, or a pool's."""
 
@@ -45,6 +46,13 @@ class Experiment:
 
     def only(self, chosen: Array) -> "Experiment":
         return Experiment(self.pooling, self._cells.window, self.each, chosen)
+
+    def for_each(
+        self, work: Callable[[int, Generator], Any], people: Array, rng: Generator
+    ) -> list[Any]:
+        """``work`` for each of these people, with random numbers that threads do not affect."""
+        seed = int(rng.integers(2**63))
+        return list(self.each(lambda i: work(i, np.random.default_rng([seed, i])), people.tolist()))
 
     def allows(self, person: int, positions: Array) -> Array:
         """Whether each of one person's positions (draws, dimension) keeps to the constraints."""

@@ -1,76 +1,70 @@
-"""Jumps for a person whose posterior no single normal describes, as when it has two peaks."""
+"""Sites for the second mode of a person's posterior, to which their chains can then jump."""
 
 import copy
 
 import numpy as np
 
 from choicefit.compiled import Array
-from choicefit.inference import importance, peaks
-from choicefit.inference.hierarchy import group
+from choicefit.inference import peaks
 from choicefit.inference.hierarchy.experiment import Experiment
-from choicefit.inference.hierarchy.moves import State
-from choicefit.inference.proposal import Mixture, Proposal
+from choicefit.inference.hierarchy.frames import Sites
+from choicefit.inference.hierarchy.moves import Chains
+from choicefit.inference.hierarchy.sites import Predictive, around, distances, site_of, stacked
+from choicefit.inference.proposal import Proposal
 from choicefit.model.priors import SCORES, Scoring
 
-Generator = np.random.Generator
+# A site has lost a person whose draws mostly have latent noise with this mean square.
+_LOST = 4.0
 
-_TRIES, _STOCK = 12, 2400
 
+def rival_site(
+    experiment: Experiment,
+    person: int,
+    prior: Predictive,
+    draws: Array,
+    doubtful: bool,
+    rng: np.random.Generator,
+) -> Sites | None:
+    """The site of the highest mode that the person's ``draws`` are not on, if there is one.
 
-class Jumps:
-    """Chooses among a chain's position and fresh draws of a fixed ``mixture``, by their weights.
-
-    This is iterated sampling importance resampling (Andrieu, Lee & Vihola 2018). The mixture is
-    over scores, which are positions in units of ``mean`` and ``sd``.
+    The search is wider for a ``doubtful`` person. It leaves out the prior's correlations.
     """
+    pooling, posterior = experiment.pooling, experiment.posterior(person)
+    mean, sd, (low, high) = prior.means[person], prior.sds, pooling.group.bounds[..., None]
+    tables = np.clip(mean[:, None] + sd[:, None] * SCORES, low + 1e-9, high - 1e-9)
+    posterior.design = copy.copy(posterior.design)
+    posterior.design.scoring = Scoring(pooling.coefficients(tables))
+    scores = (draws - mean) / sd
+    spread = np.atleast_2d(np.cov(scores, rowvar=False)) + 1e-3 * np.eye(mean.size)
+    known = Proposal.around(scores.mean(axis=0), spread)
+    if not (rivals := peaks.rivals(posterior, known, doubtful, rng)):
+        return None
+    log_probs = posterior.density(posterior.exact, soft=True)(np.array([x.mean for x in rivals]))
+    return site_of(rivals[log_probs.argmax()], lambda scores: mean + sd * scores)
 
-    def __init__(self, alone: Experiment, mixture: Mixture, mean: Array, sd: Array) -> None:
-        self._alone, self._mixture, self._mean, self._sd = alone, mixture, mean, sd
-        self._stock = np.empty((0, mean.size + 2))
 
-    @classmethod
-    def search(
-        cls,
-        experiment: Experiment,
-        person: int,
-        prior: tuple[Array, Array],
-        draws: Array,
-        doubtful: bool,
-        rng: Generator,
-    ) -> "Jumps | None":
-        """Jumps, if the person is ``doubtful`` or has a peak that their ``draws`` are not on."""
-        pooling, posterior, (mean, sd) = experiment.pooling, experiment.posterior(person), prior
-        low, high = pooling.group.bounds[..., None]
-        tables = np.clip(mean[:, None] + sd[:, None] * SCORES, low + 1e-9, high - 1e-9)
-        posterior.design = copy.copy(posterior.design)
-        posterior.design.scoring = Scoring(pooling.coefficients(tables))
-        scores = (draws - mean) / sd
-        spread = np.atleast_2d(np.cov(scores, rowvar=False)) + 1e-6 * np.eye(mean.size)
-        known = Proposal.around(scores.mean(axis=0), spread)
-        if not (rivals := peaks.rivals(posterior, known, doubtful, rng)) and not doubtful:
-            return None
-        mixture = importance.adapt_each(posterior.density(posterior.exact), [known, *rivals], rng)
-        return cls(experiment.only(np.array([person])), mixture, mean, sd)
+def follow(
+    sites: Sites, rivals: dict[int, Sites], prior: Predictive, seen: Chains
+) -> tuple[Sites, dict[int, Sites], Chains]:
+    """Give each person's first site to the mode that most of their draws are on.
 
-    def _fresh(self, count: int, rng: Generator) -> Array:
-        """Rows of a position, its log-likelihood and its log proposal density."""
-        if len(self._stock) < count:
-            scores, log_q = self._mixture.sample(_STOCK, rng)
-            positions = self._mean + self._sd * scores
-            logliks = self._alone(positions[:, None])[:, 0]
-            self._stock = rng.permutation(np.column_stack([positions, logliks, log_q]))
-        taken, self._stock = np.split(self._stock, [count])
-        return taken
-
-    def move(self, state: State) -> None:
-        """``state.move_group_alone`` must come next."""
-        (i,), chains, rng = self._alone.chosen, len(state.group), state.rng
-        log_q = self._mixture.log_density((state.positions[:, i] - self._mean) / self._sd)
-        own = np.column_stack([state.positions[:, i], state.logliks[:, i], log_q])
-        fresh = self._fresh(chains * _TRIES, rng).reshape(chains, _TRIES, -1)
-        options = np.concatenate([own[:, None], fresh], axis=1)
-        model = state.model._replace(loadings=state.model.loadings[:, [i] * (_TRIES + 1)])
-        prior = group.of_people(model, state.group, options[..., :-2].copy()).sum(axis=2)
-        log_weights = prior + options[..., -2] - options[..., -1] + rng.gumbel(size=prior.shape)
-        chosen = options[np.arange(chains), log_weights.argmax(axis=1)]
-        state.positions[:, i], state.logliks[:, i] = chosen[:, :-2], chosen[:, -2]
+    A site that the chains have left becomes the second. Also returns the draws, with those that
+    are on a second mode marked as impossible, so that the first site is not fitted to them.
+    """
+    first, rivals, logliks = (
+        [sites.only(i) for i in range(len(prior.means))],
+        dict(rivals),
+        seen.logliks.copy(),
+    )
+    far = distances(sites, prior, seen.positions)
+    for i in sorted({*rivals, *np.flatnonzero(np.median(far, axis=0) > _LOST).tolist()}):
+        own, draws = prior.only(i), seen.positions[:, i : i + 1]
+        near = distances(stacked([rivals[i]]), own, draws)[:, 0] if i in rivals else np.inf
+        nearer = near < far[:, i]
+        if np.median(np.minimum(near, far[:, i])) > _LOST:
+            first[i], rivals[i] = around(draws[:, 0], own).only(0), first[i]
+            continue
+        if nearer.mean() > 0.5:
+            first[i], rivals[i], nearer, far[:, i] = rivals[i], first[i], ~nearer, near
+        logliks[nearer & (far[:, i] > _LOST), i] = -np.inf
+    return stacked(first), rivals, seen._replace(logliks=logliks)

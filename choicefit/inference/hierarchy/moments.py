@@ -1,5 +1,6 @@
 """What the group parameters say about the population: means, SDs and slopes, by name."""
 
+from collections.abc import Container
 from typing import NamedTuple
 
 import numpy as np
@@ -9,13 +10,14 @@ from scipy import special
 from choicefit.compiled import Array
 from choicefit.model import between
 from choicefit.model.coding import conditions, group
+from choicefit.model.labels import pairs_of
 from choicefit.model.outputs import Label, Output
 from choicefit.model.pooling import Pooling
 from choicefit.model.priors import Link
 
-_NODES, _WEIGHTS = hermite_e.hermegauss(40)
-_WEIGHTS = _WEIGHTS / _WEIGHTS.sum()
-_FAR = 35.0
+NODES, WEIGHTS = hermite_e.hermegauss(40)
+WEIGHTS = WEIGHTS / WEIGHTS.sum()
+_FAR, _BATCH = 35.0, 10_000_000
 
 MEAN, SD, SLOPE, LINK_MEAN, LINK_SD = "mean", "sd", "slope", "link_mean", "link_sd"
 
@@ -29,6 +31,16 @@ class Moment(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.statistic}({Label(self.parameter, self.condition)})"
+
+    @property
+    def natural(self) -> "Moment":
+        """The same figure on the natural scale."""
+        return self._replace(statistic=self.statistic.removeprefix("link_"))
+
+    def is_of(self, label: Label, traits: Container[str]) -> bool:
+        """Whether it describes this value, in any of the groups that the ``traits`` form."""
+        own = {c: x for c, x in pairs_of(self.condition).items() if c not in traits}
+        return self.parameter == label.parameter and own == pairs_of(label.condition)
 
     @classmethod
     def of(cls, label: Label, more: list[str], statistic: str) -> "Moment":
@@ -44,9 +56,9 @@ def groups(pooling: Pooling, factors: list[str], has: Array) -> list[tuple[list[
 
 
 def _through_link(mean: Array, sd: Array, link: Link) -> tuple[Array, Array]:
-    values = link.inverse(mean[:, None] + sd[:, None] * _NODES)
-    centre = values @ _WEIGHTS
-    return centre, np.sqrt((values - centre[:, None]) ** 2 @ _WEIGHTS)
+    values = link.inverse(mean[:, None] + sd[:, None] * NODES)
+    centre = values @ WEIGHTS
+    return centre, np.sqrt((values - centre[:, None]) ** 2 @ WEIGHTS)
 
 
 def _truncated(mean: Array, sd: Array, link: Link) -> tuple[Array, Array]:
@@ -62,7 +74,9 @@ class Moments:
     def __init__(self, pooling: Pooling) -> None:
         self._pooling = pooling
         self.names: list[Moment] = []
-        self._parts: list[tuple[Output, Array, bool]] = []
+        self._parts: list[tuple[Output, Array, tuple[str, ...]]] = []
+        self.varying = [x for x in pooling.design.outputs.free if not self._is_shared(x)]
+        """The free values in which people differ."""
         for output in pooling.design.outputs.free:
             step = pooling.design.steps[output.step]
             terms = [effect.term for effect in pooling.effects if effect.step is step]
@@ -72,26 +86,57 @@ class Moments:
                 factors = [v.name for term in alike for v in term if v.kind != "linear"]
                 self._add(output, list(dict.fromkeys(factors)), covariates)
 
+    def _is_shared(self, output: Output) -> bool:
+        return bool(self._pooling.shared[np.flatnonzero(output.weights)].all())
+
     def _add(self, output: Output, factors: list[str], covariates: tuple[str, ...]) -> None:
         pooling, suffix = self._pooling, [f"linear({name})" for name in covariates]
         centres = np.full((pooling.design.dimension, len(pooling.people)), float(not covariates))
         effects = [between.slope(effect, pooling.traits, covariates) for effect in pooling.effects]
         loadings = np.vstack([centres, *effects]).T * (pooling.group.directions @ output.weights)
         has = np.array([output.label in own.labels for own in pooling.own])
+        statistics = (
+            (MEAN, LINK_MEAN) if self._is_shared(output) else (MEAN, SD, LINK_MEAN, LINK_SD)
+        )
+        statistics = (SLOPE,) if covariates else statistics
         for condition, members in groups(pooling, factors, has):
-            statistics = (SLOPE,) if covariates else (MEAN, SD, LINK_MEAN, LINK_SD)
             self.names += [Moment.of(output.label, condition + suffix, s) for s in statistics]
-            self._parts.append((output, loadings[members[0]], bool(covariates)))
+            self._parts.append((output, loadings[members[0]], statistics))
 
     def values(self, parameters: Array) -> Array:
         """(draws, names) for group parameters (draws, parameters)."""
         pooling, columns = self._pooling, []
-        for output, loadings, is_slope in self._parts:
-            mean = parameters[:, : loadings.size] @ loadings
-            if is_slope:
-                columns.append(mean)
-                continue
-            sd = np.sqrt(pooling.group.sds(parameters) ** 2 @ np.asarray(output.weights) ** 2)
-            cut = any(pooling.design.steps[output.step] is step for step in pooling.natural)
-            columns += [*(_truncated if cut else _through_link)(mean, sd, output.link), mean, sd]
+        covariances = pooling.group.covariances(parameters)
+        for output, loadings, statistics in self._parts:
+            assert output.weights is not None
+            mean, used = parameters[:, : loadings.size] @ loadings, np.flatnonzero(output.weights)
+            weights = output.weights[used]
+            sd = np.sqrt(covariances[:, used[:, None], used] @ weights @ weights)
+            figures = {SLOPE: mean, LINK_MEAN: mean, LINK_SD: sd}
+            if MEAN in statistics:
+                cut = any(pooling.design.steps[output.step] is step for step in pooling.natural)
+                figures[MEAN], figures[SD] = (_truncated if cut else _through_link)(
+                    mean, sd, output.link
+                )
+            columns += [figures[name] for name in statistics]
         return np.column_stack(columns)
+
+    def prior(self, count: int, rng: np.random.Generator) -> Array:
+        """``values`` at draws from the priors."""
+        size = max(_BATCH // (4 * self._pooling.design.dimension**2), 1)
+        counts = np.diff([*range(0, count, size), count])
+        with np.errstate(all="ignore"):
+            return np.vstack([self.values(self._pooling.group.draw_prior(n, rng)) for n in counts])
+
+    def correlations(self, parameters: Array) -> Array:
+        """(draws, pairs) on the link scale, for the upper triangle of the ``varying`` values."""
+        if not self._pooling.group.correlated:
+            return np.empty((len(parameters), 0))
+        weights = np.array([output.weights for output in self.varying])
+        first, second = np.triu_indices(len(weights), 1)
+        parts = []
+        for some in np.array_split(parameters, 1 + len(parameters) * len(weights) ** 2 // _BATCH):
+            covariances = weights @ self._pooling.group.covariances(some) @ weights.T
+            sds = np.sqrt(np.einsum("nvv->nv", covariances))
+            parts.append(covariances[:, first, second] / (sds[:, first] * sds[:, second]))
+        return np.vstack(parts).clip(-1, 1).astype(np.float32)

@@ -1,25 +1,23 @@
 """The moves of the hierarchical sampler. Each keeps the exact posterior, however it is tuned."""
 
-import copy
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from choicefit.compiled import Array
-from choicefit.inference.hierarchy import group
 from choicefit.inference.hierarchy.experiment import Experiment
-from choicefit.inference.hierarchy.sites import Frame, Sites
+from choicefit.inference.hierarchy.frames import Frame, Sites
+from choicefit.inference.hierarchy.group import Density, Group, log_priors
 from choicefit.inference.latent import Noise
-from choicefit.model.pooling import GroupModel
 
 Generator = np.random.Generator
 
 # A direction is slow if its variance is this many times what it would be with everyone held still.
-_SLOW, _VERY_SLOW = 1.7, 30.0
+_SLOW, _VERY_SLOW, _MOST_SLOW = 1.7, 30.0, 1e4
 # The share of moves that are a plain random walk, in the middle and far out. Walking frees a chain
 # from a tail that is heavier than the noise's, where every move toward the middle is refused.
 _WALKS = 0.08, 0.85
-_OWN = ("latent", "positions", "logliks", "heights")
 
 
 def _chance_of_walking(latent: Array) -> Array:
@@ -41,111 +39,172 @@ def _move(latent: Array, scales: Array, rng: Generator) -> tuple[Array, Array]:
     return after.reshape(latent.shape), hastings.reshape(shape)
 
 
+class Target(NamedTuple):
+    """The two halves of the posterior."""
+
+    experiment: Experiment
+    group: Group
+
+
+def metropolis(log_ratio: Array, rng: Generator) -> Array:
+    """Which proposals are accepted."""
+    return np.asarray(log_ratio > -rng.standard_exponential(log_ratio.shape))
+
+
+class Chains(NamedTuple):
+    """Each chain's group parameters, with every person's position and log-likelihood."""
+
+    group: Array
+    positions: Array
+    logliks: Array
+
+    def accept(self, proposed: "Chains", log_ratio: Array, rng: Generator) -> Array:
+        """A Metropolis-Hastings step for each chain as a whole. Returns which of them moved."""
+        accepted = metropolis(log_ratio, rng)
+        for own, new in zip(self, proposed, strict=True):
+            own[accepted] = new[accepted]
+        return accepted
+
+    def accept_each(
+        self, who: Array, positions: Array, logliks: Array, log_ratio: Array, rng: Generator
+    ) -> Array:
+        """One for each of the people ``who``, in each chain. Returns which of them moved."""
+        accepted = metropolis(log_ratio, rng)
+        chain, place = accepted.nonzero()
+        self.positions[chain, who[place]] = positions[accepted]
+        self.logliks[chain, who[place]] = logliks[accepted]
+        return accepted
+
+
 @dataclass(frozen=True)
 class Slow:
-    """The directions in which the group parameters cannot move far unless people move too.
+    """The directions in which the means and scales cannot move far unless people move too.
 
-    They are taken over the means and the roots of the SDs, which are nearly normal even near zero.
+    They are taken over the means and the scales' roots, which are nearly normal even near zero.
     """
 
-    first_sd: int
+    first_scale: int
     centre: Array
     to_latent: Array
     from_latent: Array
     needs: Array
     """Each direction's step, relative to the slowest one's."""
+    slowness: float
+    """The most times that a direction's variance exceeds what it is with everyone held still."""
 
     @classmethod
-    def fit(cls, model: GroupModel, history: Array, widen: float) -> "Slow":
-        (first, people), sds = model.loadings.shape, model.sds(history)
-        points = np.hstack([history[:, :first], np.sqrt(sds)])
-        precisions = (model.loadings**2).sum(1) * (model.directions**2 @ (1 / (sds**2).mean(0)))
-        held = np.sqrt(np.r_[1 / precisions, sds.mean(axis=0) / (8 * people)])
-        variances, axes = np.linalg.eigh(np.cov(points / held, rowvar=False))
+    def fit(cls, group: Group, history: Array, unseen: Array, widen: float) -> "Slow":
+        """``unseen`` is a covariance of the means that the chains may not have shown yet."""
+        model, directions = group.model, group.priors.directions
+        (first, people), scales = model.loadings.shape, model.scales(history)
+        points, variances = np.hstack([history[:, :first], np.sqrt(scales)]), (scales**2).mean(0)
+        precisions = (model.loadings**2).sum(1) * (directions**2 @ (1 / variances[model.term]))
+        held = np.r_[1 / precisions, scales.mean(axis=0) / (8 * people * group.priors.sizes)]
+        covariance = np.cov(points, rowvar=False)
+        covariance[:first, :first] += unseen
+        held = np.sqrt(np.maximum(held, np.diag(covariance) / _MOST_SLOW))
+        variances, axes = np.linalg.eigh(covariance / np.outer(held, held))
         slow = variances > _SLOW
         axes, widths = axes[:, slow], widen * np.sqrt(variances[slow])
         needs = np.sqrt(np.minimum((variances[slow] - 1) / _VERY_SLOW, 1))
         there, back = axes / held[:, None] / widths, (axes * widths).T * held
-        return cls(first, points.mean(axis=0), there, back, needs / needs.max(initial=0))
+        return cls(
+            first,
+            points.mean(axis=0),
+            there,
+            back,
+            needs / needs.max(initial=0),
+            float(variances.max()),
+        )
+
+    def latent(self, parameters: Array) -> Array:
+        """Group parameters along the directions, (draws, directions)."""
+        means, scales = np.hsplit(parameters[:, : self.centre.size], [self.first_scale])
+        return np.asarray((np.hstack([means, np.sqrt(scales)]) - self.centre) @ self.to_latent)
 
     def propose(self, parameters: Array, scale: float, rng: Generator) -> tuple[Array, Array]:
         """New group parameters, and the log Hastings ratio."""
-        points, sds = parameters.copy(), np.s_[:, self.first_sd :]
-        points[sds] = roots = np.sqrt(parameters[sds])
-        latent = (points - self.centre) @ self.to_latent
+        proposed = parameters.copy()
+        points, scales = proposed[:, : self.centre.size], np.s_[:, self.first_scale :]
+        points[scales] = roots = np.sqrt(points[scales])
+        latent = self.latent(parameters)
         moved, hastings = _move(latent, scale * self.needs, rng)
         points += (moved - latent) @ self.from_latent
-        possible, ratio = (points[sds] > 0).all(axis=1), np.abs(points[sds]) / roots
-        points[sds] **= 2
-        return points, np.where(possible, hastings + np.log(ratio).sum(axis=1), -np.inf)
+        possible, ratio = (points[scales] > 0).all(axis=1), np.abs(points[scales]) / roots
+        points[scales] **= 2
+        return proposed, np.where(possible, hastings + np.log(ratio).sum(axis=1), -np.inf)
 
 
-class State:
-    """Chains over the group parameters and every person's position."""
+def _place(
+    experiment: Experiment, density: Density, frame: Frame, latent: Array
+) -> tuple[Array, Array, Array]:
+    """The positions, their log-likelihoods, and each person's log density over their noise."""
+    positions, volumes = frame.push(latent)
+    logliks = experiment(positions)
+    return positions, logliks, logliks + density(positions) + volumes
 
-    def __init__(
-        self, experiment: Experiment, positions: Array, sites: Sites, rng: Generator
-    ) -> None:
-        self.experiment, self.model, self.rng = experiment, experiment.pooling.group, rng
-        self.positions, self.logliks, self.sites = positions, experiment(positions), sites
-        self.group = group.start(self.model, positions, rng)
-        self._reframe()
 
-    def _frame(self, parameters: Array) -> Frame:
-        return Frame.at(self.sites, self.model.means(parameters), self.model.sds(parameters))
+class NonCentred:
+    """Moves of ``chains`` in the coordinates that ``sites`` give the people."""
 
-    def _rest(self, parameters: Array, positions: Array) -> Array:
-        return group.of_people(self.model, parameters, positions).sum(axis=2)
+    def __init__(self, target: Target, chains: Chains, sites: Sites, rng: Generator) -> None:
+        self._target, self._chains, self._sites, self._rng = target, chains, sites, rng
+        self._density = target.group.density(chains.group)
+        self._frame = Frame.at(sites, self._density.normals)
+        self._latent, volumes = self._frame.pull(chains.positions)
+        self._log_probs = chains.logliks + self._density(chains.positions) + volumes
 
-    def _reframe(self) -> None:
-        self.frame = self._frame(self.group)
-        self.latent = self.frame.pull(self.positions)
-        # A height is a person's log density over their latent noise.
-        volumes = self.frame.push(self.latent)[1]
-        self.heights = self.logliks + self._rest(self.group, self.positions) + volumes
+    def _view(self, experiment: Experiment) -> tuple[Density, Frame]:
+        if experiment is self._target.experiment:
+            return self._density, self._frame
+        return self._density.only(experiment.chosen), self._frame.only(experiment.chosen)
 
-    def _evaluate(self, parameters: Array, frame: Frame, latent: Array) -> dict[str, Array]:
-        positions, volumes = frame.push(latent)
-        logliks = self.experiment(positions)
-        heights = logliks + self._rest(parameters, positions) + volumes
-        return dict(zip(_OWN, (latent, positions, logliks, heights), strict=True))
-
-    def _accept(self, log_ratio: Array, proposed: dict[str, Array]) -> Array:
-        accepted = log_ratio > -self.rng.standard_exponential(log_ratio.shape)
-        for name, values in proposed.items():
-            getattr(self, name)[accepted] = values[accepted]
-        return accepted
-
-    def move_group_alone(self) -> None:
-        group.update(self.model, self.group, self.positions, self.rng)
-        self._reframe()
-
-    def move_people(self, scales: Array) -> Array:
-        """Renew some of each person's noise. Returns each one's share of accepted moves."""
-        latent, hastings = _move(self.latent, scales[:, None], self.rng)
-        proposed = self._evaluate(self.group, self.frame, latent)
-        return self._accept(proposed["heights"] - self.heights + hastings, proposed).mean(axis=0)
-
-    def move_some(self, few: Experiment, scales: Array, moves: int) -> None:
-        """More moves for the people of ``few``."""
-        part, chosen = copy.copy(self), few.chosen
-        part.experiment, part.frame = few, self.frame.only(chosen)
-        part.model = self.model._replace(loadings=self.model.loadings[:, chosen])
-        for name in _OWN:
-            setattr(part, name, getattr(self, name).take(chosen, axis=1))
+    def move_people(self, experiment: Experiment, scales: Array, moves: int) -> Array:
+        """Renew some noise of each person of ``experiment``. Returns their shares of acceptance."""
+        who, (density, frame), total = (
+            experiment.chosen,
+            self._view(experiment),
+            np.zeros(experiment.people),
+        )
+        latent, log_probs = self._latent.take(who, axis=1), self._log_probs[:, who]
         for _ in range(moves):
-            part.move_people(scales[chosen])
-        for name in _OWN:
-            getattr(self, name)[:, chosen] = getattr(part, name)
+            moved, hastings = _move(latent, scales[who, None], self._rng)
+            *proposed, new = _place(experiment, density, frame, moved)
+            accepted = self._chains.accept_each(
+                who, *proposed, new - log_probs + hastings, self._rng
+            )
+            latent[accepted], log_probs[accepted] = moved[accepted], new[accepted]
+            total += accepted.mean(axis=0)
+        self._latent[:, who], self._log_probs[:, who] = latent, log_probs
+        return total / moves
+
+    def jump(self, experiment: Experiment, rivals: Sites) -> None:
+        """Offer people with a second mode that noise there, or the way back. This comes last."""
+        who, (density, first) = experiment.chosen, self._view(experiment)
+        second, now = Frame.at(rivals, density.normals), self._chains.positions.take(who, axis=1)
+        start, end = (first, second) if self._rng.random() < 0.5 else (second, first)
+        latent, volumes = start.pull(now)
+        *proposed, new = _place(experiment, density, end, latent)
+        old = self._chains.logliks[:, who] + density(now) + volumes
+        self._chains.accept_each(who, *proposed, new - old, self._rng)
 
     def move_together(self, slow: Slow, scale: float) -> float:
-        """Move the group parameters, and everyone with them. Returns the share accepted."""
-        parameters, hastings = slow.propose(self.group, scale, self.rng)
-        frame, tables = self._frame(parameters), self.model.tables
-        proposed = self._evaluate(parameters, frame, self.latent)
-        prior = group.log_priors(tables, parameters) - group.log_priors(tables, self.group)
-        gain = (proposed["heights"] - self.heights).sum(axis=1) + prior.sum(axis=1)
-        accepted = self._accept(gain + hastings, proposed | {"group": parameters})
-        self.frame.roots[accepted] = frame.roots[accepted]
-        self.frame.offsets[accepted] = frame.offsets[accepted]
+        """Move the means and scales, and everyone with them. Returns the share accepted."""
+        (experiment, group), before = self._target, self._chains.group
+        parameters, hastings = slow.propose(before, scale, self._rng)
+        density, tables = group.density(parameters), group.model.tables
+        frame = Frame.at(self._sites, density.normals)
+        *proposed, new = _place(experiment, density, frame, self._latent)
+        prior = log_priors(tables, parameters) - log_priors(tables, before)
+        gain = (new - self._log_probs).sum(axis=1) + prior.sum(axis=1) + hastings
+        accepted = self._chains.accept(Chains(parameters, *proposed), gain, self._rng)
+        for own, other in zip(
+            _by_chain(self._density, self._frame), _by_chain(density, frame), strict=True
+        ):
+            own[accepted] = other[accepted]
+        self._log_probs[accepted] = new[accepted]
         return float(accepted.mean())
+
+
+def _by_chain(density: Density, frame: Frame) -> list[Array]:
+    return [*density.normals, density.scales, density.log_det, *frame]

@@ -1,17 +1,19 @@
 """The default hierarchical sampler: its warm-up, and the order of its moves."""
 
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from choicefit.compiled import Array
+from choicefit.inference.budget import Budget
 from choicefit.inference.hierarchy import runs, starts
-from choicefit.inference.hierarchy.experiment import Experiment
-from choicefit.inference.hierarchy.jumps import Jumps
-from choicefit.inference.hierarchy.moments import Moments
-from choicefit.inference.hierarchy.moves import Slow, State
-from choicefit.inference.hierarchy.refine import Refiner, first_sites, vetted
+from choicefit.inference.hierarchy.frames import Sites
+from choicefit.inference.hierarchy.jumps import follow, rival_site
+from choicefit.inference.hierarchy.marginal import Marginal, Surrogate, information
+from choicefit.inference.hierarchy.moves import Chains, NonCentred, Slow, Target
+from choicefit.inference.hierarchy.refine import Refiner
+from choicefit.inference.hierarchy.sites import Predictive, moment_matched, site_of, stacked
 from choicefit.inference.proposal import Proposal
 
 if TYPE_CHECKING:
@@ -20,137 +22,235 @@ if TYPE_CHECKING:
 Generator = np.random.Generator
 
 CHAINS, RHAT_LIMIT = 4, 1.01
-# Each warm-up window's sweeps, and how much wider than its draws the next joint moves reach.
-_WINDOWS = [(25, 1.5), (40, 1.5), (70, 1.3), (120, 1.2), (160, 1.1)]
-_EFFORTS = (1, 2)
-_PEAKS_AFTER, _TUNING = 2, 50
-_JOINT_MOVES, _ACCEPTANCE = 2, 0.28
-# A sweep should renew this share of the usual person's slowest coordinate, in up to so many moves.
-_SPEED, _MOST_OWN_MOVES = 0.3, 4
-# A person this much slower than the usual one gets extra moves, whose call costs like five people.
-_STRAGGLING, _MOST_EXTRA, _CALL = 0.4, 8, 5
-# One whose effective size is this share of the usual one's, after so many sweeps, gets jumps.
-_BEHIND, _PATIENCE = 0.1, 1000
 _MOST_SWEEPS = 30_000
+# The sweeps of each window of the warm-up. The sampler learns after each, from its draws, and after
+# the second it searches for other modes. The last window only shares out the moves.
+_WINDOWS, _SEARCH_AFTER = (0, 20, 30, 60, 100, 30), 1
+# How much wider than a window's draws the next joint moves reach, per root of its sweeps.
+_WIDENING = 2.2
+# The acceptance rate at which step sizes aim, and the draws at which sites' errors are measured.
+_ACCEPTANCE, _GRADIENTS = 0.3, 16
+# A sweep should renew this share of the usual person's slowest coordinate, in up to so many rounds.
+_SPEED, _MOST_ROUNDS, _MOST_JOINT_MOVES = 0.2, 6, 3
+# Centred moves are as good as an unshortened marginal one at this slowness, and get no worse than
+# at the second.
+_EVEN, _SLOWEST = 8.0, 30.0
+# A person this much slower than the usual one gets extra moves. A call for them has an overhead
+# that is as large as the work for five people.
+_STRAGGLING, _MOST_EXTRA, _CALL = 0.4, 6, 5
+# One whose effective size is this share of the usual one's is searched again, after so many sweeps.
+_BEHIND, _PATIENCE = 0.1, 1000
 
 
-class _Sampler:
-    def __init__(
-        self, experiment: Experiment, trained: "Trained | None", rng: Generator, tick: Callable
-    ) -> None:
-        self._experiment, self._rng, self._tick = experiment, rng, tick
-        self._model, self._refiner = experiment.pooling.group, Refiner(experiment)
+def _nobody() -> Array:
+    return np.empty(0, int)
 
-        def begin(person: int, rng: Generator) -> tuple[Proposal, Array]:
+
+@dataclass
+class State:
+    """The chains, and all that the sampler has learnt."""
+
+    chains: Chains
+    sites: Sites
+    steps: Array
+    """The step size of each person's own moves."""
+    rounds: int = 1
+    """How often a sweep moves the population by itself, and then each person."""
+    stragglers: Array = field(default_factory=_nobody)
+    rivals: dict[int, Sites] = field(default_factory=dict)
+    """The site of each second mode that a person has."""
+    slow: Slow | None = None
+    joint_step: float = 0.5
+    joint_moves: int = 1
+    surrogate: Surrogate | None = None
+    shortening: float = 1.0
+    """How much the marginal move's auxiliary variables shorten it."""
+    stage: int = 0
+    window: list[Chains] = field(default_factory=list)
+    """The draws of the present ``stage`` of the warm-up."""
+
+
+def _joined(window: list[Chains]) -> Chains:
+    """The draws of a window's last nine tenths, sweep after sweep."""
+    return Chains(*map(np.concatenate, zip(*window[len(window) // 10 :], strict=True)))
+
+
+class Sampler:
+    """A sweep moves the population with everyone in tow, then alone, and then each person."""
+
+    def __init__(self, target: Target, state: State, budget: Budget, rng: Generator) -> None:
+        self._target, self.state, self._budget, self._rng = target, state, budget, rng
+        self._refiner = Refiner(target.experiment, budget)
+        self.limits = runs.Limits(RHAT_LIMIT, 0, _MOST_SWEEPS)
+        self._prepare()
+
+    @staticmethod
+    def start(target: Target, trained: "Trained | None", budget: Budget, rng: Generator) -> State:
+        """Chains around each person's own mode, or around the priors' if the time is up."""
+        experiment, place = target.experiment, target.experiment.pooling.place
+        prior = Proposal.around(np.zeros(experiment.dimension), np.eye(experiment.dimension))
+
+        def begin(person: int, rng: Generator) -> tuple[Sites, Array]:
             posterior = experiment.posterior(person)
-            proposal = starts.first_proposal(posterior, trained, rng)
-            return proposal, starts.valid_scores(posterior, proposal, CHAINS, rng)
+            proposal = prior if budget.spent else starts.first_proposal(posterior, trained, rng)
+            scores = starts.valid_scores(posterior, proposal, CHAINS, rng)
+            return site_of(proposal, place), place(scores)
 
-        proposals, scores = zip(*self._for_each(begin, range(experiment.people)), strict=True)
-        positions = np.stack([experiment.pooling.place(own) for own in scores], axis=1)
-        self._state = State(experiment, positions, first_sites(experiment.pooling, proposals), rng)
-        self._scales, self._joint_scale, self._own_moves = np.full(experiment.people, 0.5), 0.5, 1
-        self._slow: Slow | None = None
-        self._stragglers: Experiment | None = None
-        self._jumps: dict[int, Jumps] = {}
-        for _ in range(2):
-            self._refine(self._state.group, 1)
+        sites, positions = zip(*experiment.for_each(begin, experiment.chosen, rng), strict=True)
+        chains = starts.chains_at(target, np.stack(positions, axis=1), rng)
+        return State(chains, stacked(sites), np.full(experiment.people, 0.5))
 
-    def _for_each(self, work: Callable[[int, Generator], Any], people: Iterable[int]) -> list[Any]:
-        seeds = self._rng.spawn(self._experiment.people)
-        return list(self._experiment.each(lambda i: work(i, seeds[i]), people))
+    @property
+    def chains(self) -> Chains:
+        return self.state.chains
 
-    def sweep(self, gain: float = 0.0) -> tuple[Array, Array]:
+    @property
+    def warmed(self) -> float:
+        done = sum(_WINDOWS[: self.state.stage]) + self.state.stage + len(self.state.window)
+        return done / (sum(_WINDOWS) + len(_WINDOWS))
+
+    def _prepare(self) -> None:
+        """Build what follows from the state."""
+        state, jumpers = self.state, np.array(sorted(self.state.rivals), dtype=int)
+        self._few, self._jumpers = (
+            self._target.experiment.only(x) if x.size else None for x in (state.stragglers, jumpers)
+        )
+        self._prepare_marginal()
+
+    def _prepare_marginal(self) -> None:
+        state = self.state
+        self._marginal = (
+            Marginal(self._target, state.sites, state.surrogate, state.shortening)
+            if state.surrogate
+            else None
+        )
+
+    def _sweep(self, gain: float) -> None:
         """Every move, after which the step sizes adapt by ``gain``."""
-        state, people = self._state, self._experiment.people
-        for jumps in self._jumps.values():
-            jumps.move(state)
-        state.move_group_alone()
-        for _ in range(self._own_moves):
-            surplus = state.move_people(self._scales) - _ACCEPTANCE
-            self._scales = (self._scales * np.exp(gain * surplus)).clip(1e-3, 3)
-        if few := self._stragglers:
-            moves = min(2 * people // (few.people + _CALL) + 1, _MOST_EXTRA)
-            state.move_some(few, self._scales, moves)
-        if self._slow and self._slow.from_latent.size:
-            for _ in range(_JOINT_MOVES):
-                more = state.move_together(self._slow, self._joint_scale) - _ACCEPTANCE
-                self._joint_scale = float(np.clip(self._joint_scale * np.exp(gain * more), 1e-3, 3))
-        self._tick()
-        return state.group, state.positions
+        state, (experiment, group), rng = self.state, self._target, self._rng
 
-    def window(self, sweeps: int) -> tuple[Array, Array]:
-        """Sweeps that tune the step sizes. Returns their group parameters and positions."""
-        draws = [[x.copy() for x in self.sweep(0.8 / (1 + i) ** 0.5)] for i in range(sweeps)]
-        groups, positions = map(np.concatenate, zip(*draws[sweeps // 10 :], strict=True))
-        return groups, positions
+        def adapted(size: Array | float, accepted: Array | float, most: float = 3.0) -> Array:
+            return np.asarray(np.clip(size * np.exp(gain * (accepted - _ACCEPTANCE)), 1e-2, most))
 
-    def _prior(self, groups: Array) -> tuple[Array, Array]:
-        """Each person's prior mean, and the SDs, over these group parameters."""
-        model, size = self._model, self._experiment.dimension
-        variances = groups[:, :size].var(axis=0) + (model.sds(groups) ** 2).mean(axis=0)
-        return model.means(groups.mean(axis=0, keepdims=True))[0], np.sqrt(variances)
+        if self._marginal:
+            accepted = self._marginal.move(state.chains, rng)
+            if gain:
+                state.shortening = float(1 / adapted(1 / state.shortening, accepted, 5.0))
+                self._prepare_marginal()
+        for _ in range(state.rounds):
+            group.update(state.chains.group, state.chains.positions, rng)
+            moves = NonCentred(self._target, state.chains, state.sites, rng)
+            state.steps = adapted(state.steps, moves.move_people(experiment, state.steps, 1))
+        if few := self._few:
+            extra = min(2 * experiment.people // (few.people + _CALL) + 1, _MOST_EXTRA)
+            moves.move_people(few, state.steps, extra)
+        if state.slow and state.slow.needs.size:
+            for _ in range(max(state.joint_moves, 1 if self._marginal else 2)):
+                accepted = moves.move_together(state.slow, state.joint_step)
+                state.joint_step = float(adapted(state.joint_step, accepted))
+        if self._jumpers:
+            moves.jump(self._jumpers, stacked(state.rivals[i] for i in self._jumpers.chosen))
 
-    def _refine(self, groups: Array, effort: int) -> None:
-        state, (means, sds) = self._state, self._prior(groups)
-        state.sites = self._refiner(state.sites, means, sds, state.positions[0], effort, self._rng)
+    def _tune(self, window: list[Chains]) -> None:
+        self._sweep(0.8 / (1 + len(window)) ** 0.5)
+        window.append(Chains(*(x.copy() for x in self.chains)))
 
-    def learn(self, groups: Array, positions: Array, widen: float, thorough: bool) -> None:
-        options = [self._state.sites]
-        for effort in _EFFORTS if thorough else [1]:
-            self._refine(groups, effort)
-            options.append(self._state.sites)
-        if thorough:
-            self._state.sites = vetted(options, self._model, groups, positions, self._prior(groups))
-        self._slow = Slow.fit(self._model, groups, widen)
+    def step(self) -> None:
+        state = self.state
+        if state.stage == len(_WINDOWS):
+            self._sweep(0.0)
+        elif len(state.window) < _WINDOWS[state.stage]:
+            self._tune(state.window)
+        else:
+            self._end_window(_joined(state.window or [state.chains]))
+            state.stage, state.window = state.stage + 1, []
+            self._prepare()
 
-    def search(self, groups: Array, positions: Array, doubtful: Array | None = None) -> None:
-        """Give jumps to the ``doubtful`` people, or else to all who have a second peak."""
-        means, sds = self._prior(groups)
-        people = range(len(means)) if doubtful is None else doubtful.tolist()
+    def _end_window(self, seen: Chains) -> None:
+        state = self.state
+        if state.stage == 0:
+            for _ in range(2):
+                state.sites = self._refiner(state.sites, self._predictive(seen), seen, self._rng)
+        elif state.stage == len(_WINDOWS) - 1:
+            self._share_moves(seen.positions)
+        else:
+            if state.stage == _SEARCH_AFTER:
+                self._search(seen)
+            self._learn(seen, 1 + _WIDENING / len(state.window) ** 0.5)
 
-        def of_person(i: int, rng: Generator) -> Jumps | None:
-            known = (means[i], sds), positions[:, i], doubtful is not None
-            return Jumps.search(self._experiment, i, *known, rng)
+    def _least_covariance(self) -> Array:
+        """Of the centres and effects. Shared values have not moved at first, and so show none."""
+        group, means = self._target.group, len(self._target.group.model.loadings)
+        known = information(group, self.state.sites.precision)
+        return np.linalg.inv(known + np.diag(group.priors.weights[:means]))
 
-        found = zip(people, self._for_each(of_person, people), strict=True)
-        self._jumps |= {i: jumps for i, jumps in found if jumps}
+    def _predictive(self, seen: Chains) -> Predictive:
+        model, size = self._target.group.model, self._target.experiment.dimension
+        spread = np.cov(seen.group[:, :size], rowvar=False) + self._least_covariance()[:size, :size]
+        covariance = model.covariances(seen.group).mean(axis=0) + spread
+        return Predictive(model.means(seen.group.mean(axis=0, keepdims=True))[0], covariance)
 
-    def share_moves(self) -> None:
-        """Decide how many moves everyone gets in a sweep, and who gets more."""
-        self._own_moves, self._stragglers = 1, None
-        positions = self.window(_TUNING)[1]
-        steps = positions[CHAINS:] - positions[:-CHAINS]
-        speeds = ((steps**2).mean(axis=0) / (2 * positions.var(axis=0) + 1e-300)).min(axis=1)
+    def _learn(self, seen: Chains, widen: float) -> None:
+        """Fit the sites again, and the moves that rest on them."""
+        state, group, prior, rng = self.state, self._target.group, self._predictive(seen), self._rng
+        sites, rivals, on_first = follow(state.sites, state.rivals, prior, seen)
+        sites = self._refiner(sites, prior, on_first, rng)
+        slow = Slow.fit(group, seen.group, self._least_covariance() * (state.slow is None), widen)
+        if group.model.correlated:
+            count = _GRADIENTS if state.stage >= len(_WINDOWS) - 2 else _GRADIENTS // 4
+            some = seen.positions[np.linspace(0, len(seen.group) - 1, count).astype(int)]
+            state.surrogate = Surrogate(
+                moment_matched(sites, prior, rng),
+                self._refiner.error_gradients(sites, prior, some, rng),
+                group.model.covariances(seen.group).mean(axis=0),
+                slow.slowness,
+            )
+        state.sites, state.rivals, state.slow = sites, rivals, slow
+
+    def _search(self, seen: Chains, doubtful: Array | None = None) -> None:
+        """Look for a second mode of the ``doubtful`` people, or else of everyone."""
+        experiment, prior = self._target.experiment, self._predictive(seen)
+        people = experiment.chosen if doubtful is None else doubtful
+
+        def of_person(i: int, rng: Generator) -> Sites | None:
+            self._budget.check()
+            return rival_site(experiment, i, prior, seen.positions[:, i], doubtful is not None, rng)
+
+        found = zip(people.tolist(), experiment.for_each(of_person, people, self._rng), strict=True)
+        self.state.rivals |= {i: site for i, site in found if site}
+
+    def _share_moves(self, positions: Array) -> None:
+        """Decide how many rounds a sweep has and who gets extra moves, from sweeps of one round."""
+        state, own = self.state, positions[..., ~self._target.experiment.pooling.shared]
+        steps = own[CHAINS:] - own[:-CHAINS]
+        speeds = ((steps**2).mean(axis=0) / (2 * own.var(axis=0) + 1e-300)).min(axis=1)
         usual = np.median(speeds) + 1e-9
-        self._own_moves = min(int(_SPEED / usual) + 1, _MOST_OWN_MOVES)
-        if (slow := np.flatnonzero(speeds < _STRAGGLING * usual)).size:
-            self._stragglers = self._experiment.only(slow)
+        rounds = _SPEED / usual
+        if state.surrogate:  # the shorter the marginal move, the more the centred ones must do
+            slowness = min(state.surrogate.slowness, _SLOWEST)
+            rounds = max(rounds, state.shortening**2 * _EVEN / slowness)
+        state.rounds = int(np.clip(round(rounds), 1, _MOST_ROUNDS))
+        state.stragglers = np.flatnonzero(speeds < _STRAGGLING * usual)
+
+    def _focus(self, run: runs.Run) -> None:
+        """Spend the joint moves on the directions that have mixed worst, and more of them."""
+        if (slow := self.state.slow) and slow.needs.size:
+            ess = runs.diagnose(slow.latent(run.draws.group), CHAINS)[0]
+            self.state.slow = replace(slow, needs=np.sqrt(ess.min() / ess))
+            behind = np.median(run.ess) / run.ess.min()
+            self.state.joint_moves = int(np.clip(np.sqrt(behind), 1, _MOST_JOINT_MOVES))
 
     def adapt(self, run: runs.Run) -> None:
         """Learn from a run that is far from converged."""
-        self.learn(run.group, run.positions, 1.0, thorough=True)
-        behind = run.person_ess < min(runs.PERSON_ESS, _BEHIND * np.median(run.person_ess))
+        behind = run.person_ess < min(runs.OTHER_ESS, _BEHIND * np.median(run.person_ess))
         if behind.any() and run.steps > _PATIENCE:
-            self.search(run.group, run.positions, np.flatnonzero(behind))
-        self.share_moves()
-
-
-def sample(
-    experiment: Experiment,
-    moments: Moments,
-    trained: "Trained | None",
-    count: int,
-    rng: Generator,
-    tick: Callable[[], object],
-) -> runs.Run:
-    """Warm up, then run until the chains converge. Each sweep ``tick``s."""
-    sampler = _Sampler(experiment, trained, rng, tick)
-    for i, (sweeps, widen) in enumerate(_WINDOWS):
-        groups, positions = sampler.window(sweeps)
-        sampler.learn(groups, positions, widen, thorough=i == len(_WINDOWS) - 1)
-        if i == _PEAKS_AFTER:
-            sampler.search(groups, positions)
-    sampler.share_moves()
-    limits = runs.Limits(RHAT_LIMIT, 0, _MOST_SWEEPS)
-    return runs.run(sampler.sweep, moments, count, limits, sampler.adapt)
+            self._search(run.draws, np.flatnonzero(behind))
+        self._learn(run.draws, 1.0)
+        self._focus(run)
+        self.state.rounds, self.state.stragglers, window = 1, _nobody(), list[Chains]()
+        self._prepare()
+        while len(window) < _WINDOWS[-1]:
+            self._budget.check()
+            self._tune(window)
+        self._share_moves(_joined(window).positions)
+        self._prepare()

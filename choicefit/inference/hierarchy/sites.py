@@ -1,124 +1,93 @@
-"""A normal stand-in for each person's likelihood, and the coordinates that follow from it.
+"""Making sites: from a person's mode, from their draws, or from other sites."""
 
-Times the population's normal, a site gives a normal for the person. A position is then written as
-that normal's mean plus its scale times latent noise. Where the trials say much, the noise is the
-position itself, and where they say little it is the distance from the centre in group SDs. Either
-way it hardly depends on the group parameters, which can therefore move freely beside it. This is
-the partial non-centring of Papaspiliopoulos, Roberts and Sköld (2007).
-"""
-
-import math
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
 
-from choicefit.compiled import Array, inline, kernel
+from choicefit.compiled import Array
+from choicefit.inference.hierarchy.frames import Frame, Normals, Sites, warped
+from choicefit.inference.proposal import Proposal
 
-# The warp is exponential up to this exponent, and straight beyond, so that it has an inverse.
-_BEND = 2.3
-_LOW, _HIGH = math.expm1(-_BEND), math.expm1(_BEND)
+Generator = np.random.Generator
 
-
-class Sites(NamedTuple):
-    """Each site is exp(pull · y - y' precision y / 2), where y is the warped position."""
-
-    centre: Array
-    rate: Array
-    precision: Array
-    pull: Array
-    alone: Array
-    """Each coordinate's own precision, once the others are integrated out."""
-    prior_pull: Array
-    """What the population's pull was on that coordinate, at ``centre``."""
+# Antithetic pairs of draws for a site's moments.
+_MATCHED = 400
+FLOOR = 0.02
+"""The share of a variance that is added to it, where few draws could leave a matrix singular."""
 
 
-@inline
-def _warp(u: float, rate: float) -> tuple[float, float]:
-    """The warped distance from the centre, and its slope."""
-    bent = min(max(rate * u, -_BEND), _BEND)
-    grown = math.expm1(bent)
-    return (grown + (grown + 1) * (rate * u - bent)) / rate, grown + 1
+class Predictive(NamedTuple):
+    """One normal for each person that covers their prior at all likely group parameters."""
+
+    means: Array
+    covariance: Array
+
+    def only(self, person: int) -> "Predictive":
+        return Predictive(self.means[person : person + 1], self.covariance)
+
+    @property
+    def sds(self) -> Array:
+        return np.sqrt(np.diag(self.covariance))
+
+    @property
+    def normals(self) -> Normals:
+        return Normals(self.means[None], np.linalg.inv(self.covariance)[None])
 
 
-@inline
-def _unwarp(y: float, rate: float) -> tuple[float, float]:
-    grown = min(max(rate * y, _LOW), _HIGH)
-    return (math.log1p(grown) + (rate * y - grown) / (grown + 1)) / rate, grown + 1
+def site_of(proposal: Proposal, place: Callable[[Array], Array]) -> Sites:
+    """The likelihood that a normal over standard normal scores implies. ``place`` maps those."""
+    size = proposal.dimension
+    centre, *beside = place(proposal.mean + 1e-3 * np.eye(size + 1, size, -1))
+    back = np.linalg.pinv((beside - centre) / 1e-3)
+    precision = np.linalg.inv(proposal.linear @ proposal.linear.T) - np.eye(size)
+    return Sites(centre, np.full(size, 1e-9), back @ precision @ back.T, back @ proposal.mean)
 
 
-@kernel
-def warped(positions: Array, centre: Array, rate: Array) -> tuple[Array, Array]:
-    """The warped positions (draws, people, dimension), and the warp's slopes."""
-    result, slopes = np.empty(positions.shape), np.empty(positions.shape)
-    for draw, i, j in np.ndindex(positions.shape):
-        at = draw, i, j
-        result[at], slopes[at] = _warp(positions[at] - centre[i, j], rate[i, j])
-    return result, slopes
+def stacked(sites: Iterable[Sites]) -> Sites:
+    return Sites(*map(np.array, zip(*sites, strict=True)))
 
 
-@kernel
-def _factor(sites: Sites, means: Array, sds: Array) -> tuple[Array, Array]:
-    """The Cholesky factor L of each person's precision, and L' times their mean."""
-    chains, people, size = means.shape
-    roots, offsets = np.zeros((chains, people, size, size)), np.empty(means.shape)
-    for chain, i in np.ndindex(chains, people):
-        root, offset = roots[chain, i], offsets[chain, i]
-        for j in range(size):
-            # The population's normal is carried through the warp's tangent at the likeliest place.
-            mean, weight = means[chain, i, j] - sites.centre[i, j], 1 / sds[chain, j] ** 2
-            place = (mean * weight - sites.prior_pull[i, j]) / (weight + sites.alone[i, j])
-            y, slope = _warp(place, sites.rate[i, j])
-            weight /= slope * slope
-            pull = sites.pull[i, j] + weight * (y + slope * (mean - place))
-            left = sites.precision[i, j, j] + weight
-            for k in range(j):
-                entry = sites.precision[i, j, k]
-                for m in range(k):
-                    entry -= root[j, m] * root[k, m]
-                root[j, k] = entry = entry / root[k, k]
-                left, pull = left - entry * entry, pull - entry * offset[k]
-            root[j, j] = math.sqrt(max(left, weight))
-            offset[j] = pull / root[j, j]
-    return roots, offsets
+def centred(sites: Sites, prior: Predictive) -> Sites:
+    """The same sites, written around each person's mode under this prior."""
+    centre = Frame.at(sites, prior.normals, steps=5).modes
+    shift, slope = (x[0] for x in warped(centre - sites.centre, sites.rate[None]))
+    pull = slope * (sites.pull - np.matvec(sites.precision, shift))
+    return Sites(centre[0], sites.rate, slope[..., None] * sites.precision * slope[:, None], pull)
 
 
-@kernel
-def _push(sites: Sites, roots: Array, offsets: Array, latent: Array) -> tuple[Array, Array]:
-    positions, log_volume = latent + offsets, np.empty(latent.shape[:2])
-    for chain, i in np.ndindex(log_volume.shape):
-        own, y, shrinkage = chain % len(roots), positions[chain, i], 0.0
-        root = roots[own, i]
-        for j in range(y.size - 1, -1, -1):
-            solved = y[j] / root[j, j]
-            for k in range(j):
-                y[k] -= root[j, k] * solved
-            u, slope = _unwarp(solved, sites.rate[i, j])
-            y[j], shrinkage = sites.centre[i, j] + u, shrinkage + math.log(slope * root[j, j])
-        log_volume[chain, i] = -shrinkage
-    return positions, log_volume
+def proper(precision: Array, sds: Array) -> Array:
+    """A site may not widen the prior, or some group SD would leave no normal at all."""
+    strengths, axes = np.linalg.eigh(sds[:, None] * precision * sds)
+    return np.asarray((axes * strengths.clip(0)[:, None]) @ axes.mT / np.outer(sds, sds))
 
 
-@dataclass(frozen=True)
-class Frame:
-    """Every person's coordinates at the group parameters of each chain, or at one set for all."""
+def with_moments(means: Array, covariances: Array, prior: Predictive) -> Sites:
+    """The sites without a warp that turn ``prior`` into these normals."""
+    (precision,) = prior.normals.precisions
+    own = proper(np.linalg.inv(covariances) - precision, prior.sds)
+    return Sites(means, np.full(means.shape, 1e-12), own, (means - prior.means) @ precision)
 
-    sites: Sites
-    roots: Array
-    offsets: Array
 
-    @classmethod
-    def at(cls, sites: Sites, means: Array, sds: Array) -> "Frame":
-        return cls(sites, *_factor(sites, means, np.ascontiguousarray(sds)))
+def distances(sites: Sites, prior: Predictive, positions: Array) -> Array:
+    """The mean square of the latent noise (draws, people), which is near 1 where a site fits."""
+    return np.asarray(np.mean(Frame.at(sites, prior.normals).pull(positions)[0] ** 2, axis=2))
 
-    def only(self, people: Array | slice) -> "Frame":
-        parts = (np.ascontiguousarray(x[:, people]) for x in (self.roots, self.offsets))
-        return Frame(Sites(*(x[people] for x in self.sites)), *parts)
 
-    def push(self, latent: Array) -> tuple[Array, Array]:
-        """The positions (chains, people, dimension), and the log of the map's Jacobian."""
-        return _push(self.sites, self.roots, self.offsets, latent)
+def around(positions: Array, prior: Predictive) -> Sites:
+    """The site of a person whose posterior has these few draws."""
+    covariance = np.atleast_2d(np.cov(positions, rowvar=False))
+    covariance += FLOOR * np.diag(np.diag(covariance)) + 1e-6 * prior.covariance
+    return with_moments(positions.mean(axis=0)[None], covariance[None], prior)
 
-    def pull(self, positions: Array) -> Array:
-        y = warped(positions, self.sites.centre, self.sites.rate)[0]
-        return (y[..., None, :] @ self.roots)[..., 0, :] - self.offsets
+
+def moment_matched(sites: Sites, prior: Predictive, rng: Generator) -> Sites:
+    """Sites without a warp that give each person the same mean and covariance under this prior."""
+    frame, size = Frame.at(sites, prior.normals), prior.sds.size
+    half = rng.normal(size=(_MATCHED + size, size))
+    half = half @ np.linalg.inv(np.linalg.cholesky(half.T @ half / len(half))).T
+    moments = []
+    for i in range(len(prior.means)):
+        draws = frame.only(slice(i, i + 1)).push(np.r_[half, -half][:, None])[0][:, 0]
+        moments.append((draws.mean(axis=0), np.atleast_2d(np.cov(draws, rowvar=False, ddof=0))))
+    return with_moments(*map(np.array, zip(*moments, strict=True)), prior)

@@ -1,11 +1,13 @@
-"""Where each person's chains begin."""
+"""Where the chains begin."""
 
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from choicefit.compiled import Array
+from choicefit.errors import InputError
 from choicefit.inference import optimise, peaks
+from choicefit.inference.hierarchy.moves import Chains, Target
 from choicefit.inference.neural import neural
 from choicefit.inference.posterior import Posterior
 from choicefit.inference.proposal import Proposal
@@ -14,6 +16,9 @@ if TYPE_CHECKING:
     from choicefit.networks.storage import Trained
 
 Generator = np.random.Generator
+
+# A shared value starts at the best of these quantiles of the people's own.
+_LEVELS = (0.5, 0.25, 0.75, 0.1, 0.9, 0.0, 1.0)
 
 
 def first_proposal(posterior: Posterior, trained: "Trained | None", rng: Generator) -> Proposal:
@@ -37,3 +42,23 @@ def valid_scores(posterior: Posterior, proposal: Proposal, count: int, rng: Gene
     points = points[np.argsort(-heights)[: np.isfinite(heights).sum()]]
     points = points if len(points) else peaks.random_starts(posterior, posterior.exact, count, rng)
     return np.resize(points, (count, posterior.dimension))
+
+
+def chains_at(target: Target, positions: Array, rng: Generator) -> Chains:
+    """Chains from each person's own ``positions``, with one value for whatever is shared."""
+    pooling = target.experiment.pooling
+    for step in pooling.design.free_steps:
+        if pooling.shared[step.place].any():
+            options = np.repeat(positions[None], len(_LEVELS), axis=0)
+            options[..., step.place] = np.quantile(positions[..., step.place], _LEVELS, 1)[
+                :, :, None
+            ]
+            logliks = np.array([target.experiment(x).sum(axis=1) for x in options])
+            if not (possible := np.flatnonzero(np.isfinite(logliks).any(axis=0))).size:
+                raise InputError(
+                    f"No one value of {step.rule.name} was found under which everyone's trials are "
+                    "possible. Leave it out of shared."
+                )
+            possible = np.resize(possible, len(positions))
+            positions = options[logliks.argmax(axis=0)[possible], possible]
+    return Chains(target.group.start(positions, rng), positions, target.experiment(positions))
