@@ -5,7 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numba
 import numpy as np
@@ -13,7 +13,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, register_jitable
 from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
+type Array = NDArray[Any]
 
 # Fused multiply-adds only: the kernels rely on infinities and on the order of their additions.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "nsz"}}
@@ -60,6 +60,7 @@ _SOURCES = sorted(
         "likelihoods/*.py",
         "networks/features.py",
         "networks/evaluation.py",
+        "inference/hierarchy/routines.py",
     )
     for path in Path(__file__).parent.glob(pattern)
 )

@@ -4,7 +4,7 @@ import json
 import re
 from itertools import combinations
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Final, TypeVar
+from typing import TYPE_CHECKING, Any, Final
 
 import numpy as np
 
@@ -26,7 +26,6 @@ if TYPE_CHECKING:
 FORMAT = 2
 """Raise this, and migrate older files in ``load``, whenever a file's contents change meaning."""
 
-AnyFit = TypeVar("AnyFit", bound=Estimates)
 _ENGINE: Final = "h5netcdf"
 _ARRAYS = ("values", "correlations", "priors")
 
@@ -126,7 +125,7 @@ def save(fit: Estimates, path: Path, overwrite: bool) -> None:
         to_tree(fit).to_netcdf(partial, engine=_ENGINE)
 
 
-def _from_tree(tree: "xarray.DataTree", kind: type[AnyFit]) -> AnyFit:
+def _from_tree[AnyFit: Estimates](tree: "xarray.DataTree", kind: type[AnyFit]) -> AnyFit:
     record = json.loads(tree.attrs["choicefit"])
     stored = {name: x.to_numpy() for name, x in tree["posterior"].data_vars.items()}
     count, people = tree["posterior"].sizes["chain"] * tree["posterior"].sizes["draw"], []
@@ -156,7 +155,7 @@ def _from_tree(tree: "xarray.DataTree", kind: type[AnyFit]) -> AnyFit:
     return kind(records.to_model(record["model"]), trials, people, group, record["seed"])
 
 
-def load(path: Path, kind: type[AnyFit]) -> AnyFit:
+def load[AnyFit: Estimates](path: Path, kind: type[AnyFit]) -> AnyFit:
     import xarray
 
     if not (path := path.expanduser()).is_file():

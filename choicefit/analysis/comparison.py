@@ -167,9 +167,9 @@ def compare(fits: Mapping[str, Any], *, jobs: int | None = None) -> Comparison:
         for i, (scores, marginal) in zip(fit.fitted, people, strict=True):
             own = {"model": name, "participant": fit.people[i].participant}
             own_rows.append(own | _totals(scores, np.array(marginal)))
-        scores, marginal = np.hstack([p[0] for p in people]), np.sum([p[1] for p in people], axis=0)
+        scores, summed = np.hstack([p[0] for p in people]), np.sum([p[1] for p in people], axis=0)
         trusted = all(fit.people[i].ok for i in fit.fitted)
-        rows.append({"model": name, **_totals(scores, marginal), "ok": trusted})
+        rows.append({"model": name, **_totals(scores, summed), "ok": trusted})
         deviances.append(-2 * np.array([scores[0] - scores[1], scores[2]]))
     table, own_table = pd.DataFrame(rows), pd.DataFrame(own_rows)
     for name, each in zip(("waic", "looic"), np.stack(deviances, axis=1), strict=True):

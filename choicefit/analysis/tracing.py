@@ -162,8 +162,8 @@ def roc(
     for i in places:
         person, own = trials.people[i], shown_factors(trials, [i])
         (index, first), given = group(own, named), person.response >= 0
-        counts = np.bincount((index * kinds + person.response)[given], minlength=first.size * kinds)
-        totals = (counts := counts.reshape(-1, kinds)).sum(axis=1)
+        flat = np.bincount((index * kinds + person.response)[given], minlength=first.size * kinds)
+        totals = (counts := flat.reshape(-1, kinds)).sum(axis=1)
         # The data's intervals come from resampling each cell's trials.
         again = rng.multinomial(totals, counts / totals.clip(1)[:, None], (_DRAWS, first.size))
         tables = {DATA: np.concatenate([counts[None], again])}

@@ -3,7 +3,6 @@
 import contextlib
 import copy
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 
@@ -22,8 +21,6 @@ from choicefit.model.model import Model
 from choicefit.model.pooling import Pooling
 from choicefit.model.population import Population
 from choicefit.model.trials import Trials, elements_of
-
-AnyFit = TypeVar("AnyFit", bound=Estimates)
 
 
 def _with(model: Model, trials: Trials, formula: Formula) -> tuple[Model, Trials]:
@@ -53,7 +50,7 @@ def _extended(person: PersonFit, design: Design, name: str) -> PersonFit:
     return replace(person, labels=person.labels + new.labels, values=np.c_[person.values, values])
 
 
-def _within_people(fit: AnyFit, formula: Formula) -> AnyFit:
+def _within_people[AnyFit: Estimates](fit: AnyFit, formula: Formula) -> AnyFit:
     model, trials = _with(fit.model, fit.trials, formula)
     people, group = list(fit.people), fit.group
     pooling = Pooling(model, trials, group.choices or Population()) if group else None
@@ -115,7 +112,7 @@ def _between_groups(group: GroupFit, formula: Formula) -> GroupFit:
     return replace(group.extended(figures), undetermined=[*group.undetermined, *decided])
 
 
-def derive(fit: AnyFit, source: str) -> AnyFit:
+def derive[AnyFit: Estimates](fit: AnyFit, source: str) -> AnyFit:
     """The fit with the values of ``name = expression`` added."""
     if not (formula := parse(source)).expression:
         raise InputError(f"Write a derived value as name = expression, not {source!r}.")

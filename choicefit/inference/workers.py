@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import joblib
 from threadpoolctl import ThreadpoolController
@@ -17,8 +17,6 @@ from choicefit.inference.settings import Settings
 
 if TYPE_CHECKING:
     from choicefit.networks.storage import Trained
-
-Result = TypeVar("Result")
 
 
 @lru_cache(maxsize=1)
@@ -97,13 +95,13 @@ def _client(cluster: Any) -> Iterator[Any]:
         yield client
 
 
-def _numbered(
+def _numbered[Result](
     i: int, work: Callable[..., Result], arguments: tuple[Any, ...]
 ) -> tuple[int, Result]:
     return i, work(*arguments)
 
 
-def share_out(
+def share_out[Result](
     work: Callable[..., Result],
     tasks: Iterable[tuple[int, tuple[Any, ...]]],
     jobs: int,

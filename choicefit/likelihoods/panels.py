@@ -29,6 +29,8 @@ TO_LEGENDRE = np.ascontiguousarray(np.linalg.inv(legendre.legvander(NODES, ORDER
 # Quadrature is exact to twice the degree of the fit, so its error is about the square of this.
 _MISFIT = 3e-4
 _REFINEMENTS = 12
+# Where an absolute error will do, panels start so much wider, and that square has this margin.
+_COARSER, _SAFETY = 3.0, 1.0
 
 
 class Work(NamedTuple):
@@ -86,7 +88,8 @@ def log_integral(
     """log ∫ (line[0] + line[1] t) f(t) dt between ``limits``, to a relative error near 1e-7.
 
     Panels are doubled, and empty ones dropped from the ends, until they fit. That zooms in on a
-    far tail. An absolute error under ``negligible`` is accepted at once.
+    far tail. An absolute error under ``negligible`` is accepted at once. That makes an RT window,
+    whose tails are small, several times cheaper.
     """
     earliest, latest, step = span(p, response)
     # Outside its span the density falls so fast that these margins hold all that is left.
@@ -96,7 +99,7 @@ def log_integral(
         return -math.inf
     times, values, scratch, masses = work
     start, length = math.log(low), math.log1p((high - low) / low)
-    panels, result = panel_count(length, step), -math.inf
+    panels, result = panel_count(length, step * (_COARSER if negligible else 1)), -math.inf
     for _ in range(_REFINEMENTS):
         width, n = length / panels, panels * ORDER
         place_nodes(times, start, width, panels)
@@ -117,7 +120,8 @@ def log_integral(
             total += mass
             error += misfit(values, panel)
         result = peak + math.log(0.5 * width * total) if total > 0 else -math.inf
-        if error <= _MISFIT * total or error * width * math.exp(peak) < negligible:
+        likely = error * min(_SAFETY * error / total, 1.0) * width * math.exp(peak)
+        if error <= _MISFIT * total or likely < negligible:
             break
         first, last = 0, panels - 1
         # One empty panel stays at each end: its neighbour's mass may sit against their border.

@@ -50,7 +50,7 @@ def add_previous(
         if not chosen.any() or (chosen.sum(axis=0) > 1).any():
             found = ", ".join(map(text, columns.levels_of(given)[:12]))
             raise InputError(f"groups must put responses ({found}) in one group each.")
-        labels = np.where(chosen.any(axis=0), np.array([*groups], object)[chosen.argmax(0)], None)
+        labels = np.array([*groups, None], object)[np.where(chosen.any(0), chosen.argmax(0), -1)]
     if matches(labels, [NONE]).any():
         raise InputError(f"{NONE!r} marks first trials, so it cannot be a label. Pass groups=.")
     before = pd.Series(labels, dtype=object).groupby(sheet.data["person"].to_numpy()).shift()

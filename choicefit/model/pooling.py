@@ -29,7 +29,7 @@ from choicefit.model.trials import Trials
 _FEWEST = 2
 # Samplers treat a shared value as one whose SD between people is far too small for any trials to
 # show. So it needs no code of its own there, and a fit reports its mean for everyone.
-_NO_SPREAD = stats.halfnorm(scale=1e-7)
+NO_SPREAD = 1e-7
 
 
 class GroupModel(NamedTuple):
@@ -177,7 +177,8 @@ class Pooling:
                 prior = Prior.of(name, centre, (link.low, link.high))
                 centres[j], said = link.inverse(prior.table), str(prior)
             shared = name in population.shared
-            spread = Prior.of(f"the SD of {name}", _NO_SPREAD if shared else sd, POSITIVE)
+            sd = stats.halfnorm(scale=NO_SPREAD) if shared else sd
+            spread = Prior.of(f"the SD of {name}", sd, POSITIVE)
             scales.append(np.exp(spread.table))
             kind = "truncated normal" if natural else f"normal ({link.name} link)"
             words = f"{kind}; centre from {said}, SD from {spread}"

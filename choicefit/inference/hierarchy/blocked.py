@@ -29,6 +29,7 @@ MOST_STEPS = 100_000
 # This share of steps is shortened, by up to a hundred times. Otherwise a chain whose SD comes near
 # zero refuses every proposal, since the other chains' differences are far too wide for it.
 _SHORT = 0.3
+_SHARED_NOISE = 0.5
 
 
 @dataclass
@@ -68,9 +69,14 @@ class Sampler:
     def warmed(self) -> float:
         return self.state.burn_in.share
 
-    def _offer_people(self, own: Chains, positions: Array) -> None:
-        positions[..., self._shared] = own.positions[..., self._shared]
-        logliks, density = self._experiment(positions), self._group.density(own.group)
+    def _offer_people(self, own: Chains, steps: Array) -> None:
+        density, shared = self._group.density(own.group), self._shared
+        if shared.any():  # their tiny deviations follow the population's regression, with noise
+            rows = density.normals.precisions[:, shared]
+            noise = self._rng.normal(0, _SHARED_NOISE, steps[..., shared].shape)
+            pulls = noise @ np.linalg.cholesky(rows[..., shared]).mT - steps * ~shared @ rows.mT
+            steps[..., shared] = np.linalg.solve(rows[..., shared], pulls.mT).mT
+        logliks = self._experiment(positions := own.positions + steps)
         gain = logliks + density(positions) - own.logliks - density(own.positions)
         own.accept_each(self._experiment.chosen, positions, logliks, gain, self._rng)
 
@@ -123,7 +129,7 @@ class Sampler:
                 for blocks in [] if self._model.correlated else self._blocks:
                     values = own.group[:, blocks] + self._steps(group[:, blocks], moving, others)
                     self._offer_group(own, blocks, values)
-                self._offer_people(own, own.positions + self._steps(positions, moving, others))
+                self._offer_people(own, self._steps(positions, moving, others))
                 if self._common.size:
                     steps = self._steps(group[:, None, self._common], moving, others)[:, 0]
                     self._offer_shared(own, own.group[:, self._common] + steps)
@@ -133,7 +139,8 @@ class Sampler:
         if burn_in.migrates(rng):
             circle = demcmc.circle(len(self.chains.group), rng)
             with self._some(circle) as own:
-                self._offer_people(own, demcmc.jittered(np.roll(own.positions, 1, axis=0), rng))
+                moved = demcmc.jittered(np.roll(own.positions, 1, axis=0), rng)
+                self._offer_people(own, moved - own.positions)
         self._cross_over()
         burn_in.add(float(self.chains.logliks.sum(axis=1).mean()))
 

@@ -5,7 +5,7 @@ from functools import cache
 from itertools import combinations
 
 import numpy as np
-from numpy.polynomial import hermite_e
+from numpy.polynomial import hermite_e, polynomial
 from scipy import linalg, special
 
 from choicefit.compiled import Array
@@ -45,11 +45,7 @@ def _of_sample(first: Array, second: Array, freedom: int, rng: np.random.Generat
 
     This is Fisher's (1930) fiducial distribution, whose intervals are exact for a normal sample.
     """
-    r = (
-        np.vecdot(first, second, axis=0)
-        / np.linalg.norm(first, axis=0)
-        / np.linalg.norm(second, axis=0)
-    )
+    r = (first * second).sum(axis=0) / np.sqrt((first**2).sum(axis=0) * (second**2).sum(axis=0))
     spread, (own, other) = (
         np.sqrt(np.maximum(1 - r * r, 0)),
         np.sqrt(rng.chisquare([[freedom - 1], [freedom]], (2, r.size))),
@@ -88,15 +84,10 @@ def correlations(
     for pair in combinations(filter(differs, labels), 2):
         if (j := column.get(frozenset(pair))) is not None:
             linked = group.correlations[:, j].astype(float)
-            terms = [] if link else series(pair[0]) * series(pair[1])
-            yield (
-                *pair,
-                linked
-                if link
-                else (linked * np.polynomial.polynomial.polyval(linked, terms, tensor=False)).clip(
-                    -1, 1
-                ),
-            )
+            if not link:
+                terms = series(pair[0]) * series(pair[1])
+                linked = (linked * polynomial.polyval(linked, terms, tensor=False)).clip(-1, 1)
+            yield *pair, linked
         elif (found := residuals(pair))[1] > 1:
             rng = np.random.default_rng([seed, *f"{pair[0]} {pair[1]}".encode()])
             yield *pair, _of_sample(found[0][0], found[0][1], found[1], rng)

@@ -32,7 +32,7 @@ class Sites(NamedTuple):
     precision: Array
     pull: Array
 
-    def only(self, people: Array | slice) -> "Sites":
+    def only(self, people: Array | slice | int) -> "Sites":
         return Sites(*(x[people] for x in self))
 
     def __call__(self, positions: Array) -> Array:

@@ -28,6 +28,8 @@ Generator = np.random.Generator
 
 # A slice's bracket has shrunk to nothing long before this.
 _MOST_SHRINKS = 60
+# A turn on the ellipse keeps half of a sum of squares, on average.
+_COVARIANCE_STEPS = 3
 
 
 class Priors(NamedTuple):
@@ -376,8 +378,9 @@ def update(priors: Priors, group: Array, deviations: Array, rng: Generator) -> N
     """Move each chain's ``group`` parameters in place, given everyone's centred contrasts."""
     for c in range(len(group)):
         chain = _open(priors, group[c], deviations[c])
-        _draw_psi(priors, chain, rng)
-        _centred_covariance(priors, chain, rng)
+        for _ in range(_COVARIANCE_STEPS):
+            _draw_psi(priors, chain, rng)
+            _centred_covariance(priors, chain, rng)
         _centred_means(priors, chain, rng)
         _close(priors, group[c], chain)
 

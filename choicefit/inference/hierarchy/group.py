@@ -9,7 +9,7 @@ from choicefit.compiled import Array, kernel
 from choicefit.inference.hierarchy import gibbs, independent
 from choicefit.inference.hierarchy.frames import Normals
 from choicefit.inference.hierarchy.routines import cholesky, log_prior, solve_lower
-from choicefit.model.pooling import GroupModel
+from choicefit.model.pooling import NO_SPREAD, GroupModel
 
 Generator = np.random.Generator
 
@@ -97,7 +97,7 @@ class Group:
         variances = (positions @ self._to_contrasts.T).var(axis=1)
         scales = np.sqrt(variances @ np.eye(model.term[-1] + 1)[model.term] / self.priors.sizes)
         effects = np.zeros((chains, len(model.loadings) - size))
-        group = np.hstack([positions.mean(axis=1), effects, scales + 1e-7])
+        group = np.hstack([positions.mean(axis=1), effects, scales + NO_SPREAD])
         group = group.clip(model.tables[:, 1], model.tables[:, -2])
         if model.correlated:
             group = np.hstack([group, np.tile(np.eye(size).ravel(), (chains, 1))])

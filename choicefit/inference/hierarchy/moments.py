@@ -87,6 +87,7 @@ class Moments:
                 self._add(output, list(dict.fromkeys(factors)), covariates)
 
     def _is_shared(self, output: Output) -> bool:
+        assert output.weights is not None
         return bool(self._pooling.shared[np.flatnonzero(output.weights)].all())
 
     def _add(self, output: Output, factors: list[str], covariates: tuple[str, ...]) -> None:
@@ -95,7 +96,7 @@ class Moments:
         effects = [between.slope(effect, pooling.traits, covariates) for effect in pooling.effects]
         loadings = np.vstack([centres, *effects]).T * (pooling.group.directions @ output.weights)
         has = np.array([output.label in own.labels for own in pooling.own])
-        statistics = (
+        statistics: tuple[str, ...] = (
             (MEAN, LINK_MEAN) if self._is_shared(output) else (MEAN, SD, LINK_MEAN, LINK_SD)
         )
         statistics = (SLOPE,) if covariates else statistics

@@ -1,14 +1,16 @@
 """The moves of the hierarchical sampler. Each keeps the exact posterior, however it is tuned."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from choicefit.compiled import Array
+from choicefit.compiled import Array, inline, kernel
 from choicefit.inference.hierarchy.experiment import Experiment
 from choicefit.inference.hierarchy.frames import Frame, Sites
 from choicefit.inference.hierarchy.group import Density, Group, log_priors
+from choicefit.inference.hierarchy.routines import dot
 from choicefit.inference.latent import Noise
 
 Generator = np.random.Generator
@@ -17,26 +19,51 @@ Generator = np.random.Generator
 _SLOW, _VERY_SLOW, _MOST_SLOW = 1.7, 30.0, 1e4
 # The share of moves that are a plain random walk, in the middle and far out. Walking frees a chain
 # from a tail that is heavier than the noise's, where every move toward the middle is refused.
-_WALKS = 0.08, 0.85
+_WALKS, _FAR = (0.05, 0.85), (1.5, 4.0)
+# The share of walks that only stretch the noise, and the SD of the log of that stretch. Far out, a
+# curved ridge runs nearly along the radius, where an undirected walk would take hundreds of steps.
+_RADIAL, _STRETCH = 0.6, 0.25
 
 
-def _chance_of_walking(latent: Array) -> Array:
-    size = latent.shape[1]
-    far = (np.einsum("nd,nd->n", latent, latent) - size) / np.sqrt(2 * size)
-    return np.interp(far, (1.5, 4.0), _WALKS)
+@inline
+def _chance_of_walking(square: float, size: int) -> float:
+    far = ((square - size) / math.sqrt(2 * size) - _FAR[0]) / (_FAR[1] - _FAR[0])
+    return _WALKS[0] + (_WALKS[1] - _WALKS[0]) * min(max(far, 0.0), 1.0)
+
+
+@kernel
+def _moved(latent: Array, scales: Array, freedom: float, rng: Generator) -> tuple[Array, Array]:
+    """New rows of Student t noise, with a row of step sizes for each; and log Hastings ratios."""
+    (count, size), after, hastings = latent.shape, np.empty(latent.shape), np.zeros(len(latent))
+    for i in range(count):
+        z, new, jitter = latent[i], after[i], math.exp(2 * rng.random() - 1)
+        square = dot(z, z, size)
+        chance = _chance_of_walking(square, size)
+        walks, radial = rng.random() < chance, rng.random() < _RADIAL
+        spread = math.sqrt((freedom + square) / rng.chisquare(freedom + size))
+        stretch = _STRETCH * min(scales[i].max() * jitter, 1.0) * rng.standard_normal()
+        for j in range(size):
+            step, noise = min(scales[i, j] * jitter, 1.0), rng.standard_normal()
+            if not walks:  # as ``Noise.nudge``
+                new[j] = math.sqrt(1 - step * step) * z[j] + step * spread * noise
+            else:
+                new[j] = z[j] * math.exp(stretch) if radial else z[j] + 2 * step * noise / size**0.5
+        moved = dot(new, new, size)
+        back = _chance_of_walking(moved, size)
+        if walks:
+            hastings[i] = math.log(back / chance) + radial * size * stretch
+        else:
+            hastings[i] = math.log((1 - back) / (1 - chance))
+            hastings[i] += 0.5 * (freedom + size) * math.log((freedom + moved) / (freedom + square))
+    return after, hastings
 
 
 def _move(latent: Array, scales: Array, rng: Generator) -> tuple[Array, Array]:
     """New latent vectors (..., dimension), with which ``scales`` broadcast; and Hastings ratios."""
-    shape, noise = latent.shape[:-1], Noise(latent.shape[-1])
-    before = latent.reshape(-1, noise.dimension)
-    steps = np.minimum(scales * np.exp(rng.uniform(-1, 1, (*shape, 1))), 1).reshape(len(before), -1)
-    walks = rng.random(len(before)) < (chance := _chance_of_walking(before))
-    walked = before + steps * 2 / np.sqrt(noise.dimension) * rng.normal(size=before.shape)
-    after = np.where(walks[:, None], walked, noise.nudge(before, steps, rng))
-    back, nudged = _chance_of_walking(after), noise.log_density(before) - noise.log_density(after)
-    hastings = np.where(walks, np.log(back / chance), np.log((1 - back) / (1 - chance)) + nudged)
-    return after.reshape(latent.shape), hastings.reshape(shape)
+    size = latent.shape[-1]
+    steps = (scales + np.zeros(latent.shape)).reshape(-1, size)
+    after, hastings = _moved(latent.reshape(-1, size), steps, Noise(size).freedom, rng)
+    return after.reshape(latent.shape), hastings.reshape(latent.shape[:-1])
 
 
 class Target(NamedTuple):
@@ -169,9 +196,9 @@ class NonCentred:
         latent, log_probs = self._latent.take(who, axis=1), self._log_probs[:, who]
         for _ in range(moves):
             moved, hastings = _move(latent, scales[who, None], self._rng)
-            *proposed, new = _place(experiment, density, frame, moved)
+            positions, logliks, new = _place(experiment, density, frame, moved)
             accepted = self._chains.accept_each(
-                who, *proposed, new - log_probs + hastings, self._rng
+                who, positions, logliks, new - log_probs + hastings, self._rng
             )
             latent[accepted], log_probs[accepted] = moved[accepted], new[accepted]
             total += accepted.mean(axis=0)
@@ -184,9 +211,9 @@ class NonCentred:
         second, now = Frame.at(rivals, density.normals), self._chains.positions.take(who, axis=1)
         start, end = (first, second) if self._rng.random() < 0.5 else (second, first)
         latent, volumes = start.pull(now)
-        *proposed, new = _place(experiment, density, end, latent)
+        positions, logliks, new = _place(experiment, density, end, latent)
         old = self._chains.logliks[:, who] + density(now) + volumes
-        self._chains.accept_each(who, *proposed, new - old, self._rng)
+        self._chains.accept_each(who, positions, logliks, new - old, self._rng)
 
     def move_together(self, slow: Slow, scale: float) -> float:
         """Move the means and scales, and everyone with them. Returns the share accepted."""
@@ -194,10 +221,10 @@ class NonCentred:
         parameters, hastings = slow.propose(before, scale, self._rng)
         density, tables = group.density(parameters), group.model.tables
         frame = Frame.at(self._sites, density.normals)
-        *proposed, new = _place(experiment, density, frame, self._latent)
+        positions, logliks, new = _place(experiment, density, frame, self._latent)
         prior = log_priors(tables, parameters) - log_priors(tables, before)
         gain = (new - self._log_probs).sum(axis=1) + prior.sum(axis=1) + hastings
-        accepted = self._chains.accept(Chains(parameters, *proposed), gain, self._rng)
+        accepted = self._chains.accept(Chains(parameters, positions, logliks), gain, self._rng)
         for own, other in zip(
             _by_chain(self._density, self._frame), _by_chain(density, frame), strict=True
         ):

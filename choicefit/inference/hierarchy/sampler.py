@@ -149,7 +149,7 @@ class Sampler:
                 accepted = moves.move_together(state.slow, state.joint_step)
                 state.joint_step = float(adapted(state.joint_step, accepted))
         if self._jumpers:
-            moves.jump(self._jumpers, stacked(state.rivals[i] for i in self._jumpers.chosen))
+            moves.jump(self._jumpers, stacked(state.rivals[i] for i in sorted(state.rivals)))
 
     def _tune(self, window: list[Chains]) -> None:
         self._sweep(0.8 / (1 + len(window)) ** 0.5)

@@ -90,4 +90,5 @@ def moment_matched(sites: Sites, prior: Predictive, rng: Generator) -> Sites:
     for i in range(len(prior.means)):
         draws = frame.only(slice(i, i + 1)).push(np.r_[half, -half][:, None])[0][:, 0]
         moments.append((draws.mean(axis=0), np.atleast_2d(np.cov(draws, rowvar=False, ddof=0))))
-    return with_moments(*map(np.array, zip(*moments, strict=True)), prior)
+    means, covariances = map(np.array, zip(*moments, strict=True))
+    return with_moments(means, covariances, prior)

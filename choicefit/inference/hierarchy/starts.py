@@ -11,6 +11,7 @@ from choicefit.inference.hierarchy.moves import Chains, Target
 from choicefit.inference.neural import neural
 from choicefit.inference.posterior import Posterior
 from choicefit.inference.proposal import Proposal
+from choicefit.model.pooling import NO_SPREAD
 
 if TYPE_CHECKING:
     from choicefit.networks.storage import Trained
@@ -61,4 +62,5 @@ def chains_at(target: Target, positions: Array, rng: Generator) -> Chains:
                 )
             possible = np.resize(possible, len(positions))
             positions = options[logliks.argmax(axis=0)[possible], possible]
+    positions = positions + rng.normal(0, NO_SPREAD, positions.shape) * pooling.shared
     return Chains(target.group.start(positions, rng), positions, target.experiment(positions))
