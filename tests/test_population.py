@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.polynomial import hermite_e
 from scipy import special, stats
 
 import choicefit as cf
@@ -26,13 +25,13 @@ def few_people(gain=0.25, trials=30):
     return outside.detections("session", d_prime, 0.5, trials, rng)
 
 
-def independent_sampler(data, steps=1500, chains=40):
+def independent_sampler(data, steps=2500, chains=24):
     """Random-walk Metropolis on the documented priors, with people integrated out by quadrature.
 
     Its coordinates are both means, the log SDs of the level and the effect, and their correlation.
     """
-    rng, (nodes, weights) = np.random.default_rng(0), hermite_e.hermegauss(15)
-    x, y = (axis.ravel() for axis in np.meshgrid(nodes, nodes))
+    rng, nodes = np.random.default_rng(0), (np.linspace(-4, 4, 33), np.linspace(-3.5, 3.5, 9))
+    x, y = (axis.ravel() for axis in np.meshgrid(*nodes))
     hits, misses = (data[name].to_numpy().reshape(-1, 2) for name in ("hit", "miss"))
 
     def log_prob(points):
@@ -41,7 +40,7 @@ def independent_sampler(data, steps=1500, chains=40):
             own, more = np.exp(level) * x, np.exp(effect) * (r * x + np.sqrt(1 - r * r) * y)
         z = np.stack([first + own - more, second + own + more], axis=-1) - 0.5
         each = special.log_ndtr(z) @ hits.T + special.log_ndtr(-z) @ misses.T
-        total = special.logsumexp(each, 1, np.outer(weights, weights).reshape(-1, 1)).sum(axis=1)
+        total = special.logsumexp(each - 0.5 * (x * x + y * y)[:, None], axis=1).sum(axis=1)
         total += stats.norm.logpdf(points[:, :2], 0, 2).sum(axis=1)
         total += (stats.t.logpdf(np.exp(points[:, 2:4]), 3, 0, 1.4) + points[:, 2:4]).sum(axis=1)
         return np.nan_to_num(total, nan=-np.inf)

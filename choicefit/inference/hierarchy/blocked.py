@@ -144,5 +144,5 @@ class Sampler:
         self._cross_over()
         burn_in.add(float(self.chains.logliks.sum(axis=1).mean()))
 
-    def adapt(self, run: runs.Run) -> None:
+    def adapt(self, run: runs.Run, thorough: bool) -> None:
         """The chains' differences adapt by themselves."""

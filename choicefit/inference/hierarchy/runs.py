@@ -73,8 +73,8 @@ class Sampler(Protocol):
 
     def step(self) -> None: ...
 
-    def adapt(self, run: Run) -> None:
-        """Learn from a run that is far from converged."""
+    def adapt(self, run: Run, thorough: bool) -> None:
+        """Learn from a run that has not converged, and ``thorough``ly if it is far from that."""
 
 
 @dataclass
@@ -167,7 +167,7 @@ def run(
 ) -> Run:
     """Warm up, then step until the chains converge. ``tick`` follows each step.
 
-    The sampler adapts after each check that fails by far. Checks grow ever further apart, so the
+    The sampler adapts after each check that fails. Checks grow ever further apart, so the
     adaptation dies out (Roberts & Rosenthal 2007).
     """
     limits = sampler.limits
@@ -188,8 +188,7 @@ def run(
             if result.finished or result.steps >= most:
                 return result
             short = max(result.shortfall, OTHER_ESS / result.person_ess.min())
-            if short > _FAR_SHORT:
-                sampler.adapt(result)
+            sampler.adapt(result, thorough=short > _FAR_SHORT)
             # The worst of many noisy diagnostics overstates what is lacking.
             progress.check = min(int(result.steps * np.clip(short**0.6, 1.15, 2.0)), most)
             progress.figures, progress.expected = result.figures, min(result.steps * short, most)

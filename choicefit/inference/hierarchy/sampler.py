@@ -240,8 +240,11 @@ class Sampler:
             behind = np.median(run.ess) / run.ess.min()
             self.state.joint_moves = int(np.clip(np.sqrt(behind), 1, _MOST_JOINT_MOVES))
 
-    def adapt(self, run: runs.Run) -> None:
-        """Learn from a run that is far from converged."""
+    def adapt(self, run: runs.Run, thorough: bool) -> None:
+        """Learn from a run that has not converged. If ``thorough``, fit the sites again too."""
+        if not thorough:
+            self._focus(run)
+            return
         behind = run.person_ess < min(runs.OTHER_ESS, _BEHIND * np.median(run.person_ess))
         if behind.any() and run.steps > _PATIENCE:
             self._search(run.draws, np.flatnonzero(behind))
