@@ -68,7 +68,7 @@ def _real(folder: Path) -> dict[str, Real]:
             malejka.rename(columns={"Subject": "id"}),
             {},
             _liberal,
-            (50, 24),
+            (64, 16),
         ),
         Real(
             "ddm",
@@ -77,7 +77,7 @@ def _real(folder: Path) -> dict[str, Real]:
             forstmann.rename(columns={"subjects": "id"}),
             {"response": "R"},
             _slower,
-            (30, 10),
+            (18, 6),
         ),
         Real(
             "ddm",
@@ -86,14 +86,14 @@ def _real(folder: Path) -> dict[str, Real]:
             hedge,
             {"response": "correct", "accuracy_coded": True},
             _slower,
-            (30, 10),
+            (18, 6),
         ),
     ]
     return dict(zip(read, studies, strict=True))
 
 
 def _try_groups(study: Real, planted: bool, seed: int) -> dict[str, float]:
-    """Up to 24 people in two random groups, by the population and by a t test of separate fits."""
+    """Up to 24 people in two random groups, by the population and any t test of separate fits."""
     people = np.random.default_rng([seed, planted]).permutation(study.data.id.unique())[:24]
     first, second = (study.data[study.data.id.isin(x)] for x in np.array_split(people, 2))
     data = pd.concat(
@@ -102,15 +102,13 @@ def _try_groups(study: Real, planted: bool, seed: int) -> dict[str, float]:
     name, how = study.formula[0], study.how | {"participant": "id"}
     fit = together(study.model(f" {'+*'[seed % 2]} group"), data, seed, **how)
     gap = fit.hypothesis(f"{name}[group=x] > {name}[group=y]").iloc[0]
-    apart = cf.fit(study.model(), data, draws=100, seed=seed, **HOW, **how).summary()
-    means = apart[apart.parameter == name].groupby("participant")["mean"].mean()
-    p = stats.ttest_ind(means[first.id.unique()], means[second.id.unique()]).pvalue
-    return {
-        "found": gap.lower > 0 or gap.upper < 0,
-        "t_test": p < 0.05,
-        "bayes_factor_over_3": gap.bayes_factor > 3,
-        "ok": fit.ok,
-    }
+    row = {"found": gap.lower > 0 or gap.upper < 0, "bayes_factor_over_3": gap.bayes_factor > 3}
+    if planted:
+        apart = cf.fit(study.model(), data, draws=100, seed=seed, **HOW, **how).summary()
+        means = apart[apart.parameter == name].groupby("participant")["mean"].mean()
+        test = stats.ttest_ind(means[first.id.unique()], means[second.id.unique()])
+        row["t_test"] = test.pvalue < 0.05
+    return row | {"ok": fit.ok}
 
 
 def shuffled(folder: Path) -> None:
@@ -131,7 +129,7 @@ def _judged(row: pd.Series, truth: float, fit: cf.Fit) -> dict[str, float]:
 
 def roc(folder: Path) -> None:
     """The population's mean ``sd`` is 1. With a reach of 0.02 there is no ROC to show it."""
-    for reach, count in ((0.3, 40), (0.02, 20)):
+    for reach, count in ((0.3, 40), (0.02, 10)):
         rows = []
         for seed in range(count):
             fit = together(
@@ -155,8 +153,8 @@ def _between_sessions(fit: cf.Fit) -> pd.DataFrame:
 def retest(folder: Path) -> None:
     model = cf.Model("ddm", "v ~ session", "a ~ session", "t0 ~ session", "sv = 0", "st = 0")
     cases = {
-        "SDT": (outside.TWO_SESSIONS, outside.retest, outside.COUNTS, 20),
-        "DDM": (model, outside.retest_with_rts, {"participant": "id", "accuracy_coded": True}, 10),
+        "SDT": (outside.TWO_SESSIONS, outside.retest, outside.COUNTS, 50),
+        "DDM": (model, outside.retest_with_rts, {"participant": "id", "accuracy_coded": True}, 6),
     }
     for name, (model, make, how, count) in cases.items():
         fits = (together(model, make(np.random.default_rng(i)), i, **how) for i in range(count))
@@ -190,7 +188,7 @@ def odd(folder: Path) -> None:
     """Intervals for a mean of 1.4 and a gain of 0.2, where people are skewed or outlying."""
     for kind in ("skewed", "outlying"):
         rows = []
-        for seed in range(50):
+        for seed in range(30):
             fit = together(
                 outside.TWO_SESSIONS,
                 outside.odd_people(np.random.default_rng(seed), kind),

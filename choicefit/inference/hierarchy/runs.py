@@ -21,8 +21,9 @@ OTHER_ESS = 100
 # Diagnostics are taken on at least this many draws, however few were asked for; and on no fewer
 # steps than this, which a run that is out of time makes up by repeating its last.
 _JUDGED, _FEWEST_STEPS = 2000, 8
-# Once the group has converged, the run grows at most this much for the sake of single people.
-_FOR_STRAGGLERS = 4
+# Once the group has converged, the run grows at most this much: for the sake of single people, or
+# until this share of the draws that were asked for are effective.
+_FOR_STRAGGLERS, _EFFECTIVE_SHARE = 4, 0.2
 _FAR_SHORT = 3.0
 
 
@@ -53,10 +54,6 @@ class Run:
         return self.shortfall < 1
 
     @property
-    def finished(self) -> bool:
-        return self.converged and self.person_ess.min() > OTHER_ESS
-
-    @property
     def figures(self) -> str:
         return f"R-hat {self.rhat.max():.3f}, effective size {self.ess.min():.0f}"
 
@@ -84,7 +81,7 @@ class Progress:
     history: History
     check: int
     patience: int
-    """The most steps, once only single people are unconverged."""
+    """The most steps, once the population has converged."""
     figures: str = ""
     expected: float = 0.0
     """The steps that convergence will take, going by the last check."""
@@ -185,9 +182,10 @@ def run(
             if result.converged:
                 progress.patience = min(progress.patience, _FOR_STRAGGLERS * result.steps)
             most = progress.patience if result.converged else limits.most
-            if result.finished or result.steps >= most:
+            wished = _EFFECTIVE_SHARE * count / result.ess.min()
+            short = max(result.shortfall, OTHER_ESS / result.person_ess.min(), wished)
+            if short < 1 or result.steps >= most:
                 return result
-            short = max(result.shortfall, OTHER_ESS / result.person_ess.min())
             sampler.adapt(result, thorough=short > _FAR_SHORT)
             # The worst of many noisy diagnostics overstates what is lacking.
             progress.check = min(int(result.steps * np.clip(short**0.6, 1.15, 2.0)), most)
