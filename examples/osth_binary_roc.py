@@ -3,7 +3,7 @@
 Usage: python examples/osth_binary_roc.py FILE [--only TEXT ...] [--out FOLDER]
 
 These are not the paper's data, so these are not its numbers. All targets are alike here, which
-leaves 18 of the 27 variants. Fits are saved in the folder, and a second run reuses them.
+leaves 18 of the 27 variants. Fits are saved in the folder, and a second run goes on from there.
 """
 
 import argparse
@@ -25,11 +25,13 @@ def main(file: Path, only: list[str], out: Path) -> None:
             path = fits[model.family.timed][name] = out / f"{name}.nc"
             if not path.exists():
                 how = {"participant": "Subject", "rt_range": (0.25, 3), "seed": 1, "quiet": True}
-                cf.fit(model, data, hierarchical=True, **how).save(path)
+                progress = path.with_suffix(".progress")
+                cf.fit(model, data, hierarchical=True, progress=progress, **how).save(path)
+                progress.unlink()
             print(name, cf.load(path).verdict, flush=True)
     # SDT sees no RTs, so it has a table of its own.
     for table in (cf.compare(own) for own in fits.values() if len(own) > 1):
-        columns = ["model", "waic_diff", "waic_diff_se", "p_waic", "ok"]
+        columns = ["model", "waic_diff", "waic_diff_se_people", "p_waic", "ok"]
         print("", table[columns].round(1).to_string(index=False), table.verdict, sep="\n")
 
 

@@ -14,7 +14,7 @@ from choicefit.families import FAMILIES
 from choicefit.model.model import Model
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 LAYERS = ["cli", "commands", "fitting", "analysis", "training", "inference", "networks", "model"]
 LAYERS += ["families", "likelihoods", "simulators", "compiled", "files", "errors"]
 EXAMPLES = [

@@ -62,9 +62,11 @@ class Likelihoods(NamedTuple):
     information: Array
     """The precision of the centres and effects, if everyone moves with them."""
     axes: Array
-    """(axes, dimension): directions along which the people are sheared."""
+    """(axes, dimension): directions along which the people are moved."""
     along: Array
     """(axes, people, dimension): each precision times each axis."""
+    ridged: Array
+    """The contrasts that trade off with others. The last axes are their ridges, in this order."""
 
 
 class _Chain(NamedTuple):
@@ -278,6 +280,27 @@ def _weight_of_shear(slopes: Array, given: tuple[Priors, Array, Array]) -> float
 
 
 @routine
+def _transform(chain: _Chain, omega: Array, axis: Array, along: Array, slopes: Array) -> None:
+    """Move everyone along ``axis`` by ``slopes`` times their contrasts. ``omega`` stays the inverse."""
+    (people, size), x = chain.deviations.shape, chain.deviations
+    moved, tension, back = (
+        chain.covariance @ slopes,
+        omega @ axis,
+        slopes / (1 + dot(slopes, axis, size)),
+    )
+    spread, stiffness = dot(moved, slopes, size), dot(tension, axis, size)
+    for j in range(size):
+        for k in range(size):
+            chain.covariance[j, k] += axis[j] * moved[k] + (moved[j] + spread * axis[j]) * axis[k]
+            omega[j, k] -= back[j] * tension[k] + (tension[j] - stiffness * back[j]) * back[k]
+    for i in range(people):
+        far = dot(slopes, x[i], size)
+        for j in range(size):
+            x[i, j] += far * axis[j]
+            chain.gradients[i, j] -= far * along[i, j]
+
+
+@routine
 def _shear(
     priors: Priors, data: Likelihoods, chain: _Chain, backward: bool, rng: Generator
 ) -> None:
@@ -288,8 +311,9 @@ def _shear(
     """
     (people, size), x, covariance = chain.deviations.shape, chain.deviations, chain.covariance
     omega, weighted, gradient = inverse(covariance), np.empty((people, size)), np.empty(size)
-    for turn in range(len(data.axes)):
-        which = len(data.axes) - 1 - turn if backward else turn
+    count = len(data.axes) - data.ridged.size
+    for turn in range(count):
+        which = count - 1 - turn if backward else turn
         axis, along = data.axes[which], data.along[which]
         tension = omega @ axis
         stiffness = dot(tension, axis, size)
@@ -314,16 +338,43 @@ def _shear(
         slopes = _elliptical(
             _weight_of_shear, (priors, covariance, axis), np.zeros(size), mean, noise, rng
         )
-        moved = covariance @ slopes
-        spread = dot(moved, slopes, size)
-        for j, k in np.ndindex(size, size):
-            covariance[j, k] += axis[j] * moved[k] + (moved[j] + spread * axis[j]) * axis[k]
-            omega[j, k] -= slopes[j] * tension[k] + (tension[j] - stiffness * slopes[j]) * slopes[k]
+        _transform(chain, omega, axis, along, slopes)
+
+
+@routine
+def _weight_of_stretch(change: Array, given: tuple[Priors, Array, Array, int, float]) -> float:
+    priors, covariance, axis, k, pull = given
+    slopes, ratio = np.zeros(axis.size), 1 + change[0]
+    slopes[k] = change[0]
+    own = 0.5 * pull * ratio * ratio - math.log(abs(ratio))
+    return own + _weight_of_shear(slopes, (priors, covariance, axis))
+
+
+@routine
+def _stretch_along_ridges(
+    priors: Priors, data: Likelihoods, chain: _Chain, backward: bool, rng: Generator
+) -> None:
+    """The SD of a contrast that trades off with others, while those make up for its change."""
+    (people, size), x, omega = chain.deviations.shape, chain.deviations, inverse(chain.covariance)
+    for turn in range(data.ridged.size):
+        which = data.ridged.size - 1 - turn if backward else turn
+        k, place = data.ridged[which], len(data.axes) - data.ridged.size + which
+        axis, along, term = data.axes[place], data.along[place], priors.term[k]
+        tension, psi = omega @ axis, chain.psi[term]
+        pull = priors.weights[len(priors.loadings) + term] * chain.covariance[k, k]
+        precision = pull + psi * (dot(tension, axis, size) - 2 * tension[k] + omega[k, k])
+        gradient = psi * (tension[k] - omega[k, k]) - pull
         for i in range(people):
-            far = dot(slopes, x[i], size)
-            for j in range(size):
-                x[i, j] += far * axis[j]
-                chain.gradients[i, j] -= far * along[i, j]
+            precision += dot(along[i], axis, size) * x[i, k] ** 2
+            gradient += dot(chain.gradients[i], axis, size) * x[i, k]
+        mean, noise = (
+            np.full(1, gradient / precision),
+            rng.standard_normal(1) / math.sqrt(precision),
+        )
+        given, slopes = (priors, chain.covariance, axis, k, pull), np.zeros(size)
+        slopes[k] = _elliptical(_weight_of_stretch, given, np.zeros(1), mean, noise, rng)[0]
+        chain.psi[term] *= (1 + slopes[k]) ** 2
+        _transform(chain, omega, axis, along, slopes)
 
 
 @routine
@@ -400,8 +451,8 @@ def update_marginally(
             _draw_people(priors, data, chain, pulls[c], rng)
             _draw_psi(priors, chain, rng)
             backward = rng.random() < 0.5
-            for turn in range(5):
-                step = 4 - turn if backward else turn
+            for turn in range(6):
+                step = 5 - turn if backward else turn
                 if step == 0:
                     _centred_means(priors, chain, rng)
                 elif step == 1:
@@ -410,6 +461,8 @@ def update_marginally(
                     _shear(priors, data, chain, backward, rng)
                 elif step == 3:
                     _stretch(priors, data, chain, rng)
+                elif step == 4:
+                    _stretch_along_ridges(priors, data, chain, backward, rng)
                 else:
                     joint = data.information.copy()
                     _follow(data, chain, _move_means(priors, chain, joint, chain.gradients, rng))

@@ -49,7 +49,7 @@ def follow(
     """Give each person's first site to the mode that most of their draws are on.
 
     A site that the chains have left becomes the second. Also returns the draws, with those that
-    are on a second mode marked as impossible, so that the first site is not fitted to them.
+    are on a second mode marked by NaN, so that the first site is not fitted to them.
     """
     first, rivals, logliks = (
         [sites.only(i) for i in range(len(prior.means))],
@@ -66,5 +66,5 @@ def follow(
             continue
         if nearer.mean() > 0.5:
             first[i], rivals[i], nearer, far[:, i] = rivals[i], first[i], ~nearer, near
-        logliks[nearer & (far[:, i] > _LOST), i] = -np.inf
+        logliks[nearer & (far[:, i] > _LOST), i] = np.nan
     return stacked(first), rivals, seen._replace(logliks=logliks)

@@ -26,6 +26,8 @@ _SWEEPS, _FEWEST_SWEEPS, _MOST_SWEEPS = 0.7, 2, 10
 # Along an axis on which a person's trials say this many times what the population does, centred
 # steps mix well enough.
 _WELL_MEASURED = 10.0
+# A contrast lies on a ridge if following that makes it so many times less precise.
+_TRADE_OFF = 1.5
 
 
 def information(group: Group, precision: Array) -> Array:
@@ -34,6 +36,20 @@ def information(group: Group, precision: Array) -> Array:
     return np.asarray(
         np.einsum("ki,li,ikl->kl", loadings, loadings, directions @ precision @ directions.T)
     )
+
+
+def _axes(group: Group, precision: Array, covariance: Array) -> tuple[Array, Array]:
+    """``axes`` and ``ridged`` of ``gibbs.Likelihoods``, for a usual precision of the contrasts."""
+    root = np.linalg.solve(group.model.basis, np.linalg.cholesky(covariance))
+    strengths, turns = np.linalg.eigh(root.T @ precision @ root)
+    axes = root @ turns
+    # A ridge is the regression of a person's other contrasts on one, under site and population.
+    posterior = axes / (1 + strengths.clip(0)) @ axes.T
+    ridges, variances = posterior / np.diag(posterior)[:, None], np.vecdot(root, root)
+    poorly = np.diag(posterior) * (1 + _WELL_MEASURED) > variances
+    easier = np.diag(precision) > _TRADE_OFF * np.vecdot(ridges @ precision, ridges)
+    ridged = np.flatnonzero(poorly & easier & (group.priors.sizes[group.model.term] == 1))
+    return np.vstack([axes[:, strengths < _WELL_MEASURED].T, ridges[ridged]]).copy(), ridged
 
 
 class Surrogate(NamedTuple):
@@ -58,14 +74,11 @@ class Marginal:
         self._sweeps = int(np.clip(sweeps, _FEWEST_SWEEPS, _MOST_SWEEPS))
         self._extra = errors @ errors.mT
         self._precision, basis = normal.precision + self._extra, target.group.model.basis
-        own, root = (
-            basis.T @ self._precision @ basis,
-            np.linalg.solve(basis, np.linalg.cholesky(covariance)),
-        )
-        strengths, axes = np.linalg.eigh(root.T @ np.median(own, axis=0) @ root)
-        axes = (root @ axes[:, strengths < _WELL_MEASURED]).T.copy()
+        own = basis.T @ self._precision @ basis
+        axes, ridged = _axes(target.group, np.median(own, axis=0), covariance)
         along = np.ascontiguousarray((own @ axes.T).transpose(2, 0, 1))
-        self._data = gibbs.Likelihoods(own, information(target.group, self._precision), axes, along)
+        joint = information(target.group, self._precision)
+        self._data = gibbs.Likelihoods(own, joint, axes, along, ridged)
         self._at_zero = (
             normal.pull
             + np.matvec(normal.precision, normal.centre)
@@ -84,7 +97,7 @@ class Marginal:
         return np.asarray(np.vecdot(extra.pull - 0.5 * np.matvec(extra.precision, x), x))
 
     def move(self, chains: Chains, rng: Generator) -> float:
-        """Returns the mean chance of acceptance."""
+        """Returns the share accepted."""
         group, x = self._target.group, chains.positions - self._sites.centre
         noise = np.matvec(self._errors, rng.standard_normal(x.shape))
         extra = Auxiliary(self._extra, np.matvec(self._extra, x) + noise)
@@ -95,9 +108,8 @@ class Marginal:
         (old, old_mass), (new, new_mass) = self._frame(before, extra), self._frame(after, extra)
         latent, old_volumes = old.pull(chains.positions)
         positions, volumes = new.push(latent)
+        gains = after(positions) + self._observed(positions, extra) + volumes
+        gains -= before(chains.positions) + self._observed(chains.positions, extra) + old_volumes
         proposed = Chains(parameters, positions, self._target.experiment(positions))
-        gains = proposed.logliks + after(positions) + self._observed(positions, extra) + volumes
-        gains -= chains.logliks + before(chains.positions) + self._observed(chains.positions, extra)
-        log_ratio = (gains - old_volumes).sum(axis=1) + old_mass - new_mass
-        chains.accept(proposed, log_ratio, rng)
-        return float(np.exp(np.minimum(np.nan_to_num(log_ratio, nan=-np.inf), 0)).mean())
+        log_ratio = (gains + proposed.logliks - chains.logliks).sum(axis=1) + old_mass - new_mass
+        return float(chains.accept(proposed, log_ratio, rng).mean())

@@ -23,6 +23,7 @@ _WALKS, _FAR = (0.05, 0.85), (1.5, 4.0)
 # The share of walks that only stretch the noise, and the SD of the log of that stretch. Far out, a
 # curved ridge runs nearly along the radius, where an undirected walk would take hundreds of steps.
 _RADIAL, _STRETCH = 0.6, 0.25
+_SCREENED = 2.5
 
 
 @inline
@@ -101,6 +102,30 @@ class Chains(NamedTuple):
         self.positions[chain, who[place]] = positions[accepted]
         self.logliks[chain, who[place]] = logliks[accepted]
         return accepted
+
+
+def accept_in_stages(
+    experiment: Experiment,
+    sites: Sites,
+    chains: Chains,
+    proposed: tuple[Array, Array],
+    rest: Array,
+    rng: Generator,
+) -> Array:
+    """Offer each chain new group parameters and positions. Returns which of them moved.
+
+    ``rest`` is the log acceptance ratio without the likelihood. The sites refuse most proposals
+    before the exact likelihood is spent on them (delayed acceptance; Christen & Fox 2005).
+    """
+    group, positions = proposed
+    rough = rest + (sites(positions) - sites(chains.positions)).sum(axis=1)
+    # Bounding it keeps a site that is far off from holding a chain (Banterle et al. 2019).
+    rough, logliks = rough.clip(-_SCREENED, _SCREENED), np.full(chains.logliks.shape, -np.inf)
+    if (passed := metropolis(rough, rng) & (rest > -np.inf)).any():
+        logliks[passed] = experiment(positions[passed])
+    with np.errstate(invalid="ignore"):
+        exact = rest + (logliks - chains.logliks).sum(axis=1)
+    return chains.accept(Chains(group, positions, logliks), exact - rough, rng)
 
 
 @dataclass(frozen=True)
@@ -221,15 +246,18 @@ class NonCentred:
         parameters, hastings = slow.propose(before, scale, self._rng)
         density, tables = group.density(parameters), group.model.tables
         frame = Frame.at(self._sites, density.normals)
-        positions, logliks, new = _place(experiment, density, frame, self._latent)
+        positions, volumes = frame.push(self._latent)
+        new, old = density(positions) + volumes, self._log_probs - self._chains.logliks
         prior = log_priors(tables, parameters) - log_priors(tables, before)
-        gain = (new - self._log_probs).sum(axis=1) + prior.sum(axis=1) + hastings
-        accepted = self._chains.accept(Chains(parameters, positions, logliks), gain, self._rng)
+        rest = (new - old).sum(axis=1) + prior.sum(axis=1) + hastings
+        accepted = accept_in_stages(
+            experiment, self._sites, self._chains, (parameters, positions), rest, self._rng
+        )
         for own, other in zip(
             _by_chain(self._density, self._frame), _by_chain(density, frame), strict=True
         ):
             own[accepted] = other[accepted]
-        self._log_probs[accepted] = new[accepted]
+        self._log_probs[accepted] = (new + self._chains.logliks)[accepted]
         return float(accepted.mean())
 
 

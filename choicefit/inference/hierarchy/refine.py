@@ -28,11 +28,12 @@ _TOO_THICK, _TOO_THIN = 1.0, 4.0
 _ITERATIONS, _WIDEST, _FARTHEST = 2, 0.3, 3.0
 # The prior SD of a change in a warp's rate, and the strongest warp, both per SD of its coordinate.
 _BEND, _MOST_BEND = 0.1, 0.6
-# Sites whose errors over the chains' draws have less than this variance need no draws of their own.
-_GOOD = 0.25
+# A position past a constraint counts as this many nats under the site. That bends the site away
+# from there, and leaves its other side, which is often a plateau, as it is.
+_PAST_A_CONSTRAINT = 2.5
 # With less than this share inside the constraints, a site is matched to them, in some rounds of so
 # many cheap draws.
-_LEAST_VALID, _ROUNDS, _SPARE = 0.1, 6, 3000
+_LEAST_VALID, _ROUNDS, _SPARE = 0.05, 6, 3000
 # The step of a finite difference, and the slope that a constraint counts as, in units of the noise.
 _DIFFERENCE, _STEEPEST = 0.3, 5.0
 _BATCH = 100_000
@@ -52,29 +53,26 @@ class Refiner:
         """Better sites for the posteriors under ``prior``, of which ``seen`` has some draws.
 
         Those show the tails that a site misses, and its own draws show where it is too wide.
+        Draws whose log-likelihood is NaN are left out.
         """
         sites, count = centred(sites, prior), 100 + 3 * self._terms
         some = np.linspace(0, len(seen.group) - 1, min(count, len(seen.group))).astype(int)
-        positions, logliks = seen.positions[some], seen.logliks[some]
-        with np.errstate(invalid="ignore"):
-            good = np.quantile((logliks - sites(positions)).var(axis=0), 0.9) < _GOOD
-        if not good or some.size < 1.2 * self._terms + 40:
-            latent = rng.normal(size=(count - some.size // 2, 1, prior.sds.size))
-            fresh = Frame.at(sites, prior.normals).push(latent.repeat(len(prior.means), axis=1))[0]
-            positions, logliks = (
-                np.vstack([fresh, positions]),
-                np.vstack([self._logliks(fresh), logliks]),
-            )
+        latent = rng.normal(size=(count - some.size // 2, 1, prior.sds.size))
+        fresh = Frame.at(sites, prior.normals).push(latent.repeat(len(prior.means), axis=1))[0]
+        positions = np.vstack([fresh, seen.positions[some]])
+        logliks = np.vstack([self._logliks(fresh), seen.logliks[some]])
 
         def of_person(i: int, rng: Generator) -> Sites:
             self._budget.check()
-            own, possible = prior.only(i), np.isfinite(logliks[:, i])
-            site = sites.only(slice(i, i + 1))
-            if possible.sum() > 1.2 * self._terms + 20:
+            own, site, used = prior.only(i), sites.only(slice(i, i + 1)), ~np.isnan(logliks[:, i])
+            points, targets = positions[used, i], logliks[used, i]
+            if (possible := np.isfinite(targets)).sum() > 1.2 * self._terms + 20:
+                now = site(points[:, None])[:, 0]
+                lowered = now + np.median((targets - now)[possible]) - _PAST_A_CONSTRAINT
                 for _ in range(_ITERATIONS):
-                    site = self._regress(site, own, positions[possible, i], logliks[possible, i])
+                    site = self._regress(site, own, points, np.where(possible, targets, lowered))
             if not possible.all():
-                site = self._inside(i, site, own, positions[possible, i], rng)
+                site = self._inside(i, site, own, points[possible], rng)
             return site.only(0)
 
         return stacked(self._experiment.for_each(of_person, self._experiment.chosen, rng))

@@ -31,7 +31,9 @@ _WIDENING = 2.2
 # The acceptance rate at which step sizes aim, and the draws at which sites' errors are measured.
 _ACCEPTANCE, _GRADIENTS = 0.3, 16
 # A sweep should renew this share of the usual person's slowest coordinate, in up to so many rounds.
-_SPEED, _MOST_ROUNDS, _MOST_JOINT_MOVES = 0.2, 6, 3
+_SPEED, _MOST_ROUNDS, _MOST_JOINT_MOVES = 0.2, 4, 6
+# There is a joint move for each factor of this size by which the slowest figure lags the usual one.
+_LAGGING = 3.0
 # Centred moves are as good as an unshortened marginal one at this slowness, and get no worse than
 # at the second.
 _EVEN, _SLOWEST = 8.0, 30.0
@@ -145,7 +147,7 @@ class Sampler:
             extra = min(2 * experiment.people // (few.people + _CALL) + 1, _MOST_EXTRA)
             moves.move_people(few, state.steps, extra)
         if state.slow and state.slow.needs.size:
-            for _ in range(max(state.joint_moves, 1 if self._marginal else 2)):
+            for _ in range(state.joint_moves + (not self._marginal)):
                 accepted = moves.move_together(state.slow, state.joint_step)
                 state.joint_step = float(adapted(state.joint_step, accepted))
         if self._jumpers:
@@ -238,7 +240,7 @@ class Sampler:
             ess = runs.diagnose(slow.latent(run.draws.group), CHAINS)[0]
             self.state.slow = replace(slow, needs=np.sqrt(ess.min() / ess))
             behind = np.median(run.ess) / run.ess.min()
-            self.state.joint_moves = int(np.clip(np.sqrt(behind), 1, _MOST_JOINT_MOVES))
+            self.state.joint_moves = int(np.clip(behind / _LAGGING, 1, _MOST_JOINT_MOVES))
 
     def adapt(self, run: runs.Run, thorough: bool) -> None:
         """Learn from a run that has not converged. If ``thorough``, fit the sites again too."""
