@@ -113,3 +113,11 @@ def timed(cells, n, seed=0):
 
 def total_cdf(distribution, rt):
     return distribution.cdf(np.arange(distribution.family.responses), rt).sum()
+
+
+def fit_of_counts(data, folder):
+    """The command that fits SDT to counts of hits and false alarms, and its output folder."""
+    data.to_csv(folder / "counts.csv", index=False)
+    words = ["fit", str(folder / "counts.csv"), "--family", "sdt", "--participant", "id"]
+    words += ["--count", "new=cr,fa", "--count", "old=miss,hit", "--out", str(folder / "out")]
+    return words, folder / "out"

@@ -11,6 +11,7 @@ import choicefit as cf
 from choicefit.cli import main
 
 import outside
+from helpers import fit_of_counts
 
 GAIN = "mu[session=2] > mu[session=1]"
 FORMULAS = ["mu ~ stimulus * session + group + linear(age)", "mu[stimulus=new] = 0", "sd ~ 1"]
@@ -96,17 +97,8 @@ def test_all_of_it_is_saved_and_reported(fit, tmp_path):
 
 
 def test_the_command_shows_and_writes_them(data, tmp_path, capsys):
-    data.to_csv(tmp_path / "counts.csv", index=False)
-    words = ["fit", str(tmp_path / "counts.csv"), "--family", "sdt", "--participant", "id"]
+    words, out = fit_of_counts(data, tmp_path)
     words += ["-f", "mu ~ stimulus * session", "-f", "mu[stimulus=new] = 0", "--hypothesis", GAIN]
-    words += [
-        "--count",
-        "new=cr,fa",
-        "--count",
-        "old=miss,hit",
-        "--out",
-        str(out := tmp_path / "out"),
-    ]
     assert main(words) == 2 and "needs --hierarchical" in capsys.readouterr().err
     # A mistake in the second must cost neither the fit nor the first.
     assert main([*words, "--shared", "c", "--hypothesis", "mu[session=9] > 0"]) == 2

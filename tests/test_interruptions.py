@@ -11,6 +11,7 @@ from choicefit.inference.budget import Budget
 from choicefit.inference.hierarchy import blocked, checkpoint, sampler
 
 import outside
+from helpers import fit_of_counts
 
 DATA = outside.retest(np.random.default_rng(0), people=5)
 MODEL = cf.Model("sdt", "mu ~ stimulus")
@@ -66,24 +67,8 @@ def test_too_little_time_fails_the_checks_and_still_gives_a_fit(
 
 
 def test_the_command_goes_on_with_more_time(tmp_path, capsys):
-    DATA.to_csv(tmp_path / "counts.csv", index=False)
-    words = [
-        "fit",
-        str(tmp_path / "counts.csv"),
-        "--family",
-        "sdt",
-        "--participant",
-        "id",
-        "--hierarchical",
-    ]
-    words += [
-        "--count",
-        "new=cr,fa",
-        "--count",
-        "old=miss,hit",
-        "--out",
-        str(out := tmp_path / "out"),
-    ]
+    words, out = fit_of_counts(DATA, tmp_path)
+    words += ["--hierarchical"]
     assert main([*words, "--minutes", "1e-9"]) == 0 and (out / "progress.sqlite").exists()
     assert "time ran out" in capsys.readouterr().out
     assert main([*words, "--overwrite"]) == 0 and not (out / "progress.sqlite").exists()

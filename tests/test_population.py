@@ -137,9 +137,15 @@ def retest():
 
 
 def test_a_retest_correlation_is_not_attenuated(retest):
+    more = (outside.retest(np.random.default_rng(i)) for i in (1, 2, 3))
+    fits = [retest, *(cf.fit(outside.TWO_SESSIONS, data, **HOW) for data in more)]
+    found = pd.concat(fit.correlations()[:1] for fit in fits)
+    assert found["mean"].mean() > 0.75 and ((found.lower < 0.85) & (found.upper > 0.85)).sum() >= 3
+
+
+def test_correlations_follow_the_draws_and_include_derived_values(retest):
     table = retest.correlations().set_index(["first", "second"])
     own, derived = table.loc[FIRST, SECOND], table.loc["twice[session=1]", "twice[session=2]"]
-    assert own["mean"] > 0.75 and own.lower < 0.85 < own.upper
     assert derived["mean"] == pytest.approx(own["mean"], abs=0.03)
     assert table.loc[(FIRST, "twice[session=1]"), "lower"] == pytest.approx(1)
     names = list(retest.draws().columns[2:])

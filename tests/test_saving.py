@@ -143,6 +143,23 @@ def test_a_fit_of_format_1_opens():
     assert "gamma(4.0, scale=0.4)" in fit.assumptions and fit.plot().axes[0].has_data()
 
 
+def test_a_fit_of_format_2_opens():
+    fit, expected = cf.load(SAVED / "fit-2.nc"), json.loads((SAVED / "fit-2.json").read_text())
+    assert fit.ok and fit.group_summary()["mean"].tolist() == pytest.approx(expected["group"])
+    assert fit.correlations(link=True)["mean"][0] == pytest.approx(expected["correlation"])
+    ((_, kept),) = fit.hypotheses().iterrows()
+    assert kept.bayes_factor == pytest.approx(expected["bayes_factor"])
+    assert fit.hypothesis(kept.hypothesis).bayes_factor[0] == pytest.approx(kept.bayes_factor, 0.2)
+    assert "c: the same for everyone" in fit.assumptions.replace(", level", "")
+
+
+def test_a_population_with_one_value_has_no_correlations_to_save(tmp_path):
+    data = pd.concat(two_stimuli(30, i).assign(id=i) for i in range(3))
+    model = cf.Model("sdt", "mu ~ stimulus", "c = 0.5")
+    cf.fit(model, data, participant="id", hierarchical=True, seed=1).save(tmp_path / "fit.nc")
+    assert cf.load(tmp_path / "fit.nc").correlations().empty
+
+
 def test_a_network_of_format_1_opens():
     expected = json.loads((SAVED / "expected.json").read_text())["efficiency"]
     fit = cf.fit(cf.Model("ddm"), SAVED / "trials.csv", network=SAVED / "ddm-1.safetensors", seed=1)

@@ -9,8 +9,8 @@ from numpy.polynomial import hermite_e, polynomial
 from scipy import linalg, special
 
 from choicefit.compiled import Array
-from choicefit.inference.hierarchy.moments import LINK_MEAN, LINK_SD, NODES, WEIGHTS
-from choicefit.inference.hierarchy.result import GroupFit, draws_of, effects_behind, varies
+from choicefit.inference.hierarchy.moments import LINK_MEAN, LINK_SD, NODES, SD, WEIGHTS
+from choicefit.inference.hierarchy.result import GroupFit, draws_of, effects_behind
 from choicefit.inference.person import PersonFit
 from choicefit.model.outputs import Label
 from choicefit.model.pooling import Pooling
@@ -28,7 +28,7 @@ def _series(pooling: Pooling, group: GroupFit, label: Label) -> Array:
     Where there are groups, it is taken at the average of their means.
     """
     link = pooling.design.outputs.each[pooling.design.labels.index(label)].link
-    traits = {*pooling.traits.columns}
+    traits = pooling.traits.columns
     mean, sd = (
         group.values[
             :, [x.statistic == statistic and x.is_of(label, traits) for x in group.names]
@@ -64,22 +64,22 @@ def correlations(
     has = {label: np.array([label in person.labels for person in people]) for label in labels}
     series = cache(lambda label: _series(pooling, group, label))
 
-    def residuals(pair: tuple[Label, Label]) -> tuple[list[Array], int]:
-        """What groups and covariates leave of both values, and the degrees of freedom."""
-        members = np.flatnonzero(has[pair[0]] & has[pair[1]])
-        effects = effects_behind(pooling, {label.parameter for label in pair})
+    def residuals(*own: Label) -> tuple[list[Array], int]:
+        """What groups and covariates leave of these values, and the degrees of freedom."""
+        members = np.flatnonzero(np.all([has[label] for label in own], axis=0))
+        if not members.size:
+            return [], 0
+        effects = effects_behind(pooling, {label.parameter for label in own})
         traits = np.vstack([np.ones(len(people)), *(x.loadings(pooling.traits) for x in effects)])
-        explained = linalg.orth(traits[:, members].T)
-        values = [draws_of(people, label, members) for label in pair] if members.size else []
-        return [x - explained @ (explained.T @ x) for x in values], members.size - explained.shape[
-            1
-        ]
+        basis = linalg.orth(traits[:, members].T)
+        values = (draws_of(people, label, members) for label in own)
+        return [x - basis @ (basis.T @ x) for x in values], members.size - basis.shape[1]
 
     def differs(label: Label) -> bool:
-        if label in group.correlated:
-            return True
-        (left, _), _ = residuals((label, label))
-        return varies(left + np.abs(draws_of(people, label, np.flatnonzero(has[label]))).max())
+        """Whether it has an SD, which a value that follows from shared ones does not."""
+        return any(
+            x.statistic == SD and x.is_of(label, pooling.traits.columns) for x in group.names
+        )
 
     for pair in combinations(filter(differs, labels), 2):
         if (j := column.get(frozenset(pair))) is not None:
@@ -88,6 +88,6 @@ def correlations(
                 terms = series(pair[0]) * series(pair[1])
                 linked = (linked * polynomial.polyval(linked, terms, tensor=False)).clip(-1, 1)
             yield *pair, linked
-        elif (found := residuals(pair))[1] > 1:
+        elif (found := residuals(*pair))[1] > 1:
             rng = np.random.default_rng([seed, *f"{pair[0]} {pair[1]}".encode()])
             yield *pair, _of_sample(found[0][0], found[0][1], found[1], rng)

@@ -88,38 +88,75 @@ def warped(distances: Array, rate: Array) -> tuple[Array, Array]:
     return result, slopes
 
 
+class _Work(NamedTuple):
+    """One person's quadratic expansion, in memory that all of them use in turn."""
+
+    gap: Array
+    place: Array
+    """The prior's mean and the point of expansion, both less the site's centre."""
+    slope: Array
+    bend: Array
+    """The warp's slope there, and the precision that its curvature adds."""
+    gradient: Array
+    """Of the expansion, at the prior's mean. That may be very precise, so all is relative to it."""
+    precision: Array
+    scratch: Array
+
+
 @routine
-def _match_rates(
-    rate: Array,
-    own: Array,
-    slope: Array,
-    bends: Array,
-    root: Array,
-    whole: Array,
-    columns: Array,
-    out: Array,
-) -> None:
+def _expand(sites: Sites, i: int, prior_precision: Array, work: _Work) -> None:
+    """Expand a person's site times their prior. Only the precision's lower half is filled."""
+    size, own = work.gap.size, sites.precision[i]
+    y, tangent = work.scratch[0, 0], work.scratch[1, 0]
+    for j in range(size):
+        y[j], work.slope[j] = _warp(work.place[j], sites.rate[i, j])
+        tangent[j] = work.slope[j] * (work.gap[j] - work.place[j])
+    for j in range(size):
+        slope = work.slope[j]
+        gradient = slope * (sites.pull[i, j] - dot(own[j], y, size))
+        work.bend[j] = max(-sites.rate[i, j] * gradient, 0.0)  # only where it narrows the normal
+        gradient -= slope * dot(own[j], tangent, size)
+        work.gradient[j] = gradient - work.bend[j] * (work.gap[j] - work.place[j])
+        for k in range(j + 1):
+            work.precision[j, k] = slope * own[j, k] * work.slope[k] + prior_precision[j, k]
+        work.precision[j, j] += work.bend[j]
+
+
+@routine
+def _match_rates(rate: Array, own: Array, root: Array, work: _Work, out: Array) -> None:
     """The warp that best gives a person's normal the third derivatives that their site has.
 
-    With covariance C, precision ``whole`` and the site's part P of that, least squares gives
-    (C² ∘ whole) out = (C² ∘ P) rate. So the warp fades where the prior outweighs the trials.
+    With covariance C, precision Λ and the site's part P of that, least squares gives
+    (C² ∘ Λ) out = (C² ∘ P) rate. So the warp fades where the prior outweighs the trials.
     """
-    size = rate.size
+    size, columns, matrix = rate.size, work.scratch[0], work.scratch[1]
     for j in range(size):  # the columns of the root's inverse
-        column = columns[j]
+        column, out[j] = columns[j], 0.0
         for k in range(size):
             column[k] = ((k == j) - dot(root[k], column, k)) / root[k, k] if k >= j else 0.0
     for j in range(size):
         for k in range(j + 1):
             square = dot(columns[j], columns[k], size) ** 2
-            part = square * slope[j] * own[j, k] * slope[k]
-            whole[j, k] *= square
+            part = square * work.slope[j] * own[j, k] * work.slope[k]
+            matrix[j, k] = square * work.precision[j, k]
             out[j] += part * rate[k]
-            out[k] += part * rate[j] if k < j else square * bends[j] * rate[j] / 3
-        whole[j, j] *= 1 + _RIDGE
-    cholesky(whole)
-    solve_lower(whole, out)
-    solve_upper(whole, out)
+            out[k] += part * rate[j] if k < j else square * work.bend[j] * rate[j] / 3
+        matrix[j, j] *= 1 + _RIDGE
+    cholesky(matrix)
+    solve_lower(matrix, out)
+    solve_upper(matrix, out)
+
+
+@routine
+def _cancel_jacobian(root: Array, rate: Array, offset: Array) -> None:
+    """The offset of the noise at which the warp's Jacobian leaves the mode where it is."""
+    for j in range(rate.size):
+        rate[j] += _NO_RATE
+        offset[j] = -rate[j]
+    solve_lower(root, offset)
+    share = _MOST_SHIFT / max(math.sqrt(dot(offset, offset, rate.size)), _MOST_SHIFT)
+    for j in range(rate.size):
+        offset[j] *= share
 
 
 @kernel
@@ -127,65 +164,34 @@ def _factor(sites: Sites, prior: Normals, extra: Auxiliary, steps: int) -> tuple
     """The parts of a ``Frame``, after some Newton steps from each site's centre."""
     shape = chains, people, size = prior.means.shape
     modes, rates, offsets = np.empty(shape), np.empty(shape), np.empty(shape)
-    roots, log_masses = np.empty((chains, people, size, size)), np.zeros((chains, people))
-    place, gap, slope, y, tangent, bends = np.empty((6, size))
-    whole, columns = np.empty((2, size, size))
+    roots, rows = np.empty((chains, people, size, size)), np.empty((5, size))
+    gap, place, shift, precision = rows[0], rows[1], rows[2], np.empty((size, size))
+    work = _Work(gap, place, rows[3], rows[4], shift, precision, np.empty((2, size, size)))
     for chain, i in np.ndindex(chains, people):
-        root, rate, own = roots[chain, i], rates[chain, i], sites.precision[i]
-        precision, shift = prior.precisions[chain], offsets[chain, i]
-        for j in range(size):  # all is relative to the prior's mean, which may be very precise
-            gap[j], place[j] = prior.means[chain, i, j] - sites.centre[i, j], 0.0
-        for step in range(steps):
-            for j in range(size):
-                y[j], slope[j] = _warp(place[j], sites.rate[i, j]) if step else (0.0, 1.0)
-                tangent[j] = slope[j] * (gap[j] - place[j])
+        root, mean = roots[chain, i], prior.means[chain, i]
+        for j in range(size):
+            gap[j], place[j] = mean[j] - sites.centre[i, j], 0.0
+        for _ in range(steps):
+            _expand(sites, i, prior.precisions[chain], work)
+            for j in range(size if len(extra.precision) else 0):
+                shift[j] += extra.pull[chain, i, j] - dot(extra.precision[i, j], gap, size)
+                for k in range(j + 1):
+                    precision[j, k] += extra.precision[i, j, k]
             for j in range(size):
                 for k in range(j + 1):
-                    root[j, k] = slope[j] * own[j, k] * slope[k] + precision[j, k]
-                gradient = slope[j] * (sites.pull[i, j] - dot(own[j], y, size))
-                # The warp's own curvature counts where it narrows the normal.
-                bend = max(-sites.rate[i, j] * gradient, 0.0)
-                root[j, j] += bend
-                shift[j] = (
-                    gradient - slope[j] * dot(own[j], tangent, size) - bend * (gap[j] - place[j])
-                )
-                total = gradient + shift[j]
-                if len(extra.precision):
-                    more = extra.pull[chain, i, j] - dot(extra.precision[i, j], gap, size)
-                    shift[j], total = shift[j] + more, total + more + extra.pull[chain, i, j]
-                    for k in range(j + 1):
-                        root[j, k] += extra.precision[i, j, k]
-                log_masses[chain, i] += 0.5 * total * gap[j]
-                bends[j] = bend
-            for j in range(size):
-                for k in range(j + 1):
-                    whole[j, k] = root[j, k]
+                    root[j, k] = precision[j, k]
             cholesky(root)
             solve_lower(root, shift)
-            for j in range(size if steps == 1 else 0):
-                log_masses[chain, i] += 0.5 * shift[j] ** 2 - math.log(root[j, j])
             solve_upper(root, shift)
             turn = 0.0
             for j in range(size):
                 turn = max(turn, abs(sites.rate[i, j] * (gap[j] + shift[j] - place[j])))
-                place[j], modes[chain, i, j] = (
-                    gap[j] + shift[j],
-                    prior.means[chain, i, j] + shift[j],
-                )
+                place[j], modes[chain, i, j] = gap[j] + shift[j], mean[j] + shift[j]
             if turn < _SETTLED:
                 break
-        for j in range(size):
-            rate[j] = 0.0
-        if steps > 1:
-            _match_rates(sites.rate[i], own, slope, bends, root, whole, columns, rate)
-        for j in range(size):
-            rate[j] += _NO_RATE
-            shift[j] = -rate[j]
-        solve_lower(root, shift)  # this cancels the pull of the warp's Jacobian at the mode
-        most = _MOST_SHIFT / max(math.sqrt(dot(shift, shift, size)), _MOST_SHIFT)
-        for j in range(size):
-            shift[j] *= most
-    return modes, rates, roots, offsets, log_masses
+        _match_rates(sites.rate[i], sites.precision[i], root, work, rates[chain, i])
+        _cancel_jacobian(root, rates[chain, i], offsets[chain, i])
+    return modes, rates, roots, offsets
 
 
 @kernel
@@ -215,9 +221,6 @@ class Frame(NamedTuple):
     rates: Array
     roots: Array
     offsets: Array
-    log_masses: Array
-    """For sites without a warp, and one step: the log of the integral of site times prior, less
-    that of the prior's normalising constant."""
 
     @classmethod
     def at(

@@ -281,7 +281,7 @@ def _weight_of_shear(slopes: Array, given: tuple[Priors, Array, Array]) -> float
 
 @routine
 def _transform(chain: _Chain, omega: Array, axis: Array, along: Array, slopes: Array) -> None:
-    """Move everyone along ``axis`` by ``slopes`` times their contrasts. ``omega`` stays the inverse."""
+    """Move everyone along ``axis`` by ``slopes`` times their contrasts, and ``omega`` too."""
     (people, size), x = chain.deviations.shape, chain.deviations
     moved, tension, back = (
         chain.covariance @ slopes,

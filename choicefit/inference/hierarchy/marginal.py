@@ -9,15 +9,17 @@ position, as an auxiliary variable. It is most precise in the directions in whic
 worst, and so shortens the move just there (compare Titsias & Papaspiliopoulos 2018).
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from choicefit.compiled import Array
+from choicefit.compiled import Array, kernel
 from choicefit.inference.hierarchy import gibbs
 from choicefit.inference.hierarchy.frames import Auxiliary, Frame, Sites
 from choicefit.inference.hierarchy.group import Density, Group
 from choicefit.inference.hierarchy.moves import Chains, Target
+from choicefit.inference.hierarchy.routines import cholesky, solve_lower
 
 Generator = np.random.Generator
 
@@ -36,6 +38,22 @@ def information(group: Group, precision: Array) -> Array:
     return np.asarray(
         np.einsum("ki,li,ikl->kl", loadings, loadings, directions @ precision @ directions.T)
     )
+
+
+@kernel
+def _log_integrals(own: Array, precisions: Array, gradients: Array) -> Array:
+    """For each chain, the sum of log ∫ exp(gradient · x - x' (own + precision) x / 2)."""
+    (chains, people, size), totals = gradients.shape, np.zeros(len(gradients))
+    root = np.empty((size, size))
+    for chain, i in np.ndindex(chains, people):
+        for j in range(size):
+            for k in range(j + 1):
+                root[j, k] = own[i, j, k] + precisions[chain, j, k]
+        cholesky(root)
+        solve_lower(root, gradients[chain, i])
+        for j in range(size):
+            totals[chain] += 0.5 * gradients[chain, i, j] ** 2 - math.log(root[j, j])
+    return totals
 
 
 def _axes(group: Group, precision: Array, covariance: Array) -> tuple[Array, Array]:
@@ -69,7 +87,7 @@ class Marginal:
 
     def __init__(self, target: Target, sites: Sites, learnt: Surrogate, shortening: float) -> None:
         normal, errors, covariance = learnt.normal, shortening * learnt.errors, learnt.covariance
-        self._target, self._sites, self._normal, self._errors = target, sites, normal, errors
+        self._target, self._sites, self._errors = target, sites, errors
         sweeps = _SWEEPS * learnt.slowness**0.5 / max(shortening, 1.0)
         self._sweeps = int(np.clip(sweeps, _FEWEST_SWEEPS, _MOST_SWEEPS))
         self._extra = errors @ errors.mT
@@ -85,12 +103,16 @@ class Marginal:
             + np.matvec(self._extra, sites.centre)
         )
 
-    def _frame(self, density: Density, extra: Auxiliary) -> tuple[Frame, Array]:
-        """Everyone's coordinates, and the log marginal likelihood of the normal sites."""
-        frame = Frame.at(self._sites, density.normals, extra)
-        moved = extra.pull - np.matvec(extra.precision, self._normal.centre - self._sites.centre)
-        masses = Frame.at(self._normal, density.normals, extra._replace(pull=moved), 1).log_masses
-        return frame, masses.sum(axis=1) + frame.log_masses.shape[1] * density.log_det
+    def _log_marginal(self, density: Density, pull: Array) -> Array:
+        """Of the normal sites, whose gradient at zero is ``pull``, in each chain."""
+        means, precisions = density.normals
+        gradients = pull - np.matvec(self._precision, means)
+        at_means = 0.5 * np.vecdot(pull + gradients, means).sum(axis=1)
+        return np.asarray(
+            at_means
+            + _log_integrals(self._precision, precisions, gradients)
+            + means.shape[1] * density.log_det
+        )
 
     def _observed(self, positions: Array, extra: Auxiliary) -> Array:
         x = positions - self._sites.centre
@@ -101,15 +123,17 @@ class Marginal:
         group, x = self._target.group, chains.positions - self._sites.centre
         noise = np.matvec(self._errors, rng.standard_normal(x.shape))
         extra = Auxiliary(self._extra, np.matvec(self._extra, x) + noise)
-        parameters, pulls = chains.group.copy(), (self._at_zero + extra.pull) @ group.model.basis
+        parameters, pull = chains.group.copy(), self._at_zero + extra.pull
+        pulls = pull @ group.model.basis
         gibbs.update_marginally(group.priors, self._data, parameters, pulls, self._sweeps, rng)
 
         before, after = group.density(chains.group), group.density(parameters)
-        (old, old_mass), (new, new_mass) = self._frame(before, extra), self._frame(after, extra)
+        old, new = (Frame.at(self._sites, x.normals, extra) for x in (before, after))
         latent, old_volumes = old.pull(chains.positions)
         positions, volumes = new.push(latent)
         gains = after(positions) + self._observed(positions, extra) + volumes
         gains -= before(chains.positions) + self._observed(chains.positions, extra) + old_volumes
         proposed = Chains(parameters, positions, self._target.experiment(positions))
-        log_ratio = (gains + proposed.logliks - chains.logliks).sum(axis=1) + old_mass - new_mass
+        log_ratio = (gains + proposed.logliks - chains.logliks).sum(axis=1)
+        log_ratio += self._log_marginal(before, pull) - self._log_marginal(after, pull)
         return float(chains.accept(proposed, log_ratio, rng).mean())

@@ -91,11 +91,6 @@ def draws_of(people: list[PersonFit], label: Label, members: Array) -> Array:
     return np.array([people[i].values[:, people[i].labels.index(label)] for i in members])
 
 
-def varies(draws: Array) -> bool:
-    """Whether people (first axis) differ by more than rounding, as they do unless it is shared."""
-    return not np.allclose(draws, draws[:1], rtol=1e-10, atol=0)
-
-
 def over_people(
     pooling: Pooling, people: list[PersonFit], labels: list[Label], rng: np.random.Generator
 ) -> dict[Moment, Array]:
@@ -114,5 +109,6 @@ def over_people(
                 x = draws_of(people, label, members)
                 sd = x.std(axis=0) * np.sqrt(size / rng.chisquare(size - 1, x.shape[1]))
                 figures[Moment.of(label, condition, MEAN)] = rng.normal(x.mean(0), sd / size**0.5)
-                figures |= {Moment.of(label, condition, SD): sd} if varies(x) else {}
+                if not np.allclose(x, x[:1], rtol=1e-10, atol=0):  # unless everyone shares it
+                    figures[Moment.of(label, condition, SD)] = sd
     return figures
