@@ -88,9 +88,14 @@ class Marginal:
     def __init__(self, target: Target, sites: Sites, learnt: Surrogate, shortening: float) -> None:
         normal, errors, covariance = learnt.normal, shortening * learnt.errors, learnt.covariance
         self._target, self._sites, self._errors = target, sites, errors
-        sweeps = _SWEEPS * learnt.slowness**0.5 / max(shortening, 1.0)
-        self._sweeps = int(np.clip(sweeps, _FEWEST_SWEEPS, _MOST_SWEEPS))
         self._extra = errors @ errors.mT
+        plain = np.linalg.inv(normal.precision + np.linalg.inv(covariance))
+        self.strength = float(np.median(np.einsum("pjk,pjk->p", self._extra, plain))) / len(
+            covariance
+        )
+        """The usual person's auxiliary precision, relative to that of their posterior."""
+        sweeps = _SWEEPS * learnt.slowness**0.5 / (1 + self.strength)
+        self._sweeps = int(np.clip(sweeps, _FEWEST_SWEEPS, _MOST_SWEEPS))
         self._precision, basis = normal.precision + self._extra, target.group.model.basis
         own = basis.T @ self._precision @ basis
         axes, ridged = _axes(target.group, np.median(own, axis=0), covariance)
@@ -119,7 +124,7 @@ class Marginal:
         return np.asarray(np.vecdot(extra.pull - 0.5 * np.matvec(extra.precision, x), x))
 
     def move(self, chains: Chains, rng: Generator) -> float:
-        """Returns the share accepted."""
+        """Returns the mean chance of acceptance."""
         group, x = self._target.group, chains.positions - self._sites.centre
         noise = np.matvec(self._errors, rng.standard_normal(x.shape))
         extra = Auxiliary(self._extra, np.matvec(self._extra, x) + noise)
@@ -136,4 +141,5 @@ class Marginal:
         proposed = Chains(parameters, positions, self._target.experiment(positions))
         log_ratio = (gains + proposed.logliks - chains.logliks).sum(axis=1)
         log_ratio += self._log_marginal(before, pull) - self._log_marginal(after, pull)
-        return float(chains.accept(proposed, log_ratio, rng).mean())
+        chains.accept(proposed, log_ratio, rng)
+        return float(np.exp(np.minimum(np.nan_to_num(log_ratio, nan=-np.inf), 0)).mean())

@@ -30,13 +30,12 @@ _WINDOWS, _SEARCH_AFTER = (0, 20, 30, 60, 100, 30), 1
 _WIDENING = 2.2
 # The acceptance rate at which step sizes aim, and the draws at which sites' errors are measured.
 _ACCEPTANCE, _GRADIENTS = 0.3, 16
+# The marginal move aims lower, since shortening it costs the slowest SDs the most.
+_MARGINAL_ACCEPTANCE, _SHORTENINGS = 0.17, (0.2, 100.0)
 # A sweep should renew this share of the usual person's slowest coordinate, in up to so many rounds.
 _SPEED, _MOST_ROUNDS, _MOST_JOINT_MOVES = 0.2, 4, 6
 # There is a joint move for each factor of this size by which the slowest figure lags the usual one.
 _LAGGING = 3.0
-# Centred moves are as good as an unshortened marginal one at this slowness, and get no worse than
-# at the second.
-_EVEN, _SLOWEST = 8.0, 30.0
 # A person this much slower than the usual one gets extra moves. A call for them has an overhead
 # that is as large as the work for five people.
 _STRAGGLING, _MOST_EXTRA, _CALL = 0.4, 6, 5
@@ -131,13 +130,14 @@ class Sampler:
         """Every move, after which the step sizes adapt by ``gain``."""
         state, (experiment, group), rng = self.state, self._target, self._rng
 
-        def adapted(size: Array | float, accepted: Array | float, most: float = 3.0) -> Array:
-            return np.asarray(np.clip(size * np.exp(gain * (accepted - _ACCEPTANCE)), 1e-2, most))
+        def adapted(size: Array | float, accepted: Array | float) -> Array:
+            return np.asarray(np.clip(size * np.exp(gain * (accepted - _ACCEPTANCE)), 1e-2, 3))
 
         if self._marginal:
-            accepted = self._marginal.move(state.chains, rng)
+            lacking = 1 - self._marginal.move(state.chains, rng) / _MARGINAL_ACCEPTANCE
             if gain:
-                state.shortening = float(1 / adapted(1 / state.shortening, accepted, 5.0))
+                state.shortening *= float(np.exp(gain * _ACCEPTANCE * max(lacking, -2)))
+                state.shortening = float(np.clip(state.shortening, *_SHORTENINGS))
                 self._prepare_marginal()
         for _ in range(state.rounds):
             group.update(state.chains.group, state.chains.positions, rng)
@@ -227,10 +227,8 @@ class Sampler:
         steps = own[CHAINS:] - own[:-CHAINS]
         speeds = ((steps**2).mean(axis=0) / (2 * own.var(axis=0) + 1e-300)).min(axis=1)
         usual = np.median(speeds) + 1e-9
-        rounds = _SPEED / usual
-        if state.surrogate:  # the shorter the marginal move, the more the centred ones must do
-            slowness = min(state.surrogate.slowness, _SLOWEST)
-            rounds = max(rounds, state.shortening**2 * _EVEN / slowness)
+        # The shorter the marginal move, the more the centred ones must do.
+        rounds = max(_SPEED / usual, 1 + self._marginal.strength if self._marginal else 1)
         state.rounds = int(np.clip(round(rounds), 1, _MOST_ROUNDS))
         state.stragglers = np.flatnonzero(speeds < _STRAGGLING * usual)
 
