@@ -127,7 +127,11 @@ class Refiner:
     def error_gradients(
         self, sites: Sites, prior: Predictive, positions: Array, rng: Generator
     ) -> Array:
-        """A root of the second moment of the gradient of each site's error, at ``positions``."""
+        """A root of the second moment of the gradient of each site's error, at ``positions``.
+
+        Each direction is weighted by the trials' share of its precision. Where that is small, even
+        a weak auxiliary variable would outweigh the trials, and hold the population's SD still.
+        """
         frame, (count, people, size) = Frame.at(sites, prior.normals), positions.shape
         steps = _DIFFERENCE * rng.choice([-1, 1], (count, size))
         offsets = np.eye(size + 1, size, -1) * steps[:, None]
@@ -135,9 +139,12 @@ class Refiner:
         errors = self._errors(frame, prior, latent).reshape(count, size + 1, people)
         with np.errstate(invalid="ignore"):
             slopes = np.nan_to_num((errors[:, 1:] - errors[:, :1]) / steps[..., None])
-        slopes = slopes.clip(-_STEEPEST, _STEEPEST).transpose(2, 1, 0)
+        slopes, roots = slopes.clip(-_STEEPEST, _STEEPEST).transpose(2, 1, 0), frame.roots[0]
+        whiteners = np.linalg.inv(roots)
+        shares, axes = np.linalg.eigh(whiteners @ sites.precision @ whiteners.mT)
+        slopes = (axes * np.sqrt(shares.clip(0, 1))[:, None]) @ axes.mT @ slopes
         return np.asarray(
-            frame.roots[0] @ np.linalg.cholesky(slopes @ slopes.mT / count + 1e-6 * np.eye(size))
+            roots @ np.linalg.cholesky(slopes @ slopes.mT / count + 1e-9 * np.eye(size))
         )
 
     def _regress(self, site: Sites, prior: Predictive, positions: Array, logliks: Array) -> Sites:
