@@ -18,6 +18,8 @@ import choicefit as cf
 import outside
 
 HOW = {"jobs": 1, "quiet": True}
+MINUTES = 1
+"""For each try with real people. A fit that runs out of time fails its checks, and still counts."""
 
 
 def show(name: str, rows: list[dict]) -> None:
@@ -59,7 +61,6 @@ def _real(folder: Path) -> dict[str, Real]:
     }
     malejka, forstmann, hedge = read.values()
     hedge = hedge.query("session == 1 and block <= 2 and rt > 0.15 and id not in (225, 234, 238)")
-    simple = ["sv = 0", "st = 0"]
     studies = [
         Real(
             "sdt",
@@ -73,7 +74,7 @@ def _real(folder: Path) -> dict[str, Real]:
         Real(
             "ddm",
             "a ~ E",
-            ["v ~ S", "t0 ~ E", *simple],
+            ["v ~ S", "t0 ~ E", "sv = 0", "st = 0"],
             forstmann.rename(columns={"subjects": "id"}),
             {"response": "R"},
             _slower,
@@ -82,7 +83,7 @@ def _real(folder: Path) -> dict[str, Real]:
         Real(
             "ddm",
             "v ~ C(condition)",
-            simple,
+            ["sv = 0"],
             hedge,
             {"response": "correct", "accuracy_coded": True},
             _slower,
@@ -100,7 +101,7 @@ def _try_groups(study: Real, planted: bool, seed: int) -> dict[str, float]:
         [first.assign(group="x"), (study.plant(second) if planted else second).assign(group="y")]
     )
     name, how = study.formula[0], study.how | {"participant": "id"}
-    fit = together(study.model(f" {'+*'[seed % 2]} group"), data, seed, **how)
+    fit = together(study.model(f" {'+*'[seed % 2]} group"), data, seed, minutes=MINUTES, **how)
     gap = fit.hypothesis(f"{name}[group=x] > {name}[group=y]").iloc[0]
     row = {"found": gap.lower > 0 or gap.upper < 0, "bayes_factor_over_3": gap.bayes_factor > 3}
     if planted:
@@ -174,7 +175,6 @@ def flanker(folder: Path) -> None:
         "t0 ~ condition * session",
         "a ~ session",
         "sv = 0",
-        "st = 0",
     )
     how = {"participant": "id", "response": "correct", "accuracy_coded": True}
     fit = together(cf.Model("ddm", *formulas), data.query("rt > 0.15"), 1, **how)

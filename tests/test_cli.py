@@ -51,7 +51,7 @@ def test_simulate_fit_compare_and_recover(tmp_path, monkeypatch, capsys):
     text = 'family = "sdt"\nformulas = ["mu ~ item", "sd ~ item"]\nresponses = ["-", "?", "+"]\n'
     (tmp_path / "model.toml").write_text(text + '[priors]\nmu = "norm(1, 1)"')
     design = ["--model", "model.toml", "--factor", "item=new,old", "--seed", "1"]
-    values = ["--set", "mu=1.5", "--set", "sd=2", "--set", "c=-0.5,1", "--people", "4"]
+    values = ["--set", "mu=1.5", "--set", "sd=2", "--set", "c=-0.5,1", "--people", "8"]
     assert main(["simulate", *design, *values, "--out", "t.csv"]) == 0
     assert main(["simulate", *design, *values, "--out", "t.csv"]) == 2
     assert set(pd.read_csv("t.csv").response) == {"'-", "?", "'+"}

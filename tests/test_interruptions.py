@@ -52,7 +52,7 @@ def test_progress_is_not_reused_for_another_population(tmp_path):
 
 
 @pytest.mark.parametrize("method", ["auto", "demcmc"])
-@pytest.mark.parametrize("looks", [0, 8, 100, 500])
+@pytest.mark.parametrize("looks", [0, 8, 100, 330])
 def test_too_little_time_fails_the_checks_and_still_gives_a_fit(
     method, looks, monkeypatch, tmp_path
 ):

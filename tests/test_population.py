@@ -121,7 +121,7 @@ def test_equal_variance_rocs_give_a_ratio_near_one():
 
 
 def test_a_ratio_without_an_roc_is_named_as_the_priors_doing():
-    fit = cf.fit(outside.ROC, outside.binary_roc(np.random.default_rng(0), 0.02), **HOW)
+    fit = cf.fit(outside.ROC, outside.binary_roc(np.random.default_rng(0), 0.02, people=10), **HOW)
     fit = fit.derive("ratio = sd[stimulus=new] / sd[stimulus=old]")
     assert {"mean(sd[stimulus=old])", "mean(ratio)"} <= {*fit.decided_by_priors}
     assert not any(name.startswith("mean(c[") for name in fit.decided_by_priors)
