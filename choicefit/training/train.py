@@ -4,7 +4,6 @@ import math
 import os
 from dataclasses import asdict, replace
 from importlib import metadata
-from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ import torch
 from choicefit.errors import InputError, unknown, whole_number
 from choicefit.families import get_family
 from choicefit.families.family import Family
+from choicefit.inference.budget import Budget
 from choicefit.networks import storage
 from choicefit.networks.decisions import DecisionNetwork, DecisionSizes
 from choicefit.networks.network import CellNetwork, Sizes
@@ -119,8 +119,7 @@ def train(
     if responses is not None:
         counts = family.response_counts
         family = family.sized(whole_number("responses", responses, counts[0], counts[-1]))
-    if minutes is not None and not (isinstance(minutes, Real) and minutes > 0):
-        raise InputError(f"minutes must be a positive number, not {minutes!r}.")
+    Budget.of(minutes)
     whole_number("designs", designs, 1)
     recipe = _recipe(recipe, device := devices.choose(device))
     path, taught, budget = _free_path(out, overwrite), family.taught, 60 * (minutes or math.inf)
