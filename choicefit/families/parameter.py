@@ -18,7 +18,7 @@ ACCUMULATOR, MATCH, CRITERION = "accumulator", "match", "criterion"
 """The names by which formulas tell the elements of a vector apart."""
 
 # How near a value may come to an end of its support that it may not reach.
-_OPEN_END = 1e-9
+OPEN_END = 1e-9
 # Criteria that were out of order end this far apart, so that no rating becomes impossible.
 _LEAST_GAP = 1e-13
 
@@ -78,6 +78,8 @@ class Parameter:
     """Whether those elements differ even where its formula does not say so."""
     correlation: float = 0.0
     """Between the normal scores of its free values, under its default prior."""
+    inset: float = OPEN_END
+    """How far it stays from the ends of its support, unless that is ``closed``."""
 
     def size(self, responses: int) -> int:
         return {ACCUMULATOR: responses, CRITERION: responses - 1}.get(self.elements, 1)
@@ -89,7 +91,7 @@ class Parameter:
     @property
     def bounds(self) -> tuple[float, float]:
         """The lowest and highest value allowed."""
-        inset = 0.0 if self.closed else _OPEN_END
+        inset = 0.0 if self.closed else self.inset
         return self.support[0] + inset, self.support[1] - inset
 
     def check(self, values: Any) -> None:
