@@ -39,7 +39,7 @@ def main() -> None:
     given, rows = parser.parse_args(), []
     if unknown := {*given.parts} - {*PARTS}:
         parser.error(f"there is no part {unknown.pop()}")
-    numba.set_num_threads(1)
+    numba.config.NUMBA_NUM_THREADS = 1
     warnings.simplefilter("ignore")
     for part in given.parts or PARTS:
         print(f"\n# {part}")

@@ -1,5 +1,6 @@
 """How numba kernels are compiled and spread over cores or a GPU."""
 
+import contextlib
 import zlib
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -74,7 +75,11 @@ def kernel(function: Callable[..., Any], cache: bool = True) -> Any:
     Numba notices changes only in the function's own file. It names cache files after the function,
     so a digest of the shared routines in that name keeps stale machine code from being loaded.
     """
-    return numba.njit(cache=cache, nogil=True, **_OPTIONS)(_renamed(function, _DIGEST))
+    dispatcher = numba.njit(nogil=True, **_OPTIONS)(_renamed(function, _DIGEST))
+    if cache:
+        with contextlib.suppress(RuntimeError):  # no folder is writable, so each run compiles
+            dispatcher.enable_caching()
+    return dispatcher
 
 
 class RowKernel:
@@ -120,10 +125,11 @@ def on_all_cores(work: Callable[[int, int], object], size: int, grain: int) -> N
     """Call ``work(start, stop)`` on slices of ``range(size)``, each of ``grain`` or more.
 
     Plain threads over kernels that release the GIL survive a fork and may be nested, which numba's
-    own threading layers do not. ``NUMBA_NUM_THREADS`` and ``numba.set_num_threads`` limit them.
+    own threading layers do not. ``NUMBA_NUM_THREADS`` limits them. Asking numba for its thread
+    count would start OpenMP, which replaces the limit that the user gave torch.
     """
-    threads = 1 if size < 2 * grain else min(numba.get_num_threads(), size // grain)
-    if threads == 1:
+    threads = min(numba.config.NUMBA_NUM_THREADS, size // grain)  # type: ignore[attr-defined]
+    if threads <= 1:
         work(0, size)
         return
     edges = np.linspace(0, size, threads + 1).astype(int).tolist()

@@ -55,14 +55,12 @@ def test_density_integrates_to_the_cdf_and_to_one(family, seed):
 
 
 @each_family
-def test_a_seed_gives_one_result_at_any_thread_count(family):
-    distribution, threads = RANDOM[family](4), numba.get_num_threads()
+def test_a_seed_gives_one_result_at_any_thread_count(family, monkeypatch):
+    distribution = RANDOM[family](4)
+    monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", 3)
     many = distribution.sample(500_000, seed=5)
-    numba.set_num_threads(1)
-    try:
-        one = distribution.sample(500_000, seed=5)
-    finally:
-        numba.set_num_threads(threads)
+    monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", 1)
+    one = distribution.sample(500_000, seed=5)
     np.testing.assert_equal(vars(one), vars(many))
     other = distribution.sample(1000, seed=6)
     assert not np.array_equal(other.response, one.response[:1000])
