@@ -9,14 +9,21 @@ import pandas as pd
 from choicefit import files
 
 
+def number(value: float) -> str:
+    """Three decimals, or three significant digits where those would show fewer than two.
+
+    >>> number(0.25), number(0.00512), number(-5e-9), number(0)
+    ('0.250', '0.00512', '-5.00e-09', '0.000')
+    """
+    return f"{value:#.3g}" if 0 < abs(value) < 0.01 else f"{value:.3f}"
+
+
 def as_text(table: pd.DataFrame) -> str:
-    """A table for the terminal, with three decimals and whole effective sizes."""
+    """A table for the terminal, with whole effective sizes."""
     whole = {"ess": "{:.0f}".format, "ess_per_second": "{:.0f}".format, "loglik": "{:.2f}".format}
     whole["bayes_factor"] = "{:.3g}".format
     shown = table.dropna(axis=1, how="all")
-    return str(
-        shown.to_string(index=False, float_format="{:.3f}".format, formatters=whole, na_rep="")
-    )
+    return str(shown.to_string(index=False, float_format=number, formatters=whole, na_rep=""))
 
 
 def _inert(cell: Any) -> Any:

@@ -41,7 +41,9 @@ def _cell(value: Any, name: str) -> str:
         return text(value)
     if name == "bayes_factor":
         return f"{value:.3g}"
-    return f"{value:.{0 if name in _WHOLE else 1 if abs(value) >= 100 else 3}f}"
+    if name in _WHOLE:
+        return f"{value:.0f}"
+    return f"{value:.1f}" if abs(value) >= 100 else tables.number(value)
 
 
 def versions() -> str:
