@@ -2,11 +2,11 @@
 
 import json
 import re
+import runpy
 import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from importlib import util
 from pathlib import Path
 from typing import Any
 
@@ -56,10 +56,10 @@ def _family(word: str) -> str | Family:
     """A name, or the family that a Python file defines. Only the user's own command names one."""
     if not word.endswith(".py"):
         return word
-    spec = util.spec_from_file_location("choicefit_own_family", Path(word).expanduser())
-    assert spec and spec.loader
-    spec.loader.exec_module(module := util.module_from_spec(spec))
-    found = {x for x in vars(module).values() if isinstance(x, CustomFamily)}
+    file = Path(word).expanduser().resolve()
+    sys.path.insert(0, str(file.parent))  # as Python does for a script
+    names = runpy.run_path(str(file), run_name="choicefit_own_family")
+    found = {x for x in names.values() if isinstance(x, CustomFamily)}
     if len(found) != 1:
         raise InputError(f"{word} must have one family from define_family, not {len(found)}.")
     return found.pop()

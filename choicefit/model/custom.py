@@ -11,13 +11,12 @@ from typing import Any
 import numba
 import numpy as np
 from numba.core.errors import NumbaError
-from numba.extending import is_jitted
 
 from choicefit.errors import InputError, listing, whole_number
-from choicefit.families import FAMILIES
+from choicefit.families import FAMILIES, probes
 from choicefit.families.custom import DEFINED, CustomFamily
 from choicefit.families.family import Family
-from choicefit.families.parameter import Coordinate, Parameter
+from choicefit.families.parameter import OPEN_END, Coordinate, Parameter
 from choicefit.families.timing import TIMING, TIMING_CEILING, timing_readings
 from choicefit.likelihoods.custom import as_likelihood
 from choicefit.model.priors import Prior, distribution_of
@@ -58,26 +57,31 @@ def parameter(
         axis = Coordinate(title, centre, _WIDER * scored.spread, link.forward, link.inverse)
     support = float(link.low), float(link.high)
     made = Parameter(name, meaning or name, unit, support, distribution, axis, closed or not ends)
+    # A fixed margin would cut into the prior of a parameter that is itself tiny.
+    made = replace(made, inset=OPEN_END * float(min([1, *(abs(middle - x) for x in ends)])))
     if fixed is not None:
         made.check(fixed)
     return replace(made, by_stimulus=by_stimulus, fixed=fixed)
 
 
 def _compiled(function: Any) -> Any:
-    return function if is_jitted(function) else numba.njit(function, error_model="numpy")
+    """With bounds checks, also if the user has compiled it, or ``p`` would run on into ``t0``."""
+    plain = getattr(function, "py_func", function)
+    return numba.njit(plain, error_model="numpy", boundscheck=True)
 
 
 def _built(token: str, *arguments: Any) -> CustomFamily:
     """A process compiles a family only once, however often it is sent there."""
     name, decide, parameters, responses, log_density = arguments
     if token not in DEFINED:
+        names, ranges = [p.name for p in parameters], probes.ranges(parameters)
         DEFINED[token] = CustomFamily(
             name=name,
             title=f"{name} model",
             convention="Decisions are those of its own simulator.",
             parameters=(*parameters, *TIMING),
             constraints=(TIMING_CEILING,),
-            simulator=CustomSimulator(_compiled(decide), responses),
+            simulator=CustomSimulator(_compiled(decide), responses, names, ranges),
             likelihood=log_density and as_likelihood(_compiled(log_density)),
             readings=timing_readings,
             responses=responses,

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import warnings
 from dataclasses import asdict, dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -98,9 +99,16 @@ def load(path: str | os.PathLike[str], family: Family) -> Trained:
         with safetensors.safe_open(path, "pt") as file:
             card = json.loads(file.metadata()["card"])
             state = {name: file.get_tensor(name).float() for name in file.keys()}  # noqa: SIM118
-        return _restored(card, state, family)
+        trained = _restored(card, state, family)
     except problems as error:
         raise InputError(f"{path} is not a usable {family.name} network: {error}") from None
+    if "declaration" in card and "covering" not in card["declaration"]:
+        warnings.warn(
+            f"{path} is from an earlier version, so a change to the simulator in only part of its "
+            "prior may go unnoticed. If you have changed it, train again.",
+            stacklevel=2,
+        )
+    return trained
 
 
 @lru_cache(maxsize=16)

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from choicefit.compiled import Array, inline, routine
+from choicefit.compiled import Array, inline, kernel, routine
 
 State = np.uint64
 
@@ -33,6 +33,15 @@ def uniform(state: State) -> tuple[State, float]:
     """Uniform on the open interval (0, 1)."""
     state = state + _INCREMENT
     return state, (float(np.int64(_mix(state) >> np.uint64(12))) + 0.5) * 2.0**-52
+
+
+@kernel
+def uniforms(state: State, count: int) -> Array:
+    """The next ``count`` values of ``uniform``."""
+    values = np.empty(count)
+    for i in range(count):
+        state, values[i] = uniform(state)
+    return values
 
 
 @inline

@@ -5,6 +5,7 @@ A row of parameters ends with (t0, st, lapse); what comes before belongs to the 
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,8 @@ Decide = Callable[[State, Array], tuple[State, int, float]]
 
 NO_RESPONSE = -1
 """The response code of a trial that passed its deadline."""
+INVALID = -2
+"""The last response code of a cell that was given up because a time was NaN."""
 
 # A cell is given up when its window keeps under about a fifth of its trials.
 _TRIES_PER_TRIAL = 5
@@ -74,9 +77,11 @@ class Simulator:
                     if kept == size:
                         return
             rt[cell, size - 1] = math.nan
+            if math.isnan(allowance):
+                response[cell, size - 1] = INVALID
 
-        self._fill_trials = kernel(fill_trials, cache)
-        self.fill_cells = RowKernel(fill_cell, cache)
+        self._fill_trials: Any = kernel(fill_trials, cache)
+        self.fill_cells: Any = RowKernel(fill_cell, cache)
         """Fills ``response`` and ``rt`` (cells, trials) inside each window (low, high, deadline).
 
         A trial past the deadline has an infinite RT. A cell that is too slow, or whose window keeps

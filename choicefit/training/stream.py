@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from choicefit.compiled import Array, on_all_cores
+from choicefit.errors import InputError
 from choicefit.families.family import Family
 from choicefit.likelihoods.likelihood import Window
 from choicefit.networks.features import describe
@@ -30,6 +31,8 @@ _DECISIONS, _SPREADS = 32, (0.8, 1.25)
 _ALIKE = 0.7
 # The share with one axis anywhere in reach, as when a rating is unused or the model misfits.
 _STRAYING = 0.25
+# The cells that are tried before training, and the share of them that must be quick enough to keep.
+_TRIED, _LEAST_KEPT = 2048, 0.25
 
 
 def draw_sizes(family: Family, rng: Generator, count: int | None = None) -> Array:
@@ -96,6 +99,16 @@ def decisions(family: Family, count: int, rng: Generator, device: str) -> list[T
     inputs, usable = time.new_tensor(family.to_coordinates(values)[:-3].T), ~time[:, -1].isnan()
     # Times that no experiment could show need only be extreme.
     return [inputs[usable].float(), response[usable], time[usable].log().clamp(-9, 6).float()]
+
+
+def check(family: Family) -> None:
+    """Try the simulator as training will, before any time is spent on it."""
+    kept = len(decisions(family, _TRIED, np.random.default_rng(0), "cpu")[0])
+    if kept < _LEAST_KEPT * _TRIED:
+        raise InputError(
+            f"Over its priors, most decisions of the {family.title} are too slow to train on. "
+            "Times must be in seconds, and typically under ten."
+        )
 
 
 def gather(

@@ -124,6 +124,8 @@ def train(
     recipe = _recipe(recipe, device := devices.choose(device))
     path, taught, budget = _free_path(out, overwrite), family.taught, 60 * (minutes or math.inf)
 
+    if taught.timed:
+        stream.check(taught)
     if device != "cpu" and taught.timed:
         devices.check(taught, device)
     about, earlier = _about(taught), None if start is None else storage.load(start, family)
