@@ -22,6 +22,7 @@ from choicefit.inference.settings import Settings
 from choicefit.model.model import Model, check_model
 from choicefit.model.options import Options
 from choicefit.model.population import Population
+from choicefit.model.reading import files_of
 from choicefit.model.trials import prepare
 
 if TYPE_CHECKING:
@@ -91,7 +92,7 @@ class Fit(Estimates):
 
     def report(self, path: File, overwrite: bool = False) -> Path:
         """Write one self-contained HTML page: verdict, estimates, misses, exclusions, methods."""
-        return of_fit.report(self).write(path, overwrite)
+        return of_fit.report(self).write(path, overwrite, self.inputs)
 
     def _repr_html_(self) -> str:
         return of_fit.glance(self)
@@ -198,9 +199,8 @@ def fit(
     if progress is not None:
         journal = Journal(progress, fingerprint([(model, trials)], settings.identity), seed)
         settings = replace(settings, seed=journal.seed)
-    result = Fit(
-        model, trials, *fit_trials(model, trials, settings, journal, cluster), settings.seed
-    )
+    people, group = fit_trials(model, trials, settings, journal, cluster)
+    result = Fit(model, trials, people, group, settings.seed, files_of(data, network))
     if not result.ok:
         warnings.warn(result.verdict, FailedChecks, stacklevel=2)
     return result

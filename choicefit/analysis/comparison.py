@@ -31,9 +31,10 @@ _CLEAR, _LEVEL = 2.0, 0.975
 class Comparison(pd.DataFrame):
     """A row for each model, best first. Lower ``waic`` and ``looic`` are better."""
 
-    _metadata = ["by_participant", "assumptions"]  # noqa: RUF012 (pandas asks for this)
+    _metadata = ["by_participant", "assumptions", "inputs"]  # noqa: RUF012 (pandas asks for this)
     by_participant: pd.DataFrame
     assumptions: dict[str, str]
+    inputs: tuple[Path, ...] = ()
 
     def summary(self) -> pd.DataFrame:
         return pd.DataFrame(self)
@@ -46,7 +47,7 @@ class Comparison(pd.DataFrame):
 
     def report(self, path: str | os.PathLike[str], overwrite: bool = False) -> Path:
         """Write one self-contained HTML page."""
-        return of_studies.of_comparison(self).write(path, overwrite)
+        return of_studies.of_comparison(self).write(path, overwrite, self.inputs)
 
     def _repr_html_(self) -> str:
         return of_studies.start_of_comparison(self).html()
@@ -182,6 +183,7 @@ def compare(fits: Mapping[str, Any], *, jobs: int | None = None) -> Comparison:
     result = Comparison(table.sort_values("waic", ignore_index=True))
     result.by_participant = own_table
     result.assumptions = {name: fit.assumptions for name, fit in named.items()}
+    result.inputs = tuple(path for fit in named.values() for path in fit.inputs)
     if not table["ok"].all():
         warnings.warn(result.verdict, FailedChecks, stacklevel=2)
     return result

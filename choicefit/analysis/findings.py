@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -77,6 +78,8 @@ class Findings:
     design: Trials
     method: str
     seed: int
+    inputs: tuple[Path, ...] = ()
+    """The files that it was made from, which its report may not replace."""
 
     @classmethod
     def of(cls, results: list[Trial], sizes: list[int], *rest: Any) -> Self:

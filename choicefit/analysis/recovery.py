@@ -18,6 +18,7 @@ from choicefit.inference.settings import Settings
 from choicefit.model.model import Model, check_model
 from choicefit.model.options import Options, as_list
 from choicefit.model.plans import plan
+from choicefit.model.reading import files_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -36,7 +37,7 @@ class Recovery(Findings):
 
     def report(self, path: str | os.PathLike[str], overwrite: bool = False) -> Path:
         """Write one self-contained HTML page."""
-        return of_studies.of_recovery(self).write(path, overwrite)
+        return of_studies.of_recovery(self).write(path, overwrite, self.inputs)
 
     def _repr_html_(self) -> str:
         return of_studies.start_of_recovery(self).table(self.summary(), most=60).html()
@@ -109,4 +110,6 @@ def recover(
     results, priors = run_all(studies, n, settings, journal, cluster), prior_sds(first)
     from_prior = not given.sets and source is model
     about = model, source, pairs[0][1].trials, method, settings.seed
-    return Recovery.of(results, counts, priors, from_prior, *about)
+    return Recovery.of(
+        results, counts, priors, from_prior, *about, files_of(design, truths, network)
+    )

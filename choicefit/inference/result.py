@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -41,6 +42,9 @@ class Estimates:
     group: GroupFit | None
     seed: int
     """Repeats this fit, also when none was given."""
+    inputs: tuple[Path, ...] = ()
+    """The files that it was made from, which nothing that it writes may replace."""
+    loaded_from: Path | None = None
 
     @property
     def checks(self) -> pd.DataFrame:

@@ -1,5 +1,6 @@
 """Files and data frames as one table, indexed by where each row came from."""
 
+import contextlib
 import glob
 import os
 from pathlib import Path
@@ -50,6 +51,16 @@ def _paths(data: str | os.PathLike[str]) -> list[str]:
             f"There is no {'table in' if os.path.isdir(pattern) else 'file'} {pattern}."
         )
     return sorted(paths)
+
+
+def files_of(*arguments: Any) -> tuple[Path, ...]:
+    """The files that reading these would open. Anything but a file, folder or glob has none."""
+    found: list[str] = []
+    for given in arguments:
+        if isinstance(given, str | os.PathLike):
+            with contextlib.suppress(InputError):
+                found += _paths(given)
+    return tuple(Path(path).absolute() for path in found)
 
 
 def _as_frame(data: Any, needed: list[str]) -> pd.DataFrame:
