@@ -1,11 +1,12 @@
 """What each subcommand does with its arguments."""
 
+import io
 import json
 import re
 import runpy
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -26,8 +27,10 @@ from choicefit.model.expressions import Comparison
 from choicefit.model.formulas import parse
 from choicefit.model.model import Model
 from choicefit.model.population import Population
+from choicefit.model.reading import files_of
 
 _MODEL_FLAGS = {"family", "formula", "responses", "prior", "drift_sum"}
+_INPUTS = ("data", "design", "truths", "model", "generator", "family", "network", "progress")
 _REPORT, _PROGRESS = "report.html", "progress.sqlite"
 _FIT_TABLES: dict[str, Callable[[Fit], Any]] = {
     "summary.csv": Fit.summary,
@@ -79,10 +82,16 @@ def _model(arguments: dict[str, Any]) -> Model:
     )
 
 
-def _folder(arguments: dict[str, Any], names: tuple[str, ...]) -> Any:
+def _inputs(arguments: dict[str, Any]) -> tuple[Path, ...]:
+    """The files that a command reads. Take them before the arguments are used up."""
+    return files_of(*map(arguments.get, _INPUTS))
+
+
+def _folder(arguments: dict[str, Any], names: tuple[str, ...], inputs: Sequence[Path]) -> Any:
     out, overwrite = arguments.pop("out", None), arguments.pop("overwrite", False)
     if out:
-        files.reserve(out, names, overwrite)
+        out = out.expanduser()
+        files.reserve([out / name for name in names], overwrite, inputs)
     return out
 
 
@@ -152,7 +161,8 @@ def _deliver(result: Fit, out: Path | None) -> None:
 
 
 def fit(arguments: dict[str, Any]) -> None:
-    model, out = _model(arguments), _folder(arguments, ("fit.nc", _REPORT, *_FIT_TABLES))
+    inputs, model = _inputs(arguments), _model(arguments)
+    out = _folder(arguments, ("fit.nc", _REPORT, *_FIT_TABLES), inputs)
     derived, statements = arguments.pop("derive", []), arguments.pop("hypothesis", [])
     _population(arguments)
     for formula in derived:
@@ -172,12 +182,14 @@ def fit(arguments: dict[str, Any]) -> None:
 
 
 def compare(arguments: dict[str, Any]) -> None:
-    fits, out = {}, _folder(arguments, ("comparison.csv", "participants.csv", _REPORT))
+    fits = {}
     for word in arguments["fits"]:
         name, _, file = ("", "", word) if Path(word).exists() else word.rpartition("=")
         if (name := name or file) in fits:
             raise InputError(f"Two fits are named {name}.")
         fits[name] = Path(file) / "fit.nc" if Path(file).is_dir() else Path(file)
+    names = "comparison.csv", "participants.csv", _REPORT
+    out = _folder(arguments, names, files_of(*fits.values()))
     with _running(arguments, None):
         result = choicefit.compare(fits, jobs=arguments.get("jobs"))
     print(tables.as_text(result), result.verdict, sep="\n\n")
@@ -207,19 +219,22 @@ def _design_and_truths(arguments: dict[str, Any]) -> tuple[Any, Any]:
 
 
 def simulate(arguments: dict[str, Any]) -> None:
-    model, (design, truths) = _model(arguments), _design_and_truths(arguments)
+    inputs, model = _inputs(arguments), _model(arguments)
+    design, truths = _design_and_truths(arguments)
     out, overwrite = arguments.pop("out", None), arguments.pop("overwrite", False)
-    table = choicefit.simulate(model, truths, design, **arguments)
+    text = tables.as_csv(choicefit.simulate(model, truths, design, **arguments))
     if out:
-        tables.write(out, table, overwrite)
-    else:
-        tables.to_csv(table, sys.stdout)
+        files.write(out, text.encode("utf-8"), overwrite, inputs)
+    else:  # this is a file too, so it must not take the terminal's encoding
+        sys.stdout.flush()
+        sys.stdout.buffer.write(text.encode("utf-8"))
 
 
 def recover(arguments: dict[str, Any]) -> None:
     names = "summary.csv", "estimates.csv", "truths.csv", "checks.csv"
-    model, (design, truths) = _model(arguments), _design_and_truths(arguments)
-    out, other = _folder(arguments, (*names, _REPORT)), arguments.pop("generator", None)
+    inputs, model = _inputs(arguments), _model(arguments)
+    design, truths = _design_and_truths(arguments)
+    out, other = _folder(arguments, (*names, _REPORT), inputs), arguments.pop("generator", None)
     generator = None if other is None else Model.from_file(other)
     with _running(arguments, out):
         study = choicefit.recover(model, design, truths=truths, generator=generator, **arguments)
@@ -235,14 +250,16 @@ def validate(arguments: dict[str, Any]) -> None:
     table, picture = "validation.csv", "posteriors.png"
     if "data" not in arguments and arguments.keys() & {*_MODEL_FLAGS, "model"} - {"family"}:
         raise InputError("To validate a model of your own, give its data too.")
+    inputs = _inputs(arguments)
     model = _model(arguments) if "data" in arguments else _family(arguments.pop("family", "ddm"))
-    out = _folder(arguments, (table, picture))
+    out = _folder(arguments, (table, picture), inputs)
     result = choicefit.validate(model, **arguments)
     print("", tables.as_text(result.table), "Medians, and the number ok:", sep="\n\n")
     print(tables.as_text(result.summary()))
     if out:
         tables.write(out / table, result.table)
-        result.plot().savefig(out / picture, dpi=120)
+        result.plot().savefig(buffer := io.BytesIO(), format="png", dpi=120)
+        files.write(out / picture, buffer.getvalue())
 
 
 def demo(arguments: dict[str, Any]) -> None:

@@ -2,35 +2,48 @@
 
 import os
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from choicefit.errors import InputError
 
 
-def reserve(folder: Path, files: tuple[str, ...], overwrite: bool) -> None:
-    """Make the folder, or refuse it, before any time is spent on fitting."""
-    taken = [name for name in files if (folder / name).exists()]
-    if taken and not overwrite:
-        raise InputError(f"{folder} already has {taken[0]}. Choose another folder, or --overwrite.")
-    folder.mkdir(parents=True, exist_ok=True)
+def protect(inputs: Sequence[Path], outputs: Iterable[Path]) -> None:
+    """Refuse an output that is one of the inputs, under whatever name or link."""
+    for output in outputs:
+        if output.exists() and any(x.exists() and x.samefile(output) for x in inputs):
+            raise InputError(
+                f"{output} is an input, so it is never replaced. Write the results elsewhere."
+            )
 
 
-@contextmanager
-def whole(path: Path, overwrite: bool = True) -> Iterator[Path]:
-    """A place to write to, which becomes ``path`` only if the writing ends without an error."""
-    path = path.expanduser()
-    if path.exists() and not overwrite:
-        raise InputError(
-            f"{path} exists. Choose another name, or pass overwrite=True (--overwrite)."
-        )
-    path.parent.mkdir(parents=True, exist_ok=True)
+def reserve(outputs: Sequence[Path], overwrite: bool, inputs: Sequence[Path]) -> None:
+    """Make the outputs' folders, or refuse them. Long work does this before it starts."""
+    protect(inputs, outputs)
+    for output in outputs:
+        if output.exists() and not overwrite:
+            raise InputError(
+                f"{output} exists. Write elsewhere, or pass overwrite=True (--overwrite)."
+            )
+        output.parent.mkdir(parents=True, exist_ok=True)
+
+
+def write(
+    path: Path, content: bytes | memoryview, overwrite: bool = True, inputs: Sequence[Path] = ()
+) -> None:
+    """Write under another name, and rename once all is on the disk.
+
+    It takes bytes so that no library writes to the disk itself. HDF5 crashes when that fails.
+    """
+    reserve([path := path.expanduser()], overwrite, inputs)
     partial = path.with_name(f".{secrets.token_hex(4)}.{path.name}")
     try:
-        yield partial
-        with partial.open("r+b") as file:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
         partial.unlink(missing_ok=True)

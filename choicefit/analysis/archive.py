@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Final
@@ -10,6 +11,7 @@ import numpy as np
 
 import choicefit
 from choicefit import files
+from choicefit.analysis import integrity
 from choicefit.compiled import Array
 from choicefit.errors import InputError
 from choicefit.inference import records
@@ -28,6 +30,7 @@ FORMAT = 2
 
 _ENGINE: Final = "h5netcdf"
 _ARRAYS = ("values", "correlations", "priors")
+_GROUPS = ("posterior", "observed_data", "group_priors")
 
 
 class _Variables:
@@ -104,7 +107,7 @@ def to_tree(fit: Estimates) -> "xarray.DataTree":
     }
     about = {"choicefit_format": FORMAT, "choicefit_version": choicefit.__version__}
     observed = {name: (("trial", "level")[: x.ndim], x) for name, x in arrays.items()}
-    return xarray.DataTree.from_dict(
+    tree = xarray.DataTree.from_dict(
         {
             "/": xarray.Dataset(
                 attrs=about | {"choicefit": json.dumps(record, default=records.plain)}
@@ -118,11 +121,20 @@ def to_tree(fit: Estimates) -> "xarray.DataTree":
             else {"group_priors": xarray.Dataset({"quantiles": (("parameter", "score"), priors)})}
         )
     )
+    tree.attrs["choicefit_checksum"] = _checksum(tree)
+    return tree
+
+
+def _checksum(tree: "xarray.DataTree") -> str:
+    """Groups that a user has added are left out."""
+    groups = (tree.children[name] for name in _GROUPS if name in tree.children)
+    return integrity.checksum(tree.attrs["choicefit"], groups)
 
 
 def save(fit: Estimates, path: Path, overwrite: bool) -> None:
-    with files.whole(path, overwrite) as partial:
-        to_tree(fit).to_netcdf(partial, engine=_ENGINE)
+    # A loaded fit may go back to its own file, since it holds all that the file did.
+    inputs = [x for x in fit.inputs if x != fit.loaded_from]
+    files.write(path, to_tree(fit).to_netcdf(engine=_ENGINE), overwrite, inputs)
 
 
 def _from_tree[AnyFit: Estimates](tree: "xarray.DataTree", kind: type[AnyFit]) -> AnyFit:
@@ -161,9 +173,13 @@ def load[AnyFit: Estimates](path: Path, kind: type[AnyFit]) -> AnyFit:
     if not (path := path.expanduser()).is_file():
         raise InputError(f"There is no file {path}.")
     try:
-        with xarray.open_datatree(path.resolve(), engine=_ENGINE) as tree:
+        integrity.check_structure(path := path.resolve())
+        with xarray.open_datatree(path, engine=_ENGINE) as tree:
             if tree.attrs["choicefit_format"] > FORMAT:
                 raise ValueError(f"it needs choicefit {tree.attrs['choicefit_version']} or later")
-            return _from_tree(tree, kind)
+            # Format 1 has no checksum.
+            if tree.attrs.get("choicefit_checksum") not in (None, _checksum(tree)):
+                raise ValueError("it is damaged, since its contents do not match its checksum")
+            return replace(_from_tree(tree, kind), inputs=(path,), loaded_from=path)
     except (OSError, LookupError, TypeError, ValueError, AttributeError, RuntimeError) as error:
         raise InputError(f"{path} is not a whole fit saved by choicefit: {error!s}") from None

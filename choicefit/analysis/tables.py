@@ -32,16 +32,13 @@ def _inert(cell: Any) -> Any:
     return f"'{cell}" if risky else cell
 
 
-def to_csv(table: pd.DataFrame, target: Any) -> None:
+def as_csv(table: pd.DataFrame) -> str:
     labels = table.select_dtypes(exclude=["number", "bool"])
     table = table.assign(**{str(name): labels[name].astype(object).map(_inert) for name in labels})
-    table.rename(columns=_inert).to_csv(target, index=False, float_format="%.10g")
+    table = table.rename(columns=_inert)
+    return str(table.to_csv(index=False, float_format="%.10g", lineterminator="\n"))
 
 
-def write(path: Path, content: pd.DataFrame | str, overwrite: bool = True) -> None:
+def write(path: Path, content: pd.DataFrame | str) -> None:
     """Write text, or a table as CSV."""
-    with files.whole(path, overwrite) as partial:
-        if isinstance(content, str):
-            partial.write_text(content, encoding="utf-8")
-        else:
-            to_csv(content, partial)
+    files.write(path, (content if isinstance(content, str) else as_csv(content)).encode("utf-8"))

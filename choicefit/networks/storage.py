@@ -4,6 +4,7 @@ import json
 import os
 import re
 import warnings
+import zlib
 from dataclasses import asdict, dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -54,6 +55,13 @@ def as_saved(trained: Trained) -> Trained:
     return trained
 
 
+def _checksum(card: str, tensors: dict[str, torch.Tensor]) -> str:
+    total = zlib.crc32(card.encode())
+    for name in sorted(tensors):
+        total = zlib.crc32(tensors[name].numpy().tobytes(), total)
+    return f"{total:08x}"
+
+
 def save(trained: Trained, path: Path) -> dict[str, Any]:
     """Write the weights to ``path``, and a readable copy of the card beside them. Returns it."""
     tensors = _halved(trained.network)
@@ -63,10 +71,9 @@ def save(trained: Trained, path: Path) -> dict[str, Any]:
         card["decision_sizes"] = asdict(trained.decisions.sizes)
     text = json.dumps(card, indent=2) + "\n"
     text = re.sub(r"\[[\s\d.,e-]+\]", lambda numbers: json.dumps(json.loads(numbers[0])), text)
-    with files.whole(path) as partial:
-        partial.write_bytes(safetensors.torch.save(tensors, {"card": text}))
-    with files.whole(path.with_suffix(".json")) as partial:
-        partial.write_text(text, encoding="utf-8")
+    about = {"card": text, "checksum": _checksum(text, tensors)}
+    files.write(path, safetensors.torch.save(tensors, about))
+    files.write(path.with_suffix(".json"), text.encode("utf-8"))
     return card
 
 
@@ -96,10 +103,14 @@ def load(path: str | os.PathLike[str], family: Family) -> Trained:
     """Read a network, and check that it is whole and belongs to ``family``."""
     problems = OSError, safetensors.SafetensorError, KeyError, TypeError, ValueError, RuntimeError
     try:
-        with safetensors.safe_open(path, "pt") as file:
-            card = json.loads(file.metadata()["card"])
-            state = {name: file.get_tensor(name).float() for name in file.keys()}  # noqa: SIM118
-        trained = _restored(card, state, family)
+        with safetensors.safe_open(Path(path).expanduser(), "pt") as file:
+            about = file.metadata()
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        # Earlier releases wrote no checksum.
+        if about.get("checksum") not in (None, _checksum(about["card"], tensors)):
+            raise ValueError("it is damaged, since its contents do not match its checksum")
+        card = json.loads(about["card"])
+        trained = _restored(card, {name: x.float() for name, x in tensors.items()}, family)
     except problems as error:
         raise InputError(f"{path} is not a usable {family.name} network: {error}") from None
     if "declaration" in card and "covering" not in card["declaration"]:
@@ -118,8 +129,9 @@ def _loaded(path: Path, family: Family, version: Any) -> Trained:
 
 def cached(path: str | os.PathLike[str], family: Family) -> Trained:
     """``load``, once for each version of the file."""
+    path = Path(path).expanduser().absolute()
     version = (os.path.getmtime(path), os.path.getsize(path)) if os.path.exists(path) else None
-    return _loaded(Path(path).absolute(), family, version)
+    return _loaded(path, family, version)
 
 
 def shipped(family: Family) -> Trained | None:

@@ -1,7 +1,6 @@
 """The training loop: fresh simulations feed a pool, and batches are drawn from the pool."""
 
 import math
-import pickle
 import time
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
@@ -13,8 +12,7 @@ import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from choicefit import files
-from choicefit.errors import InputError
+from choicefit.training import checkpoints
 from choicefit.training.objectives import Objective
 from choicefit.training.recipes import Stage
 
@@ -99,18 +97,10 @@ class _Learner:
 
 
 def _resumed(learner: _Learner, checkpoint: Path, settings: dict[str, Any]) -> Progress:
-    if not checkpoint.exists():
+    if not (saved := checkpoints.load(checkpoint, settings)):
         return Progress()
-    try:
-        saved = torch.load(checkpoint, "cpu", weights_only=True)
-        if saved["settings"] != settings:
-            raise ValueError("it is from another family, recipe or seed")
-        for part, state in zip(learner.parts, saved["states"], strict=True):
-            part.load_state_dict(state)
-    except (EOFError, LookupError, OSError, RuntimeError, ValueError, pickle.PickleError) as error:
-        raise InputError(
-            f"Cannot go on from {checkpoint}: {error}. Delete it to start again."
-        ) from None
+    for part, state in zip(learner.parts, saved["states"], strict=True):
+        part.load_state_dict(state)
     return Progress(**saved["progress"])
 
 
@@ -158,7 +148,5 @@ def run(
                 done.curve.append([done.steps, *(round(x.item(), 4) for x in both)])
                 bar.set_postfix_str("loss {1:.3f}, held out {2:.3f}".format(*done.curve[-1]))
                 states, losses = [part.state_dict() for part in learner.parts], []
-                with files.whole(checkpoint) as partial:
-                    saved = {"states": states, "progress": asdict(done), "settings": settings}
-                    torch.save(saved, partial)
+                checkpoints.save(checkpoint, settings, {"states": states, "progress": asdict(done)})
     return done

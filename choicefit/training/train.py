@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from importlib import metadata
 from pathlib import Path
@@ -10,10 +11,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from choicefit import files
 from choicefit.errors import InputError, unknown, whole_number
 from choicefit.families import get_family
 from choicefit.families.family import Family
 from choicefit.inference.budget import Budget
+from choicefit.model.reading import files_of
 from choicefit.networks import storage
 from choicefit.networks.decisions import DecisionNetwork, DecisionSizes
 from choicefit.networks.network import CellNetwork, Sizes
@@ -63,15 +66,10 @@ def _recipe(recipe: str | Recipe | None, device: str) -> Recipe:
     return RECIPES[name]
 
 
-def _free_path(out: str | os.PathLike[str], overwrite: bool) -> Path:
+def _free_path(out: str | os.PathLike[str], overwrite: bool, inputs: Sequence[Path]) -> Path:
     if (path := Path(out).expanduser()).suffix != ".safetensors":
         raise InputError(f"The network's file name must end in .safetensors, unlike {path}.")
-    for target in (path, path.with_suffix(".json")):
-        if target.exists() and not overwrite:
-            raise InputError(
-                f"{target} exists. Choose another name, or overwrite it (--overwrite)."
-            )
-    path.parent.mkdir(parents=True, exist_ok=True)
+    files.reserve([path, path.with_suffix(".json")], overwrite, inputs)
     return path
 
 
@@ -113,7 +111,7 @@ def train(
         start: A network's file, to train further at lower learning rates. It keeps its sizes.
         device: ``"cpu"`` or ``"cuda"``. By default, CUDA if it is there.
         designs: How many simulated designs the finished network is measured on.
-        overwrite: Replace ``out`` and its card if they exist.
+        overwrite: Replace ``out`` and its card if they exist, unless that is ``start``.
     """
     family, seed = get_family(family), whole_number("seed", seed, 0)
     if responses is not None:
@@ -122,7 +120,8 @@ def train(
     Budget.of(minutes)
     whole_number("designs", designs, 1)
     recipe = _recipe(recipe, device := devices.choose(device))
-    path, taught, budget = _free_path(out, overwrite), family.taught, 60 * (minutes or math.inf)
+    path = _free_path(out, overwrite, files_of(start))
+    taught, budget = family.taught, 60 * (minutes or math.inf)
 
     if taught.timed:
         stream.check(taught)

@@ -3,6 +3,7 @@
 import base64
 import io
 import os
+from collections.abc import Sequence
 from functools import cache
 from importlib import metadata, resources
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pandas as pd
 
+from choicefit import files
 from choicefit.analysis import tables
 from choicefit.model.labels import text
 
@@ -85,6 +87,6 @@ class Page:
         """The ``whole`` document, or a part for a notebook."""
         return str(_template().render(parts=self._parts, whole=whole, **self._top))
 
-    def write(self, path: str | os.PathLike[str], overwrite: bool) -> Path:
-        tables.write(Path(path), self.html(whole=True), overwrite)
+    def write(self, path: str | os.PathLike[str], overwrite: bool, inputs: Sequence[Path]) -> Path:
+        files.write(Path(path), self.html(whole=True).encode("utf-8"), overwrite, inputs)
         return Path(path)

@@ -45,8 +45,12 @@ class Checkpoint:
 
     def load(self) -> Any:
         """What was last saved, or None."""
-        items = self._journal.finished() if self._journal else {}
-        return self._decode(items[0][0], items) if items else None
+        if not self._journal or not (items := self._journal.finished()):
+            return None
+        try:
+            return self._decode(items[0][0], items)
+        except KeyError:  # one of its arrays is gone
+            raise self._journal.damaged() from None
 
     def save(self, state: Any, now: bool = False) -> None:
         """Does nothing soon after the last time, unless ``now``."""
