@@ -47,11 +47,19 @@ class Chains:
     steps: int
     converged: bool
 
+    def _thinned(self, count: int) -> Array:
+        """The fewest evenly spaced steps that hold ``count`` points."""
+        steps, chains, _ = self.history.shape
+        return self.history[np.linspace(0, steps - 1, -(-count // chains)).round().astype(int)]
+
+    def by_chain(self, count: int) -> Array:
+        """``count`` points in the order of their steps, one chain after another."""
+        points = np.concatenate(self._thinned(count).swapaxes(0, 1))
+        return points[np.arange(count) * len(points) // count]
+
     def draws(self, count: int, rng: np.random.Generator) -> Draws:
         """``count`` points spread evenly over the steps and chains."""
-        steps, chains, _ = self.history.shape
-        rows = np.linspace(0, steps - 1, -(-count // chains)).round().astype(int)
-        points = rng.permutation(self.history[rows].reshape(rows.size * chains, -1))[:count]
+        points = rng.permutation(np.concatenate(self._thinned(count)))[:count]
         trouble = (
             f"the chains had not converged after {self.steps} steps "
             f"(R-hat {self.rhat:.3f}, effective size {self.ess:.0f})"

@@ -42,6 +42,7 @@ class Outcome:
     efficiency: float = math.nan
     made: float | None = None
     """The effective size before thinning, if that is more than the draws'."""
+    chains: int = 1
 
 
 def _settle(
@@ -202,10 +203,11 @@ def reference(posterior: Posterior, network: None, count: int, rng: Generator) -
     starts = peaks.random_starts(posterior, posterior.exact, chains, rng)
     run = demcmc.sample(exact, np.resize(starts, (chains, posterior.dimension)), count, rng)
     note = f"{chains} chains of {run.steps} steps; R-hat {run.rhat:.3f}"
-    draws = replace(run.draws(count, rng), notes=(note, f"effective size {run.ess:.0f}"))
+    notes = note, f"effective size {run.ess:.0f}"
+    draws = replace(run.draws(count, rng), points=run.by_chain(count), notes=notes)
     if not draws.trouble and _missed_a_peak(posterior, run.draws(LEAST_ESS, rng).points, rng):
         draws = replace(draws, trouble="the chains missed a peak; use method='auto'")
-    return Outcome(draws, "demcmc", made=run.ess)
+    return Outcome(draws, "demcmc", made=run.ess, chains=chains)
 
 
 def _missed_a_peak(posterior: Posterior, points: Array, rng: Generator) -> bool:

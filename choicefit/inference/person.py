@@ -49,6 +49,8 @@ class PersonFit:
     best: int = 0
     """The likeliest of the draws that gave ``loglik``."""
     error: Exception | None = None
+    chains: int = 1
+    """The Markov chains whose draws lie in ``values``, one chain after another."""
 
 
 def unfitted(person: Person, method: str, error: Exception) -> PersonFit:
@@ -144,6 +146,7 @@ def fit_person(
             posterior.design.report(scores),
             posterior.design.references,
             int(logliks.argmax()),
+            chains=outcome.chains,
         )
     except Exception as error:  # whatever it is, the other people's results must survive it
         return unfitted(person, method, error)

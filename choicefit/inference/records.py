@@ -130,7 +130,7 @@ def to_trials(record: Record, arrays: dict[str, Array]) -> Trials:
 def of_person(person: PersonFit) -> Record:
     """All but the draws."""
     record = {name: getattr(person, name) for name in (*_PERSON, "labels", "references")}
-    return record | {"fitted": person.error is None}
+    return record | {"fitted": person.error is None, "chains": person.chains}
 
 
 def to_person(record: Record, values: Array) -> PersonFit:
@@ -140,4 +140,5 @@ def to_person(record: Record, values: Array) -> PersonFit:
         references=[Label(*label) for label in record["references"]],
         values=values,
         error=None if record["fitted"] else InputError(record["note"]),
+        chains=record.get("chains", 1),  # not in format 1
     )

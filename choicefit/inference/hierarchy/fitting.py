@@ -125,6 +125,7 @@ def _people(pooling: Pooling, run: Run, kept: Array, method: str) -> list[Person
                 labels=design.labels,
                 values=design.outputs.values(pooling.coefficients(positions[:, i].T)),
                 best=int(some[logliks[some, i].argmax()]),
+                chains=run.chains,
             )
         )
     return people
