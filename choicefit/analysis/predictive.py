@@ -3,6 +3,8 @@
 Both follow Vehtari, Gelman and Gabry (2017).
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 from arviz_stats.base import array_stats
 from scipy import special
@@ -34,17 +36,30 @@ def _of_points(logliks: Array) -> Array:
     return np.array([middle + np.log(ratios.mean(axis=0)), variances, loo, shapes])
 
 
-def of_trials(fit: Estimates, person: int) -> Array:
-    """``COLUMNS`` for each of one person's trials, in their order."""
+def log_likelihoods(
+    fit: Estimates, person: int, count: int
+) -> Iterator[tuple[Array, Array, Array]]:
+    """One person's trials in parts, at ``count`` of their draws.
+
+    Each part has its trials' places, log-likelihoods (draws, points), and each trial's point.
+    """
     design, own = fit.posterior(person).design, fit.trials.people[person]
     family, order = design.family, np.argsort(design.cell, kind="stable")
-    estimates, result = fit.people[person], np.empty((len(COLUMNS), order.size))
-    draws = estimates.values[fit.spread(min(len(estimates.values), _MOST_DRAWS))]
+    estimates = fit.people[person]
+    draws = estimates.values[fit.spread(count)]
     coefficients = design.outputs.coefficients(estimates.labels, draws)
     for part in np.array_split(order, -(-order.size // _CHUNK)):
         cells, cell = np.unique(design.cell[part], return_inverse=True)
         values = family.clip(design.wiring.stacked(cells).values(coefficients))
         trials = cell, own.response[part], own.rt[part], family.responses, fit.trials.window
         logliks, point = family.exact.pointwise(values, *trials)
+        yield part, logliks, point
+
+
+def of_trials(fit: Estimates, person: int) -> Array:
+    """``COLUMNS`` for each of one person's trials, in their order."""
+    result = np.empty((len(COLUMNS), fit.trials.people[person].rt.size))
+    count = min(len(fit.people[person].values), _MOST_DRAWS)
+    for part, logliks, point in log_likelihoods(fit, person, count):
         result[:, part] = _of_points(logliks)[:, point]
     return result
