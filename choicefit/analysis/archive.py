@@ -16,7 +16,7 @@ from choicefit.compiled import Array
 from choicefit.errors import InputError
 from choicefit.inference import records
 from choicefit.inference.hierarchy.moments import Moment
-from choicefit.inference.hierarchy.result import GroupFit, chains_of
+from choicefit.inference.hierarchy.result import GroupFit
 from choicefit.inference.result import Estimates
 from choicefit.model.labels import text
 from choicefit.model.outputs import Label
@@ -36,8 +36,8 @@ _GROUPS = ("posterior", "observed_data", "group_priors")
 class _Variables:
     """ArviZ has a variable for each parameter, with its conditions along an axis."""
 
-    def __init__(self, draws: int) -> None:
-        self._shape = chains_of(draws), draws // chains_of(draws)
+    def __init__(self, chains: int, draws: int) -> None:
+        self._shape = chains, draws // chains
         self.data: dict[str, Any] = {}
         self.coords: dict[str, Any] = {
             "chain": range(self._shape[0]),
@@ -58,10 +58,17 @@ class _Variables:
         return name
 
 
+def shared_chains(fit: Estimates) -> int:
+    """How many chains everyone's draws lie in, or 1 if people differ in that."""
+    chains, *others = {fit.people[i].chains for i in fit.fitted}
+    return 1 if others else chains
+
+
 def _posterior(fit: Estimates) -> tuple[_Variables, dict[str, Any]]:
     """The variables, and the variable and the place in it of each parameter and condition."""
     people = [fit.people[i] for i in fit.fitted]
-    variables = _Variables(draws := len(people[0].values))
+    draws, chains = len(people[0].values), shared_chains(fit)
+    variables = _Variables(1 if draws % chains else chains, draws)  # no draw may be lost
     places: dict[str, list[Any]] = {"people": [], "group": []}
     variables.coords["participant"] = [text(person.participant) for person in people]
     labels = dict.fromkeys(label for person in people for label in person.labels)
