@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from choicefit.analysis import archive, pictures, replicas
+from choicefit.analysis import archive, export, pictures, replicas
 from choicefit.analysis.patterns import Patterns
 from choicefit.analysis.reports import of_fit
 from choicefit.errors import FailedChecks
@@ -97,9 +97,14 @@ class Fit(Estimates):
     def _repr_html_(self) -> str:
         return of_fit.glance(self)
 
-    def to_arviz(self) -> Any:
-        """The posterior and the data as an ``xarray.DataTree``, for ArviZ."""
-        return archive.to_tree(self)
+    def to_arviz(self, pointwise: bool | None = None) -> Any:
+        """The posterior and the data as an ``xarray.DataTree``, for ArviZ.
+
+        Args:
+            pointwise: Whether to add ``log_likelihood`` and ``posterior_predictive``. By default
+                they are added unless they would take about a gigabyte or more.
+        """
+        return export.to_arviz(self, pointwise)
 
     def save(self, path: File, overwrite: bool = False) -> None:
         """Write one netCDF file, which ``load`` restores and ArviZ opens."""
