@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 import torch
@@ -38,7 +40,19 @@ def test_sbi_can_train_its_own_posterior(tmp_path, monkeypatch):
     x = bridge.simulator(theta).flatten(1)
     trainer = NPE(bridge.prior, show_progress_bars=False).append_simulations(theta, x)
     trainer.train(max_num_epochs=1)
-    assert trainer.build_posterior().sample((5,), x[0], show_progress_bars=False).shape == (5, 7)
+    posterior = pickle.loads(pickle.dumps(trainer.build_posterior()))
+    assert posterior.sample((5,), x[0], show_progress_bars=False).shape == (5, 7)
+
+
+def test_a_pickled_posterior_gives_the_same_draws():
+    torch.manual_seed(0)
+    bridge = cf.to_sbi(cf.Model("ddm", "v ~ stimulus"), {"stimulus": ["a", "b"]}, trials=30)
+    posterior = bridge.posterior.set_default_x(bridge.simulator(bridge.prior.mean[None]))
+    draws = []
+    for each in (posterior, pickle.loads(pickle.dumps(posterior))):
+        torch.manual_seed(1)
+        draws.append(each.sample((20,)))
+    assert draws[0].equal(draws[1])
 
 
 def test_a_shipped_network_is_a_calibrated_sbi_posterior():

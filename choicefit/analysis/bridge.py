@@ -3,7 +3,8 @@
 import math
 import os
 import warnings
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
@@ -43,6 +44,16 @@ def _rows(theta: Any, design: Design) -> Array:
     return scores.reshape(-1, design.dimension)
 
 
+@dataclass(frozen=True, slots=True)
+class _Held:
+    """When it loads or moves a posterior, sbi searches every ``__dict__`` in reach for tensors.
+
+    That search fails inside numba's kernels, so a design is kept in a slot.
+    """
+
+    design: Design
+
+
 class ScorePrior(Distribution):
     """Independent standard normals, cut to the family's constraints."""
 
@@ -51,7 +62,7 @@ class ScorePrior(Distribution):
 
     def __init__(self, design: Design) -> None:
         super().__init__(event_shape=torch.Size([design.dimension]), validate_args=False)
-        self._design, size = design, (_SAMPLE, design.dimension)
+        self._held, size = _Held(design), (_SAMPLE, design.dimension)
         tried = torch.randn(size, generator=torch.Generator().manual_seed(0))
         self._some = tried[self._valid(tried)]
         if len(self._some) < 100:
@@ -66,8 +77,8 @@ class ScorePrior(Distribution):
         return self._some.var(0)
 
     def _valid(self, theta: Tensor) -> Tensor:
-        values = self._design.values(_rows(theta, self._design))
-        valid = self._design.family.nearest(values)[1].all(axis=0)
+        design = self._held.design
+        valid = design.family.nearest(design.values(_rows(theta, design)))[1].all(axis=0)
         return torch.from_numpy(valid).reshape(theta.shape[:-1])
 
     def sample(self, sample_shape: Any = ()) -> Tensor:
@@ -86,9 +97,13 @@ class NetworkPosterior(NeuralPosterior):
     """The posterior of ``method="npe"``. It warns when its checks fail."""
 
     def __init__(self, design: Design, settings: Settings) -> None:
-        self._design, self._settings = design, settings
+        self._held, self._settings = _Held(design), settings
         super().__init__(self._potential)
         self.prior = ScorePrior(design)
+
+    @property
+    def _design(self) -> Design:
+        return self._held.design
 
     def _given(self, x: Tensor) -> tuple[Posterior, Neural]:
         family, cell = self._design.family, self._design.cell
@@ -173,4 +188,5 @@ def to_sbi(
         family = Model(model).family
         model = Model(family, responses=range(family.responses))
     (made,) = plan([model], design, Options(stimulus=stimulus), trials)
+    network = network and Path(network).expanduser().absolute()  # for loading in another folder
     return Bridge(made.design(0), made.rows[0], replace(Settings(), method="npe", network=network))
