@@ -75,6 +75,21 @@ def test_imports_run_down_the_layers():
                 assert LAYERS.index(node.module.split(".")[1]) >= LAYERS.index(layer), path
 
 
+def test_text_is_read_and_written_with_an_explicit_encoding():
+    """The default differs on Windows. Ruff's rule for this misses paths that it cannot infer."""
+    arguments_to_encoding = {"read_text": 1, "write_text": 2, "open": 4}
+    for folder in ("choicefit", "examples", "benchmarks"):
+        for path in (ROOT / folder).rglob("*.py"):
+            for call in ast.walk(ast.parse(path.read_text("utf-8"))):
+                if not isinstance(call, ast.Call):
+                    continue
+                name, source = ast.unparse(call.func).rpartition(".")[2], ast.unparse(call)
+                if ".open(" in source and call.args and not isinstance(call.args[0], ast.Constant):
+                    continue  # not a path's method, but an archive's, which gives bytes
+                if len(call.args) < arguments_to_encoding.get(name, 0) or "text=True" in source:
+                    assert re.search(r"encoding=|'[rwax]\+?b'", source), f"{path}: {source}"
+
+
 def test_each_familys_kernels_have_names_of_their_own():
     """Cached code from different processes is told apart by name alone."""
     timed = [family for family in FAMILIES.values() if family.timed]

@@ -3,10 +3,12 @@ import re
 from html.parser import HTMLParser
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import choicefit as cf
-from choicefit.analysis import pictures
+from choicefit.analysis import pictures, tables
+from choicefit.analysis.reports.page import Page
 
 EVIL = '<script>alert(1)</script>$\\frac{"'
 HOW = {"seed": 1, "quiet": True}
@@ -95,3 +97,9 @@ def test_studies_have_reports(fit, tmp_path):
         page = Reader(result.report(tmp_path / f"{i}.html").read_text("utf-8"))
         assert result.verdict in page.text and EVIL in page.text and len(page.sources) == count
         assert "script" not in page.tags | Reader(result._repr_html_()).tags
+
+
+def test_small_values_keep_their_digits():
+    table = pd.DataFrame({"mean": [5.25e-9, 0.25]})
+    assert tables.as_text(table).split() == ["mean", "5.25e-09", "0.250"]
+    assert ">5.25e-09<" in Page("", "", True).table(table).html()

@@ -1,6 +1,7 @@
 """Saved fits and networks, and runs that are interrupted."""
 
 import json
+import os
 import pickle
 from pathlib import Path
 
@@ -9,7 +10,6 @@ import h5py
 import numpy as np
 import pandas as pd
 import pytest
-import xarray
 from scipy import stats
 
 import choicefit as cf
@@ -84,11 +84,10 @@ def test_nothing_is_replaced_unasked_or_left_half_written(fit, tmp_path, monkeyp
     with pytest.raises(cf.InputError, match="exists"):
         fit.save(path)
 
-    def interrupted(self, target, **options):
-        target.write_text("half")
+    def interrupted(descriptor):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(xarray.DataTree, "to_netcdf", interrupted)
+    monkeypatch.setattr(os, "fsync", interrupted)
     with pytest.raises(KeyboardInterrupt):
         fit.save(path, overwrite=True)
     assert [x.read_text() for x in tmp_path.iterdir()] == ["earlier"]

@@ -1,6 +1,7 @@
 """Networks on disk: safetensors, with the card in the file's metadata."""
 
 import json
+import math
 import os
 import re
 import warnings
@@ -87,6 +88,9 @@ def _restored(card: dict[str, Any], state: dict[str, torch.Tensor], family: Fami
     sizes, responses = Sizes(**card["sizes"]), family.taught.responses
     if (sizes.features, sizes.targets) != shape_for(family):
         raise ValueError(f"its sizes do not match those for {responses} responses")
+    priors = [card["prior"][family.taught.slots[slot].name] for slot, _ in family.taught.axes]
+    if not all(math.isfinite(x["mean"]) and x["sd"] > 0 for x in priors) or card["trials"][1] < 1:
+        raise ValueError("its card is damaged")
     if not all(x.isfinite().all() for x in state.values()):
         raise ValueError("some weights are not finite")
     with torch.random.fork_rng(devices=[]):  # building layers must not use up the user's seed
@@ -101,7 +105,14 @@ def _restored(card: dict[str, Any], state: dict[str, torch.Tensor], family: Fami
 
 def load(path: str | os.PathLike[str], family: Family) -> Trained:
     """Read a network, and check that it is whole and belongs to ``family``."""
-    problems = OSError, safetensors.SafetensorError, KeyError, TypeError, ValueError, RuntimeError
+    problems = (
+        OSError,
+        safetensors.SafetensorError,
+        LookupError,
+        TypeError,
+        ValueError,
+        RuntimeError,
+    )
     try:
         with safetensors.safe_open(Path(path).expanduser(), "pt") as file:
             about = file.metadata()
