@@ -4,16 +4,21 @@ It is fitted by regression on the density's values, which say far more than draw
 thousand evaluations are enough. That pays where evaluations are costly.
 """
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.optim.adam import adam
 
 from choicefit.compiled import Array
 from choicefit.inference.latent import Latent
 
 _UNITS_PER_AXIS, _BATCH, _RATE = 5, 256, 0.007
 _FIRST_STEPS, _LATER_STEPS = 400, 110
+_ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.98, "eps": 1e-8, "weight_decay": 0}
+_ADAM |= {"amsgrad": False, "maximize": False, "fused": True}
 # Limits how far the last layer moves along directions in which the features hardly vary.
 _DAMPING = 0.03
 # In SDs. A draw that has left the ridge would otherwise run on to infinity, axis by axis.
@@ -117,16 +122,20 @@ class Flow(Latent):
         depths = torch.from_numpy((heights - np.quantile(heights, 0.98)).clip(-1e4)).float()
         basis, units = self._units(u[depths >= depths.median()])
         change = torch.zeros_like(self._last, requires_grad=True)
-        optimiser = torch.optim.Adam([change, *self._hidden], betas=(0.9, 0.98), fused=True)
+        # Adam's class, unlike its function, loads torch's compiler, which needs a writable folder.
+        weights = [change, *self._hidden]
+        means, squares = ([torch.zeros_like(x) for x in weights] for _ in range(2))
+        counts = [torch.zeros(()) for _ in weights]
         batches = torch.from_numpy(rng.integers(len(u), size=(steps, self._batch)))
         for step, rows in enumerate(batches):
             pace = min((step + 1) / 20, 1, 2 - 2 * step / steps)
-            optimiser.param_groups[0]["lr"] = self._rate * pace
             z, gain = self._latent(u[rows], torch.addmm(self._last, basis, change * units))
-            optimiser.zero_grad()
-            _misfit(gain - 0.5 * (z * z).sum(1), depths[rows], half_weight, first).backward()
-            if change.grad is not None and change.grad.sum().isfinite():
-                optimiser.step()
+            misfit = _misfit(gain - 0.5 * (z * z).sum(1), depths[rows], half_weight, first)
+            gradients = list(torch.autograd.grad(misfit, weights))
+            if gradients[0].sum().isfinite():
+                with torch.no_grad():
+                    rate = self._rate * pace
+                    adam(weights, gradients, means, squares, [], counts, lr=rate, **_ADAM)
         self._last += basis @ (change.detach() * units)
 
     @torch.no_grad()
