@@ -1,5 +1,6 @@
 """Sharing people out among threads, processes or a Dask cluster."""
 
+import os
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -116,5 +117,10 @@ def share_out[Result](
             )
             jobs = -1
         kind = "processes" if processes else "threads"
-        pool = joblib.Parallel(jobs, prefer=kind, return_as="generator_unordered", batch_size=1)
+        # Arrays are sent and not mapped to files, so the folder is never used. Without one, joblib
+        # would look for a writable one.
+        no_files = {"max_nbytes": None, "temp_folder": os.curdir}
+        pool = joblib.Parallel(
+            jobs, prefer=kind, return_as="generator_unordered", batch_size=1, **no_files
+        )
         yield from pool(joblib.delayed(_numbered)(i, work, arguments) for i, arguments in tasks)
