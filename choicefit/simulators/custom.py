@@ -84,8 +84,6 @@ class CustomSimulator(Simulator):
 
         super().__init__(decide, _SLOWEST, cache=False)
         self.ranges, self._names, self._responses = ranges, names, responses
-        self._fill_trials = partial(self._checked_trials, self._fill_trials)
-        self.fill_cells = partial(self._checked_cells, self.fill_cells)
 
     def at(self, p: Array) -> str:
         """A row of parameters, in words."""
@@ -125,9 +123,8 @@ class CustomSimulator(Simulator):
         except Exception as error:
             raise self.failure("decide", error, current()) from None
 
-    def _checked_trials(
+    def _fill(
         self,
-        fill: Callable[..., None],
         p: Array,
         row: Array,
         responses: int,
@@ -136,6 +133,7 @@ class CustomSimulator(Simulator):
         response: Array,
         rt: Array,
     ) -> None:
+        fill = self._fill_trials
         # Compiling must not count as a trial that never ends.
         fill(p, row[:0], responses, key, first, response[:0], rt[:0])
         rt[:] = _NOT_YET
@@ -147,26 +145,17 @@ class CustomSimulator(Simulator):
         if np.isnan(rt).any():
             raise self._invalid(p[row[np.isnan(rt).argmax()]])
 
-    def _checked_cells(
-        self,
-        fill: Callable[..., None],
-        p: Any,
-        windows: Any,
-        responses: int,
-        key: State,
-        response: Any,
-        rt: Any,
+    def cells(
+        self, p: Any, windows: Any, responses: int, key: State, response: Any, rt: Any
     ) -> None:
-        """The arrays are torch tensors, and ``rt`` starts as zeros."""
-
         def unfinished() -> Array:
             return np.asarray(p[rt[:, -1] == 0].cpu())
 
-        work = partial(fill, p, windows, responses, key, response, rt)
+        work = partial(self.fill_cells, p, windows, responses, key, response, rt)
         if p.is_cuda:  # there, an exception only ends its own cell's thread
             work()
         else:
-            fill(p[:0], windows[:0], responses, key, response[:0], rt[:0])
+            self.fill_cells(p[:0], windows[:0], responses, key, response[:0], rt[:0])
             self._run(work, lambda: int(rt.count_nonzero()), lambda: unfinished()[0])
         if len(left := unfinished()):
             raise self._endless(left[0])

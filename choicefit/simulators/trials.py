@@ -80,13 +80,31 @@ class Simulator:
             if math.isnan(allowance):
                 response[cell, size - 1] = INVALID
 
-        self._fill_trials: Any = kernel(fill_trials, cache)
-        self.fill_cells: Any = RowKernel(fill_cell, cache)
+        self._fill_trials = kernel(fill_trials, cache)
+        self.fill_cells = RowKernel(fill_cell, cache)
         """Fills ``response`` and ``rt`` (cells, trials) inside each window (low, high, deadline).
 
         A trial past the deadline has an infinite RT. A cell that is too slow, or whose window keeps
         too few trials, ends in NaN.
         """
+
+    def cells(
+        self, p: Any, windows: Any, responses: int, key: State, response: Any, rt: Any
+    ) -> None:
+        """Run ``fill_cells`` on torch tensors. ``rt`` starts as zeros."""
+        self.fill_cells(p, windows, responses, key, response, rt)
+
+    def _fill(
+        self,
+        p: Array,
+        row: Array,
+        responses: int,
+        key: State,
+        first: int,
+        response: Array,
+        rt: Array,
+    ) -> None:
+        self._fill_trials(p, row, responses, key, first, response, rt)
 
     def trials(self, p: Array, row: Array, responses: int, key: State) -> tuple[Array, Array]:
         """Response and RT of one trial for each entry of ``row``, an index into ``p``."""
@@ -94,7 +112,7 @@ class Simulator:
 
         def work(start: int, stop: int) -> None:
             part = slice(start, stop)
-            self._fill_trials(p, row[part], responses, key, start, response[part], rt[part])
+            self._fill(p, row[part], responses, key, start, response[part], rt[part])
 
         on_all_cores(work, row.size, _GRAIN)
         return response, rt

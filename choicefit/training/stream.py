@@ -55,7 +55,7 @@ def simulate(
     assert isinstance(family.simulator, Simulator)
     p, rt = windows.new_tensor(values.T.copy()), windows.new_zeros(len(windows), size)
     response = torch.zeros_like(rt, dtype=torch.int64)
-    family.simulator.fill_cells(p, windows, family.responses, key_from(rng), response, rt)
+    family.simulator.cells(p, windows, family.responses, key_from(rng), response, rt)
     return response, rt
 
 
