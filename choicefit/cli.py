@@ -75,7 +75,10 @@ def _add_model_and_data(parser: argparse.ArgumentParser) -> None:
     add("--rt", metavar="COLUMN", help="default: rt")
     add("--response", metavar="COLUMN", help="default: response")
     add("--confidence", metavar="COLUMN", help="of two-stage ratings: how sure the response was")
+    add("--confidence-levels", type=_names, metavar="A,B", help="least sure first; default: sorted")
+    add("--columns", type=_names, metavar="NAMES", help="all of them, for a file without a header")
     _add_trials(add)
+    add("--pool", action="store_true", help="fit everyone's trials as those of one person")
     add(
         "--count",
         action="append",
@@ -246,6 +249,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = _attach_negative_values(sys.argv[1:] if argv is None else argv)
     arguments = vars(_parser().parse_args(words))
     try:
+        if arguments.pop("pool", False) and arguments.setdefault("participant", False):
+            raise InputError("Give --participant or --pool, not both.")
         if "count" in arguments:
             arguments["count"] = _counts(arguments["count"])
         getattr(import_module("choicefit.commands"), arguments.pop("command"))(arguments)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import pandas as pd
 
@@ -114,10 +114,12 @@ def fit(
     model: Model,
     data: Any,
     *,
-    rt: str = "rt",
-    response: str = "response",
+    rt: Any = "rt",
+    response: Any = "response",
     confidence: str | None = None,
-    participant: str | Sequence[str] | None = None,
+    confidence_levels: Sequence[Any] | None = None,
+    columns: Sequence[str] | None = None,
+    participant: str | Sequence[str] | Literal[False] | None = None,
     stimulus: str | None = None,
     count: str | Sequence[str] | Mapping[Any, Sequence[str]] | None = None,
     quantiles: Sequence[str] | None = None,
@@ -141,23 +143,27 @@ def fit(
     """Fit ``model`` to each participant in ``data``: separately, or with a population above.
 
     Args:
-        data: A data frame, a path or a glob, with a row for each trial.
+        data: A data frame, a file, a folder, a zip archive or a glob, with a row for each trial.
         rt: The column of response times. Models of ratings alone need none.
         response: The column of responses.
         confidence: For two-stage ratings: the column of how sure each of two responses was.
-        participant: The column, or columns, that identify a person.
+        confidence_levels: Its levels from least sure to surest, if they are not rising numbers.
+        columns: The names of all columns, for a file without a header. Or give ``rt`` and the
+            others as numbers, counting from 1.
+        participant: The column, or columns, that identify a person. ``False`` pools everyone.
         stimulus: The stimulus column. Drift or strength varies by it, unless a formula differs.
         count: A column of frequencies, or one such column for each response in order. If a row
             has several stimuli, a dict of such lists: ``{"new": [...], "old": [...]}``.
         quantiles: For a table with a row for each condition and response: its columns of RT
             quantiles, such as ``["q10", "q50", "q90"]``. For ``"chi2"`` and ``"g2"``.
         where: A row filter, such as ``"response != 'error' and block > 0"``.
-        missing: Codes for no response, besides an empty cell. Such trials are censored if there is
-            a ``deadline``, and otherwise dropped and counted.
+        missing: Codes for no response, in the response or the RT column. Such trials are censored
+            if there is a ``deadline``. Otherwise they are dropped, and the likelihood is
+            renormalised at that person's slowest RT.
         accuracy_coded: The response is wrong or right, so there is no bias.
         rt_unit: ``"s"`` or ``"ms"``. Without it, the median RT decides.
         rt_range: ``(low, high)`` in seconds. Drops trials outside it and renormalises.
-        deadline: The time in seconds after which no response was recorded.
+        deadline: The time in seconds from which on no response was recorded.
         method: ``"auto"`` (the network, corrected with the exact likelihood), ``"npe"`` (the
             network alone), ``"demcmc"`` (the reference), ``"ml"`` (maximum likelihood), or
             ``"chi2"`` or ``"g2"`` (the minimum of that statistic over quantile bins).
@@ -180,6 +186,8 @@ def fit(
         rt=rt,
         response=response,
         confidence=confidence,
+        confidence_levels=confidence_levels,
+        columns=columns,
         participant=participant,
         stimulus=stimulus,
         count=count,

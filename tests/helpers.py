@@ -1,3 +1,5 @@
+import ast
+import re
 from functools import partial
 
 import numpy as np
@@ -121,3 +123,14 @@ def fit_of_counts(data, folder):
     words = ["fit", str(folder / "counts.csv"), "--family", "sdt", "--participant", "id"]
     words += ["--count", "new=cr,fa", "--count", "old=miss,hit", "--out", str(folder / "out")]
     return words, folder / "out"
+
+
+def read_trials(model, data, **options):
+    return prepare(model, data, Options(**options))
+
+
+def advised(error, which=0):
+    """One of the arguments that an error's message advises, as a user would type it."""
+    values = r"""\[[^\]]*\]|\([^)]*\)|"[^"]*"|'[^']*'|-?[\d.]*\d|False"""
+    name, value = re.findall(rf"\b(\w+)=((?!\[\.\.\.\]){values})", str(error))[which]
+    return {name: ast.literal_eval(value)}

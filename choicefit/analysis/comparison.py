@@ -102,6 +102,8 @@ def _difference(first: Estimates, second: Estimates) -> str:
     for a, b in zip(*people, strict=True):
         if a.rt.size != b.rt.size:
             return f"participant {a.identifier} has {a.rt.size} trials and {b.rt.size}"
+        if not np.isclose(a.slowest, b.slowest):
+            return f"only one of them allows for the misses of participant {a.identifier}"
         same = np.allclose(a.rt, b.rt, rtol=1e-9, equal_nan=True)
         if not same or (labels[0][a.response] != labels[1][b.response]).any():
             return f"the responses or RTs of participant {a.identifier}, or their order, differ"

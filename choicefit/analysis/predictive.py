@@ -44,7 +44,13 @@ def of_trials(fit: Estimates, person: int) -> Array:
     for part in np.array_split(order, -(-order.size // _CHUNK)):
         cells, cell = np.unique(design.cell[part], return_inverse=True)
         values = family.clip(design.wiring.stacked(cells).values(coefficients))
-        trials = cell, own.response[part], own.rt[part], family.responses, fit.trials.window
+        trials = (
+            cell,
+            own.response[part],
+            own.rt[part],
+            family.responses,
+            own.within(fit.trials.window),
+        )
         logliks, point = family.exact.pointwise(values, *trials)
         result[:, part] = _of_points(logliks)[:, point]
     return result

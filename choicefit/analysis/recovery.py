@@ -96,7 +96,8 @@ def recover(
         deadline=deadline,
     )
     pairs = [
-        plan([source, model], design, options, size, given.response_count(source)) for size in sizes
+        plan([source, model], design, options, size, given.response_count(source), given.origins)
+        for size in sizes
     ]
     journal = None
     if progress is not None:

@@ -29,7 +29,8 @@ def replicate(fit: Estimates, person: int, draws: int) -> tuple[Array, Array]:
         )
     design, rng = fit.posterior(person).design, np.random.default_rng([fit.seed, person])
     values = fit.parameters(person, design, fit.spread(draws))
-    return draw_trials(design.family, values, design.cell, fit.trials.window, rng)
+    window = fit.trials.people[person].within(fit.trials.window)
+    return draw_trials(design.family, values, design.cell, window, rng)
 
 
 def predict(fit: Estimates, draws: int | None) -> pd.DataFrame:

@@ -55,7 +55,9 @@ def simulate(
         rt_range=rt_range,
         deadline=deadline,
     )
-    (planned,) = plan([model], design, options, trials, truths.response_count(model))
+    (planned,) = plan(
+        [model], design, options, trials, truths.response_count(model), truths.origins
+    )
     if participant and people is not None:
         raise InputError("The design has its own participants, so leave people out.")
     own_people = [person.identifier for person in planned.trials.people]

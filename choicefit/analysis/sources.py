@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from choicefit.compiled import Array
 from choicefit.errors import InputError, whole_number
 from choicefit.inference.result import Estimates
 from choicefit.model import columns, givens, reading
+from choicefit.model.delimited import Layout
 from choicefit.model.design import Design
 from choicefit.model.labels import find_column, key, text
 from choicefit.model.model import Model
@@ -28,6 +29,8 @@ class Truths:
     sets: list[tuple[Any, Mapping[Any, Any]]]
     typed: bool = False
     """Whether someone typed them, so that a surplus value is probably a mistake."""
+    origins: dict[str, float] | None = None
+    """For a fit's values: where its covariates are measured from, if not from zero."""
 
     @classmethod
     def of(cls, source: Any) -> "Truths":
@@ -38,8 +41,9 @@ class Truths:
         if isinstance(source, str | os.PathLike) and Path(source).suffix == ".nc":
             source = archive.load(Path(source), Estimates)
         if isinstance(source, Estimates):
-            source = source.summary()
-        return cls._of_table(reading.read(source, []))
+            origins = dict(pair for rule in source.trials.rules for pair in rule.origins)
+            return replace(cls.of(source.summary()), origins=origins)
+        return cls._of_table(reading.read(source, Layout([])))
 
     @classmethod
     def _of_table(cls, table: pd.DataFrame) -> "Truths":
@@ -47,7 +51,7 @@ class Truths:
         names = {key(name): name for name in table.columns}
         owners = [None] * len(table)
         if "participant" in names:
-            owners = columns.identifiers(table[names["participant"]])[0].tolist()
+            owners = columns.identifiers(table[names["participant"]], "participant").tolist()
         if "parameter" not in names:
             own = [name for name in table if key(name) not in ("participant", "draw", "")]
             values = pd.DataFrame({x: columns.numbers(table[x], x).to_numpy() for x in own})

@@ -17,7 +17,7 @@ from choicefit.model.coding import conditions, group
 from choicefit.model.columns import levels_of
 from choicefit.model.design import Design
 from choicefit.model.labels import find_column, key, matches, text
-from choicefit.model.lures import are_reversed
+from choicefit.model.lures import are_reversed, usual_lures
 from choicefit.model.model import Model
 from choicefit.model.options import Options, as_list
 from choicefit.model.trials import Trials, prepare
@@ -25,7 +25,6 @@ from choicefit.model.truths import draw_trials
 
 # Posterior draws, and the trials in each cell that stand in for a missing likelihood.
 _DRAWS, _SIMULATED = 200, 2000
-_LURES = {"new", "lure", "foil", "noise", "distractor", "unstudied", "absent", "0"}
 
 
 @dataclass(frozen=True)
@@ -74,14 +73,14 @@ def stimulus_of(fit: Estimates) -> str:
     """The fit's stimulus column, or else its first factor with a usual label for lures."""
     factors = fit.trials.factors
     labelled = [name for name in factors if factors[name].dtype.kind not in "fib"]
-    marked = [x for x in labelled if _LURES & {key(level) for level in factors[x].unique()}]
+    marked = [x for x in labelled if usual_lures(levels_of(factors[x]))]
     return fit.trials.stimulus or next(iter(marked), "stimulus")
 
 
 def _lures(trials: Trials, places: list[int], stimuli: pd.Series, given: Any) -> list[Any]:
     levels = levels_of(stimuli)
-    usual = {*_LURES, key(trials.responses[0])} if len(trials.responses) == 2 else _LURES
-    lures = as_list(given) or [level for level in levels if key(level).strip("_") in usual]
+    first = [x for x in levels if len(trials.responses) == 2 and key(x) == key(trials.responses[0])]
+    lures = as_list(given) or usual_lures(levels) or first
     is_lure = matches(stimuli.to_numpy(), lures)
     if is_lure.all() or not is_lure.any():
         raise InputError(f"Say which of {listing(map(text, levels))} are the lures, with lure=.")
@@ -96,7 +95,7 @@ def _lures(trials: Trials, places: list[int], stimuli: pd.Series, given: Any) ->
 
 def _chances(fit: Estimates, person: int, design: Design) -> Array:
     """The chance of each response, (1 + draws, cells, responses). The first row is spare."""
-    window = fit.trials.window
+    window = fit.trials.people[person].within(fit.trials.window)
     values, family = fit.parameters(person, design, fit.spread(_DRAWS)), design.family
     if family.likelihood is None:
         rows = np.arange(design.cells).repeat(_SIMULATED)

@@ -20,8 +20,9 @@ from choicefit.families.parameter import (
 from choicefit.likelihoods import ratings
 from choicefit.likelihoods.ratings import Rates, RatingLikelihood
 from choicefit.simulators.ratings import RatingSimulator
-from choicefit.simulators.rtcon import MOST_RATINGS
 
+# Two choices, each with a confidence from 0 to 10.
+_MOST_RATINGS = 22
 # A rating that cannot occur has these log odds, which are still inside the training prior.
 _LONGEST_ODDS = 13.0
 
@@ -61,7 +62,7 @@ def _family(
         constraints=tuple(in_order(p) for p in parameters if p.order),
         simulator=RatingSimulator(likelihood.probabilities),
         likelihood=likelihood,
-        most_responses=MOST_RATINGS,
+        most_responses=_MOST_RATINGS,
         **more,
     )
 

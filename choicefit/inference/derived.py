@@ -14,7 +14,7 @@ from choicefit.inference.person import PersonFit
 from choicefit.inference.result import Estimates
 from choicefit.model.design import Design, Designs
 from choicefit.model.expressions import Reference
-from choicefit.model.factors import check_elements, check_factors
+from choicefit.model.factors import check_comparisons, check_elements, check_factors
 from choicefit.model.formulas import Formula, parse
 from choicefit.model.labels import key, pairs_of
 from choicefit.model.model import Model
@@ -35,6 +35,7 @@ def _with(model: Model, trials: Trials, formula: Formula) -> tuple[Model, Trials
             error = unknown("parameter or factor", name, [*model.names, *factors.columns])
             raise InputError(f"In {formula.source!r}: {error}")
     check_factors([formula], factors)
+    check_comparisons([formula], {name: factors[name] for name in factors})
     check_elements(wider, elements_of(model.family, trials.responses), factors)
     return wider, replace(trials, rules=[*trials.rules, formula])
 

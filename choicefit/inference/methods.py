@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from choicefit.compiled import Array
+from choicefit.errors import listing
 from choicefit.inference import demcmc, doubts, estimates, importance, peaks
 from choicefit.inference.chains import LEAST_ESS
 from choicefit.inference.correct import Correction
@@ -224,6 +225,11 @@ def estimate(
     """The point of maximum likelihood, or of least G² or chi-square."""
     peak = estimates.best(posterior, method, rng)
     trouble = "" if peak.converged else "the optimiser had not converged"
+    if names := estimates.unbounded(posterior, method, peak.point):
+        trouble = (
+            f"the best fit is at infinity, or is not unique, for {listing(names, 6)}; use "
+            "method='auto', whose priors keep it finite"
+        )
     return Outcome(Draws(peak.point[None], math.nan, trouble), method)
 
 

@@ -81,11 +81,11 @@ def maximise_along(
     return replace(peak, point=start + peak.point @ root)
 
 
-def laplace(f: LogDensity, peak: Peak) -> Array:
-    """The covariance that the curvature at ``peak`` implies, at most the identity."""
+def curvature(f: LogDensity, peak: Peak) -> Array:
+    """Minus the Hessian at ``peak``, by central differences."""
     x, size = peak.point, peak.point.size
-    curvature = _slopes(f, x, peak.height, np.full(size, 1e-3))[1]
-    h = 0.2 / np.sqrt(np.maximum(np.abs(curvature), 1.0))
+    on_axes = _slopes(f, x, peak.height, np.full(size, 1e-3))[1]
+    h = 0.2 / np.sqrt(np.maximum(np.abs(on_axes), 1.0))
     rows, columns = np.triu_indices(size)
     steps = np.diag(h)[rows] + np.diag(h)[columns] * (rows != columns)[:, None]
     drops = np.zeros((size, size))
@@ -93,8 +93,12 @@ def laplace(f: LogDensity, peak: Peak) -> Array:
     alone = np.diag(drops)
     with np.errstate(invalid="ignore"):
         hessian = 0.5 * (drops - alone - alone[:, None]) + np.diag(1.5 * alone)
-    hessian = np.where(np.isfinite(hessian), hessian, 0.04 * np.eye(size)) / np.outer(h, h)
-    strengths, axes = np.linalg.eigh(hessian)
+    return np.where(np.isfinite(hessian), hessian, 0.04 * np.eye(size)) / np.outer(h, h)
+
+
+def laplace(f: LogDensity, peak: Peak) -> Array:
+    """The covariance that the curvature at ``peak`` implies, at most the identity."""
+    strengths, axes = np.linalg.eigh(curvature(f, peak))
     return (axes / np.maximum(np.abs(strengths), 1.0)) @ axes.T
 
 

@@ -64,7 +64,8 @@ def posterior_of(
         raise InputError(NO_TRIALS)
     design = design or Design(model, trials.rules, person.factors, trials.responses)
     responses = design.family.responses
-    cells = Cells.from_trials(design.cell, person.response, person.rt, responses, trials.window)
+    window = person.within(trials.window)
+    cells = Cells.from_trials(design.cell, person.response, person.rt, responses, window)
     posterior = Posterior(design, cells)
     if table := person.table:
         missed = np.bincount(design.cell, table.trials * (person.response < 0))
@@ -73,7 +74,7 @@ def posterior_of(
             person.response,
             table._replace(trials=table.trials * (person.response >= 0)),
         )
-        posterior.bins = Bins.of_rows(*rows, missed, responses, trials.window)
+        posterior.bins = Bins.of_rows(*rows, missed, responses, window)
     return posterior
 
 

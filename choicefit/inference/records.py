@@ -1,5 +1,6 @@
 """Models, data and checks as plain JSON values and arrays, and back. Nothing read is executed."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -70,13 +71,18 @@ def _of_rule(rule: Formula) -> list[Any]:
         rule.selector,
         terms,
         rule.expression and rule.expression.source,
+        rule.origins,
     ]
 
 
-def _to_rule(source: str, name: str, selector: Any, terms: Any, expression: str | None) -> Formula:
+def _to_rule(
+    source: str, name: str, selector: Any, terms: Any, expression: str | None, origins: Any = ()
+) -> Formula:
     terms = tuple(tuple(Variable(*v) for v in term) for term in terms)
     computed = Expression(expression) if expression else None
-    return Formula(source, name, tuple(map(tuple, selector)), terms, computed)
+    return Formula(
+        source, name, tuple(map(tuple, selector)), terms, computed, tuple(map(tuple, origins))
+    )
 
 
 def of_trials(trials: Trials) -> tuple[Record, dict[str, Array]]:
@@ -94,6 +100,7 @@ def of_trials(trials: Trials) -> tuple[Record, dict[str, Array]]:
     record = {
         "participants": [person.identifier for person in people],
         "factors": [[name, own.tolist()] for name, (_, own) in zip(factors, codes, strict=True)],
+        "slowest": [person.slowest for person in people],
         "levels": tables[0].levels if tables else None,
         "rules": list(map(_of_rule, trials.rules)),
         "excluded": trials.excluded.to_dict("list"),
@@ -109,13 +116,13 @@ def to_trials(record: Record, arrays: dict[str, Array]) -> Trials:
     }
     factors, people = pd.DataFrame(columns, range(arrays["rt"].size)), []
     edges = arrays["participant"].searchsorted(np.arange(len(record["participants"]) + 1))
+    slowest = record.get("slowest", [math.inf] * len(record["participants"]))  # not in format 1
     for i, who in enumerate(record["participants"]):
         own, table = slice(edges[i], edges[i + 1]), None
         if levels := record["levels"]:
             table = Quantiles(arrays["count"][own], arrays["quantiles"][own], np.array(levels))
-        people.append(
-            Person(who, factors.iloc[own], arrays["response"][own], arrays["rt"][own], table)
-        )
+        answers = arrays["response"][own], arrays["rt"][own]
+        people.append(Person(who, factors.iloc[own], *answers, table, slowest[i]))
     return Trials(
         people,
         [_to_rule(*rule) for rule in record["rules"]],

@@ -65,4 +65,5 @@ class Settings:
             raise InputError(f"A hierarchical fit takes method='auto' or 'demcmc', not {method!r}.")
         draws = whole_number("draws", draws, *_DRAWS)
         rest = seed_from(seed), threads(jobs), quiet, Budget.of(minutes)
+        network = None if network is None else os.path.expanduser(network)
         return cls(method, population, network, draws, *rest)

@@ -37,6 +37,8 @@ class Cells(NamedTuple):
     edges: Array
     censored: Array
     window: Window
+    highs: Array | None = None
+    """Each cell's own end of the window, where the cells are those of several people."""
 
     @classmethod
     def from_trials(
@@ -61,7 +63,8 @@ class Cells(NamedTuple):
         return self.edges[:, -1] - self.edges[:, 0]
 
     def select(self, cells: Array) -> "Cells":
-        return self._replace(edges=self.edges[cells], censored=self.censored[cells])
+        highs = None if self.highs is None else self.highs[cells]
+        return self._replace(edges=self.edges[cells], censored=self.censored[cells], highs=highs)
 
 
 class Likelihood:
@@ -93,13 +96,14 @@ class Likelihood:
             edges: Array,
             censored: Array,
             window: Array,
+            highs: Array,
             order: Array,
             each: Array,
         ) -> Array:
             slots, cells, draws = values.shape
-            responses, (low, high, deadline) = edges.shape[1] - 1, window
+            responses, (low, _, deadline) = edges.shape[1] - 1, window
             result, p, out = np.empty((cells, draws)), np.empty(slots), np.empty(BLOCK)
-            work, latest = workspace(), np.full(cells, high if high < math.inf else low)
+            work, latest = workspace(), np.where(highs < math.inf, highs, low)
             for cell in range(cells):
                 for i in range(edges[cell, 0], edges[cell, -1]):
                     latest[cell] = max(latest[cell], rt[i])
@@ -108,6 +112,7 @@ class Likelihood:
                 latest[:] = latest.max()
             for draw, place in np.ndindex(draws, cells):
                 cell = int(order[place])
+                high = highs[cell]
                 for slot in range(slots):
                     p[slot] = values[slot, cell, draw]
                 prepare(p, latest[cell], _SAMPLING, work)
@@ -167,7 +172,8 @@ class Likelihood:
         order = np.arange(values.shape[1])
         if self._shares_work and values.size:
             order = np.lexsort(values[:-3, :, 0])
-        return self._of_cells(values, cells.rt, cells.edges, cells.censored, window, order, each)
+        highs = np.full(order.size, cells.window.high) if cells.highs is None else cells.highs
+        return self._of_cells(values, *cells[:3], window, highs, order, each)
 
     def pointwise(
         self, values: Array, cell: Array, response: Array, rt: Array, responses: int, window: Window

@@ -117,7 +117,8 @@ def bind(
             binder.steps[rule] = binder.define(rule)
             continue
         rows, varies_by = binder.rows[rule], [v.name for v in rule.variables]
-        coding = code(rule.terms, table.iloc[rows], weights[rows])
+        shifted = {name: table[name] - x for name, x in rule.origins if name in varies_by}
+        coding = code(rule.terms, table.iloc[rows].assign(**shifted), weights[rows])
         binder.steps[rule] = Free(rule, rows, varies_by, coding, model.priors[rule.name].link)
     steps, references = pin(model, list(binder.steps.values()), table)
     for i, step in enumerate(steps):

@@ -6,16 +6,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from choicefit.compiled import Array
 from choicefit.errors import InputError, listing
-from choicefit.model.labels import sort_key, text
+from choicefit.model.labels import key, sort_key, spelling, text
 
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 _GROUPED = r"[1-9]\d{0,2}[.,]\d{3}"
+# A float holds whole numbers of up to this many digits exactly.
+_DIGITS = 15
 
 
 def rows_of(chosen: pd.Series | pd.DataFrame) -> str:
     """Where rows came from: a file's line numbers, or a data frame's index."""
-    places = [":".join(map(str, i)) if isinstance(i, tuple) else i for i in chosen.index[:8]]
+    places = [
+        ":".join(filter(None, map(str, i))) if isinstance(i, tuple) else i for i in chosen.index[:8]
+    ]
     more = f" and {len(chosen) - 8} more" if len(chosen) > 8 else ""
     return f"row{'s' * (len(chosen) > 1)} {listing(places)}{more}"
 
@@ -24,17 +29,14 @@ def _expand(column: pd.Series, codes: Any, levels: list[Any], dtype: type) -> pd
     return pd.Series(np.array([*levels, np.nan], dtype=dtype)[codes], column.index, dtype=dtype)
 
 
-def numbers(column: pd.Series, name: str) -> pd.Series:
-    """A column as floats, with decimal commas read as points."""
+def parse(column: pd.Series, name: str) -> tuple[Array, Array]:
+    """A column as floats, with decimal commas read as points; and which cells have other text."""
     if pd.api.types.is_numeric_dtype(column.dtype):
-        return pd.Series(column.to_numpy(float, na_value=np.nan), column.index)
+        return column.to_numpy(float, na_value=np.nan, copy=True), np.zeros(len(column), bool)
     codes, levels = pd.factorize(column)
     texts = pd.Series(levels).astype("string[pyarrow]")
-    for i in np.flatnonzero(~texts.str.fullmatch(_NUMBER.pattern))[:1]:
-        raise InputError(
-            f"Column {name!r} must hold plain numbers, but has {texts[i]!r} in "
-            f"{rows_of(column[codes == i])}. Correct that, or leave it out with where."
-        )
+    is_number = np.append(texts.str.fullmatch(NUMBER.pattern).to_numpy(bool), False)
+    texts = texts[is_number[:-1]]
     values = texts.str.replace(",", ".").astype("float64[pyarrow]").to_numpy(float)
     is_whole = texts.str.fullmatch(r"-?\d+").to_numpy(bool)
     marked, whole = texts[~is_whole], np.abs(values[is_whole]).max(initial=0)
@@ -43,7 +45,21 @@ def numbers(column: pd.Series, name: str) -> pd.Series:
             f"In column {name!r}, {marked.iloc[0]!r} may have a decimal mark or a thousands "
             f"separator, since there is also {whole:g}. Save the numbers without such separators."
         )
-    return pd.Series(np.append(values, np.nan)[codes], column.index)
+    result = np.full(is_number.size, np.nan)
+    result[is_number] = values
+    return result[codes], (codes >= 0) & ~is_number[codes]
+
+
+def numbers(column: pd.Series, name: str, advice: str = "") -> pd.Series:
+    """A column that must hold numbers, as floats."""
+    values, is_text = parse(column, name)
+    for word in column[is_text].iloc[:1]:
+        raise InputError(
+            f"Column {name!r} must hold plain numbers, but has {text(word)!r} in "
+            f"{rows_of(column[is_text & (column == word).to_numpy()])}. Correct that, or leave it "
+            f"out with where.{advice}"
+        )
+    return pd.Series(values, column.index)
 
 
 def labels(column: pd.Series) -> tuple[pd.Series, list[str]]:
@@ -62,6 +78,8 @@ def typed(column: pd.Series, name: str) -> pd.Series:
     """Numbers or truth values if every cell is one, and otherwise the column as it is."""
     if pd.api.types.is_bool_dtype(column.dtype) and not column.hasnans:
         return column.astype(bool)
+    if pd.api.types.is_integer_dtype(column.dtype) and (column.abs() >= 10**_DIGITS).any():
+        return column.astype(object).map(str, na_action="ignore")
     if pd.api.types.is_numeric_dtype(column.dtype):
         return numbers(column, name)
     codes, levels = pd.factorize(column)
@@ -69,16 +87,39 @@ def typed(column: pd.Series, name: str) -> pd.Series:
     if texts and set(texts) <= {"true", "false"}:
         truth = _expand(column, codes, [value == "true" for value in texts], float)
         return truth if column.hasnans else truth.astype(bool)
-    return numbers(column, name) if all(map(_NUMBER.fullmatch, texts)) else column
+    if any(len(value) > _DIGITS and value.isdigit() for value in texts):
+        return column
+    return numbers(column, name) if all(map(NUMBER.fullmatch, texts)) else column
 
 
-def identifiers(column: pd.Series) -> tuple[pd.Series, list[str]]:
-    """Participants' identifiers: whole numbers if that changes no spelling, otherwise labels."""
-    spelled, changes = labels(column)
-    if all(re.fullmatch(r"0|-?[1-9]\d{0,17}", value) for value in spelled.dropna().unique()):
-        codes, levels = pd.factorize(spelled)
-        return _expand(column, codes, [int(level) for level in levels], object), changes
-    return spelled, changes
+def has_numbers(column: pd.Series) -> bool:
+    """Whether any cell is a number or a truth value."""
+    return any(NUMBER.fullmatch(key(level)) for level in column.dropna().unique())
+
+
+def check_spellings(column: pd.Series, name: str) -> None:
+    """Refuse levels that may be different labels, but would be read as one number."""
+    first: dict[str, str] = {}
+    for level in column.dropna().unique() if column.dtype == object else ():
+        written = spelling(level)
+        if NUMBER.fullmatch(written) and first.setdefault(key(written), written) != written:
+            raise InputError(
+                f"Column {name!r} has both {first[key(written)]} and {written}. If they are "
+                "different levels, put a letter in front of each level. If not, write them alike."
+            )
+
+
+def identifiers(column: pd.Series, name: str) -> pd.Series:
+    """Participants' identifiers, exactly: whole numbers if that changes no spelling."""
+    codes, levels = pd.factorize(column)
+    written = [spelling(level) for level in levels]
+    for value in filter(re.compile(r"\d\.\d+E\+\d\d").fullmatch, written):
+        raise InputError(
+            f"Column {name!r} has {value}, which a spreadsheet has rounded, so different people "
+            "may have it. Use the original file, or format that column as text."
+        )
+    whole = all(re.fullmatch(r"0|-?[1-9]\d{0,17}", value) for value in written)
+    return _expand(column, codes, [*map(int, written)] if whole else written, object)
 
 
 def levels_of(column: pd.Series) -> list[Any]:

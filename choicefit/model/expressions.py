@@ -8,9 +8,11 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from choicefit.errors import InputError
-from choicefit.model.labels import key, matches
+from choicefit.errors import InputError, unknown
+from choicefit.model import columns
+from choicefit.model.labels import key, matches, text
 from choicefit.model.limits import LONGEST
 
 NAME = r"`[^`]+`|[^\W\d][\w.]*"
@@ -77,19 +79,43 @@ def parse_selector(source: str | None) -> Selector:
     )
 
 
+def quoted(column: str) -> str:
+    """A column's name as an expression has it."""
+    return column if re.fullmatch(NAME, str(column)) else f"`{column}`"
+
+
+class _Literal(float):
+    """A number that keeps its spelling, for labels such as 1.10 and for long identifiers."""
+
+    spelled: str
+
+
+def _label(value: Any) -> Any:
+    return value.spelled if isinstance(value, _Literal) else value
+
+
 def _number(value: Any) -> Any:
-    if np.asarray(value).dtype.kind not in "biuf":
-        raise InputError(f"{np.ravel(value)[0]!r} is text, where a number is needed")
+    if (array := np.asarray(value)).dtype == object:
+        cells = pd.Series(array.ravel(), dtype=object)
+        if (
+            not (is_text := columns.parse(cells, "")[1]).any()
+            or columns.typed(cells, "").dtype != object
+        ):
+            return columns.numbers(columns.typed(cells, ""), "").to_numpy().reshape(array.shape)
+        array = array.ravel()[is_text]
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"{np.ravel(array)[0]!r} is text, where a number is needed")
     return np.asarray(value, dtype=float)
 
 
 def _compare(operator: ast.cmpop, left: Any, right: Any) -> Any:
     if type(operator) not in _EQUALITIES:
         return _OPERATORS[type(operator)](_number(left), _number(right))
-    if isinstance(right, list):
-        same = matches(left, right)
-    elif np.ndim(left) == 0 or np.ndim(right) == 0:
-        same = matches(right, [left]) if np.ndim(left) == 0 else matches(left, [right])
+    if not isinstance(right, list) and np.ndim(left) == 0:
+        left, right = right, left
+    if isinstance(right, list) or np.ndim(right) == 0:
+        labels = right if isinstance(right, list) else [right]
+        same = matches(_label(left), map(_label, labels), exact=True)
     else:
         keys = np.frompyfunc(key, 1, 1)
         numeric = left.dtype.kind in "biuf" and right.dtype.kind in "biuf"
@@ -110,9 +136,15 @@ class Expression:
         if len(source) > LONGEST:
             raise InputError(f"An expression may have at most {LONGEST} characters.")
         try:
-            self._tree = ast.parse(_TOKEN.sub(self._rewrite, self.source).strip(), mode="eval").body
+            self._code = _TOKEN.sub(self._rewrite, self.source).strip()
+            self._tree = ast.parse(self._code, mode="eval").body
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             raise InputError(f"Cannot read {self.source!r}.{_EQUALITY}") from None
+        for node in ast.walk(self._tree):
+            if isinstance(node, ast.Constant) and type(node.value) in (int, float):
+                spelled = str(ast.get_source_segment(self._code, node))
+                node.value = _Literal(spelled if columns.NUMBER.fullmatch(spelled) else "nan")
+                node.value.spelled = spelled
         self.evaluate([1.0] * len(self.references))  # refuses all that is not interpreted
 
     def _rewrite(self, token: re.Match[str]) -> str:
@@ -129,6 +161,23 @@ class Expression:
         """The result, given an array or number for each of ``references``."""
         return self._evaluate(self._tree, values)
 
+    def check_labels(self, name: str, column: pd.Series, numbers_too: bool) -> None:
+        """Refuse a test of whether ``column`` has a label that it never has: that is a typo."""
+        own = [f"_{i}" for i, x in enumerate(self.references) if x == Reference(name)]
+        for node in ast.walk(self._tree):
+            if not isinstance(node, ast.Compare) or type(node.ops[0]) not in _EQUALITIES:
+                continue
+            sides = node.left, node.comparators[0]
+            if any(isinstance(side, ast.Name) and side.id in own for side in sides):
+                items = [x for side in sides for x in getattr(side, "elts", [side])]
+                for label in (x.value for x in items if isinstance(x, ast.Constant)):
+                    checked = numbers_too or not columns.NUMBER.fullmatch(key(label))
+                    if checked and not matches(column.to_numpy(), [_label(label)]).any():
+                        levels = map(text, columns.levels_of(column.map(text, na_action="ignore")))
+                        raise InputError(
+                            f"In {self.source!r}: {unknown(name, _label(label), levels)}"
+                        )
+
     def _evaluate(self, tree: ast.expr, values: list[Any]) -> Any:
         try:
             with np.errstate(all="ignore"):
@@ -141,7 +190,7 @@ class Expression:
             return [_number(self._visit(child, values)) for child in nodes]
 
         match node:
-            case ast.Constant(value=str() as label):
+            case ast.Constant(value=str() | _Literal() as label):
                 return label
             case ast.Constant(value=int() | float() as number):
                 return float(number)

@@ -1,6 +1,6 @@
 """Checks of formulas against everyone's data together, before anyone is fitted."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from choicefit.compiled import Array
 from choicefit.errors import InputError, listing, unknown
 from choicefit.model.binding import selected
 from choicefit.model.coding import group
-from choicefit.model.columns import levels_of
+from choicefit.model.columns import has_numbers, levels_of
 from choicefit.model.expressions import Selector
 from choicefit.model.formulas import Formula, Variable
 from choicefit.model.labels import key, text
@@ -51,6 +51,14 @@ def check_factors(rules: list[Formula], factors: pd.DataFrame) -> None:
                 _check_variable(rule, variable, factors[variable.name])
         for selector in rule.selectors:
             _check_selector(rule, selector, factors)
+
+
+def check_comparisons(rules: list[Formula], labels: Mapping[str, Iterable[Any]]) -> None:
+    """Refuse an expression that compares a column with a label that it does not have."""
+    for expression in (rule.expression for rule in rules if rule.expression):
+        for name in (x.name for x in expression.references if x.name in labels):
+            column = pd.Series(labels[name], dtype=object)
+            expression.check_labels(name, column, not has_numbers(column))
 
 
 def check_sizes(rules: list[Formula], factors: pd.DataFrame, person: Array) -> None:

@@ -1,182 +1,212 @@
-"""One file as a table, whatever its format. A text table's rows are numbered by their lines."""
+"""One file as tables, whatever its format: one for each sheet, or else a single one."""
 
+import bz2
 import csv
+import gzip
 import io
 import json
 import lzma
-import os
+import struct
+import warnings
 import zipfile
 import zlib
 from collections.abc import Callable
-from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import charset_normalizer
-import fsspec
+import numpy as np
 import pandas as pd
 
-from choicefit.errors import InputError, listing, unknown
-from choicefit.model.labels import key
+from choicefit.errors import InputError, listing
+from choicefit.model import delimited
+from choicefit.model.delimited import Layout
 from choicefit.model.limits import MOST_BYTES, check_rows
 
-_SEPARATORS = (",", ";", "\t", "|", " ")
-_TITLE_LINES, _PIECE = 100, 2**23
-_COMPRESSED = (".gz", ".bz2", ".xz")
+File = Path | zipfile.Path
+Tables = dict[str, pd.DataFrame]
 
-
-def _fields(line: str, separator: str) -> list[str]:
-    line = " ".join(line.lstrip("#").split()) if separator == " " else line.lstrip("#")
-    return [
-        f.strip() for f in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-    ]
-
-
-def _find_header(text: str, needed: list[str]) -> tuple[int, str, list[str]]:
-    """The line and separator that give most of the ``needed`` columns, and the names there."""
-    wanted = {key(name) for name in needed}
-    lines = [line.rstrip("\n")[:100_000] for line in islice(io.StringIO(text), _TITLE_LINES)]
-    options = [(i, s, _fields(line, s)) for i, line in enumerate(lines) for s in _SEPARATORS]
-    # A title can mention the columns too, so spaces separate only where nothing else does.
-    return max(
-        options,
-        key=lambda o: (len(wanted & set(map(key, o[2]))), o[1] != " " and len(o[2]) > 1, -o[0]),
-    )
-
-
-def _check_names(path: str, names: list[str], needed: list[str]) -> None:
-    for name in needed:
-        if key(name) not in map(key, names):
-            raise InputError(f"{path}: {unknown('column', name, filter(None, names))}")
+_PIECE = 2**23
+_COMPRESSED: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
 
 def _decoded(path: str, content: bytes) -> str:
+    # The default threshold takes short texts with many accents for noise.
     decoded = charset_normalizer.from_bytes(
-        content, cp_isolation=["utf_8", "utf_16", "cp1252"]
+        content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0
     ).best()
-    if decoded is None:
+    if decoded is None or "\0" in str(decoded):
         raise InputError(f"{path} is not a text table. Save it as CSV, in UTF-8.")
     return io.StringIO(str(decoded), newline=None).read()
 
 
-def _from_text(path: str, text: str, needed: list[str]) -> pd.DataFrame:
-    if not text.strip():
-        raise InputError(f"{path} is empty.")
-    check_rows(text.count("\n") - _TITLE_LINES, path)
-    try:
-        line, separator, names = _find_header(text, needed)
-        _check_names(path, names, needed)
-        # Blank lines stand in for the title and header, so that row numbers are the file's. The
-        # spare column catches a trailing separator, or a row with a field too many.
-        body = "\n" * (line + 1) + "".join(text.split("\n", line + 1)[line + 1 :])
-        table = pd.read_csv(
-            io.StringIO(body),
-            sep=r"\s+" if separator == " " else separator,
-            names=range(len(names) + 1),
-            dtype=str,
-            keep_default_na=False,
-            skip_blank_lines=False,
-            skipinitialspace=True,
-        )
-    except (csv.Error, pd.errors.ParserError) as error:
-        raise InputError(f"Cannot read {path}: {str(error).strip()}") from None
-    table.index += 1
-    surplus = table.iloc[:, -1].fillna("").str.strip() != ""
-    if surplus.any():
-        raise InputError(
-            f"{path} has more fields than its header has names in line "
-            f"{listing(table.index[surplus], 5)}. Is there a decimal comma or an unnamed column?"
-        )
-    if len(names) == len(needed):  # see reading.read: here a row of empty cells is a trial
-        blank = [i for i, content in enumerate(body.split("\n"), 1) if not content.strip()]
-        table = table.drop(index=blank, errors="ignore")
-    return table.iloc[:, :-1].set_axis(names, axis=1)
+def _text(path: str, content: bytes, layout: Layout) -> Tables:
+    return {"": delimited.parse(path, _decoded(path, content), layout)}
 
 
-def _delimited(path: str, content: bytes, needed: list[str]) -> pd.DataFrame:
-    return _from_text(path, _decoded(path, content), needed)
-
-
-def _workbook(path: str, content: bytes, needed: list[str]) -> pd.DataFrame:
-    """The one sheet that has the columns, read as if it had been saved as text."""
+def _workbook(path: str, content: bytes, layout: Layout) -> Tables:
+    """The sheets that have the columns, each read as if it had been saved as text."""
     from python_calamine import CalamineError
 
     try:
         sheets = pd.read_excel(
             io.BytesIO(content), None, header=None, dtype=object, na_filter=False, engine="calamine"
         )
-    except (CalamineError, zipfile.BadZipFile) as error:
+    except CalamineError as error:
         raise ValueError(error) from None
-    texts = {
-        name: sheet.replace(r"[\r\n]+", " ", regex=True).to_csv(index=False, header=False)
+    tables = {
+        str(name): delimited.parse(path, text, layout)
         for name, sheet in sheets.items()
         if sheet.size
+        for one_line in [sheet.replace(r"[\r\n\t]+", " ", regex=True)]
+        for text in [one_line.to_csv(sep="\t", index=False, header=False, lineterminator="\n")]
     }
-    wanted = {key(name) for name in needed}
-    found = [x for x in texts if wanted <= set(map(key, _find_header(texts[x], needed)[2]))]
-    if len(found) > 1:
-        raise InputError(
-            f"{path} has trials on several sheets: {listing(found)}. Save the one to use on its "
-            "own, or pass pandas.read_excel(path, sheet_name) as the data."
-        )
-    return _from_text(path, texts[found[0]] if found else next(iter(texts.values()), ""), needed)
+    return tables or {"": pd.DataFrame()}
 
 
-def _numbered(path: str, table: pd.DataFrame, needed: list[str]) -> pd.DataFrame:
-    table = table.rename(columns=lambda name: str(name).strip())
-    _check_names(path, list(table.columns), needed)
-    return table.set_axis(range(1, len(table) + 1))
+def _numbered(table: pd.DataFrame) -> pd.DataFrame:
+    return table.rename(columns=lambda name: str(name).strip()).set_axis(range(1, len(table) + 1))
 
 
-def _parquet(path: str, content: bytes, needed: list[str]) -> pd.DataFrame:
+def _parquet(path: str, content: bytes, layout: Layout) -> Tables:
     from pyarrow import BufferReader, parquet
 
     file = parquet.ParquetFile(BufferReader(content))
     check_rows(file.metadata.num_rows, path)
-    return _numbered(path, file.read().to_pandas(ignore_metadata=True), needed)
+    return {"": _numbered(file.read().to_pandas(ignore_metadata=True))}
 
 
-def _records(path: str, content: bytes, needed: list[str]) -> pd.DataFrame:
+def _records(path: str, content: bytes, layout: Layout) -> Tables:
     """A list of objects, or an object on each line."""
     text = _decoded(path, content).strip()
     lines = [] if text.startswith("[") else [line for line in text.split("\n") if line.strip()]
-    records = json.loads(f"[{','.join(lines)}]" if lines else text)
-    if not all(isinstance(record, dict) for record in records):
+    # JATOS puts a list on each line, one for each participant.
+    found = json.loads(f"[{','.join(lines)}]" if lines else text.replace("]\n[", ","))
+    if not all(isinstance(record, dict) for record in found):
         raise ValueError("JSON data must be records, with one object for each trial")
-    return _numbered(path, pd.DataFrame(records, dtype=object), needed)
+    return {"": _numbered(pd.DataFrame(found, dtype=object))}
 
 
-READERS: dict[str, Callable[[str, bytes, list[str]], pd.DataFrame]] = {
-    **dict.fromkeys((".csv", ".tsv", ".txt", ".dat", ".tab"), _delimited),
+def _labelled(read: str, content: bytes) -> Tables:
+    """SPSS and Stata store codes. Their labels are used where every code has one."""
+    import pyreadstat
+
+    try:
+        table, about = getattr(pyreadstat, read)(io.BytesIO(content))
+    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError) as error:
+        raise ValueError(error) from None
+    for name, labels in about.variable_value_labels.items():
+        if table[name].dropna().isin(labels).all() and len({*labels.values()}) == len(labels):
+            table[name] = table[name].map(labels)
+    return {"": _numbered(table)}
+
+
+def _r(read: str, content: bytes) -> Tables:
+    """The data frames of an .rds or .RData file."""
+    import rdata
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # about classes, such as tibbles', that add nothing here
+        found = getattr(rdata, read)(io.BytesIO(content))
+    found = found if read == "read_rda" else {"": found}
+    if not (tables := {n: _numbered(x) for n, x in found.items() if isinstance(x, pd.DataFrame)}):
+        raise ValueError("it holds no data frame")
+    return tables
+
+
+def _matlab_table(path: str, variables: Any, layout: Layout) -> pd.DataFrame | None:
+    """A structure of vectors, an array of structures, or a matrix with given columns."""
+    if isinstance(variables, list) and all(isinstance(row, dict) for row in variables):
+        return pd.DataFrame(variables, dtype=object)
+    if isinstance(variables, dict):
+        vectors = {
+            name: x for name, x in variables.items() if isinstance(x, np.ndarray) and x.ndim == 1
+        }
+        if layout.lacking([*vectors]) or not vectors:
+            return pd.DataFrame(columns=[*variables])
+        size = pd.Series(
+            [len(vectors[x]) for x in vectors if not Layout([x]).lacking(layout.needed)]
+        )
+        size = size.max() if len(size) else max(map(len, vectors.values()))
+        return pd.DataFrame({name: x for name, x in vectors.items() if len(x) == size})
+    if isinstance(variables, np.ndarray) and variables.ndim == 2 and layout.names is not None:
+        return pd.DataFrame(variables, columns=layout.named(path, variables.shape[1]))
+    return None
+
+
+def _matlab(path: str, content: bytes, layout: Layout) -> Tables:
+    from scipy.io import matlab
+
+    advice = "In MATLAB, write the trials to a CSV file with writetable."
+    try:
+        found = matlab.loadmat(io.BytesIO(content), simplify_cells=True)
+    except (matlab.MatReadError, NotImplementedError, TypeError) as error:
+        raise InputError(f"Cannot read {path}: {error}. {advice}") from None
+    if any(isinstance(x, matlab.MatlabOpaque) for x in found.values()):
+        raise InputError(f"{path} holds a table or other object that only MATLAB reads. {advice}")
+    found = {name: x for name, x in found.items() if not name.startswith("__")}
+    each = {name: _matlab_table(path, x, layout) for name, x in {"": found, **found}.items()}
+    tables = {
+        # MATLAB writes an empty cell as an empty array.
+        name: _numbered(table.map(lambda x: x if np.size(x) else None))
+        for name, table in each.items()
+        if table is not None
+    }
+    if all(x.empty for x in tables.values()) and any(np.ndim(x) == 2 for x in found.values()):
+        raise delimited.no_header(path)
+    return tables
+
+
+READERS: dict[str, Callable[[str, bytes, Layout], Tables]] = {
+    **dict.fromkeys((".csv", ".tsv", ".txt", ".dat", ".tab", ".iqdat"), _text),
     **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), _workbook),
     **dict.fromkeys((".parquet", ".pq"), _parquet),
     **dict.fromkeys((".json", ".jsonl", ".ndjson"), _records),
+    **dict.fromkeys((".sav", ".zsav"), lambda _, content, __: _labelled("read_sav", content)),
+    ".dta": lambda _, content, __: _labelled("read_dta", content),
+    ".rds": lambda _, content, __: _r("read_rds", content),
+    **dict.fromkeys((".rda", ".rdata"), lambda _, content, __: _r("read_rda", content)),
+    ".mat": _matlab,
 }
 """By suffix. A file with any other is read as delimited text."""
 
+_DAMAGED = (
+    *(OSError, EOFError, ValueError, LookupError, RuntimeError, AssertionError),
+    *(csv.Error, struct.error, zlib.error, lzma.LZMAError, zipfile.BadZipFile),
+)
 
-def suffix_of(path: str) -> str:
-    name = Path(path.lower())
-    return Path(name.stem).suffix if name.suffix in _COMPRESSED else name.suffix
+
+def suffix_of(name: str) -> str:
+    path = Path(name.lower())
+    return Path(path.stem).suffix if path.suffix in _COMPRESSED else path.suffix
 
 
-def _content(path: str) -> bytes:
+def _content(file: File) -> bytes:
     """The file, decompressed. Reading stops as soon as it is known to be too large."""
     pieces: list[bytes] = []
-    size = 0
-    with fsspec.filesystem("file").open(os.path.abspath(path), compression="infer") as file:
-        while max(size, os.path.getsize(path)) <= MOST_BYTES:
-            if not (piece := file.read(_PIECE)):
+    size, stored = 0, file.stat().st_size if isinstance(file, Path) else 0
+    with file.open("rb") as raw:
+        stream = _COMPRESSED.get(file.suffix.lower(), lambda same: same)(raw)
+        while max(size, stored) <= MOST_BYTES:
+            if not (piece := stream.read(_PIECE)):
                 return b"".join(pieces)
             pieces.append(piece)
             size += len(piece)
-    raise InputError(f"{path} is over the limit of {MOST_BYTES / 1e9:g} GB. Split it.")
+    raise InputError(f"{file} is over the limit of {MOST_BYTES / 1e9:g} GB. Split it.")
 
 
-def read_file(path: str, needed: list[str]) -> pd.DataFrame:
-    """``needed`` names columns that it must have; they show which line is the header."""
+def read_file(file: File, layout: Layout) -> tuple[Tables, list[str]]:
+    """The tables that have the needed columns, or else the likeliest; and the others' names."""
     try:
-        return READERS.get(suffix_of(path), _delimited)(path, _content(path), needed)
+        tables = READERS.get(suffix_of(file.name), _text)(str(file), _content(file), layout)
     except InputError:
         raise
-    except (OSError, EOFError, ValueError, RecursionError, zlib.error, lzma.LZMAError) as error:
-        raise InputError(f"Cannot read {path}: {error}") from None
+    except _DAMAGED as error:
+        raise InputError(f"Cannot read {file}: {str(error).strip() or 'it is damaged'}") from None
+    lacks = {name: len(layout.lacking([*table.columns])) for name, table in tables.items()}
+    kept = [name for name in tables if not lacks[name]] or [min(tables, key=lacks.__getitem__)]
+    if len(kept) > 1 and READERS[suffix_of(file.name)] is not _workbook:
+        raise InputError(f"{file} has several tables of trials: {listing(kept)}. Save one alone.")
+    return {name: tables[name] for name in kept}, [
+        name for name in tables if name and name not in kept
+    ]

@@ -39,6 +39,8 @@ class Formula:
     selector: Selector = ()
     terms: tuple[Term, ...] = ()
     expression: Expression | None = None
+    origins: tuple[tuple[str, float], ...] = ()
+    """The covariates that are measured from another value than zero, and those values."""
 
     @property
     def constant(self) -> float | None:

@@ -8,8 +8,10 @@ import pandas as pd
 
 from choicefit.errors import InputError
 from choicefit.model import columns, reading
+from choicefit.model.delimited import Layout
 from choicefit.model.labels import key, matches, text
 from choicefit.model.options import Options, as_list
+from choicefit.model.rows import first_key, means_no_response
 from choicefit.model.sheet import Sheet
 
 NONE = "none"
@@ -36,13 +38,18 @@ def add_previous(
         groups: Labels for sets of responses, such as ``{"new": [1, 2, 3], "old": [4, 5, 6]}``.
         name: The new column.
     """
-    needed = [n for n in as_list(within) if key(n) != reading.FILE]
-    table = reading.read(data, [response, *needed])
+    needed = [
+        n
+        for n in as_list(within)
+        if key(n) not in (reading.FILE, reading.SHEET, "sub", "ses", "run")
+    ]
+    table = reading.read(data, Layout([response, *needed]))
     if key(name) in map(key, table.columns):
         raise InputError(f"The data already have a column {name!r}. Choose another with name=.")
     sheet = Sheet(table, Options(participant=within))
-    given = sheet.values(response)
-    given = given.mask(matches(given, as_list(missing)))
+    given = first_key(sheet.column(response))
+    absent = means_no_response(given, [NONE] * (given.nunique() < 3))
+    given = sheet.understood(given.mask(absent | matches(given, as_list(missing))), response)
     if groups is None:
         labels = given.map(text, na_action="ignore").to_numpy(object)
     else:
@@ -54,4 +61,4 @@ def add_previous(
     if matches(labels, [NONE]).any():
         raise InputError(f"{NONE!r} marks first trials, so it cannot be a label. Pass groups=.")
     before = pd.Series(labels, dtype=object).groupby(sheet.data["person"].to_numpy()).shift()
-    return table.assign(**{name: before.fillna(NONE).to_numpy()})
+    return sheet.table.assign(**{name: before.fillna(NONE).to_numpy()})

@@ -11,15 +11,22 @@ import pandas as pd
 from choicefit.compiled import Array
 from choicefit.errors import InputError, unknown
 
+EMPTY = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL"]
+"""The ways to write an empty cell."""
+
 
 def text(label: Any) -> str:
     """A label as it is shown.
 
-    >>> text(2.0), text(0.25), text("007")
-    ('2', '0.25', '007')
+    >>> text(2.0), text(0.25), text("007"), text(20240115093002.0)
+    ('2', '0.25', '007', '20240115093002')
     """
     if isinstance(label, float | np.floating):
-        return f"{label:.12g}"
+        return (
+            f"{label:.0f}"
+            if float(label).is_integer() and abs(float(label)) < 1e20
+            else f"{label:.12g}"
+        )
     return unicodedata.normalize("NFC", str(label).strip())
 
 
@@ -30,10 +37,24 @@ def key(label: Any) -> str:
     (True, True)
     """
     folded = text(label).casefold()
+    if whole := re.fullmatch(r"([-+]?\d{1,99})(\.0*)?", folded):  # a float would lose digits
+        return str(int(whole[1]))
     try:
         return text(float({"true": "1", "false": "0"}.get(folded, folded)) + 0.0)
     except ValueError:
         return folded
+
+
+def spelling(label: Any) -> str:
+    """A label as it is written, but for what programs do to a number when they save it.
+
+    >>> spelling("7.0"), spelling("0,5"), spelling("007"), spelling("1.10")
+    ('7', '0.5', '007', '1.10')
+    """
+    written = text(label)
+    if re.fullmatch(r"-?\d+[.,]\d+", written):
+        return re.sub(r"\.0+$", "", written.replace(",", "."))
+    return written
 
 
 def pairs_of(condition: str) -> dict[str, str]:
@@ -46,11 +67,22 @@ def pairs_of(condition: str) -> dict[str, str]:
     return dict(part.partition("=")[::2] for part in parts if part.strip())
 
 
-def matches(values: Any, labels: Iterable[Any]) -> Array:
-    """Which of ``values`` are among ``labels``. An empty cell is never."""
+def matches(values: Any, labels: Iterable[Any], exact: bool = False) -> Array:
+    """Which of ``values`` are among ``labels``. An empty cell is never.
+
+    With ``exact``, a label that is there as it is spelled matches no other spelling.
+
+    >>> matches(["7", "007"], [7]), matches(["7", "007"], [7], exact=True)
+    (array([ True,  True]), array([ True, False]))
+    """
     codes, levels = pd.factorize(np.ravel(values))
-    wanted = {key(label) for label in labels}
-    found = np.array([key(level) in wanted for level in levels] + [False])
+    labels, found = list(labels), np.zeros(len(levels) + 1, bool)
+    if exact:
+        spelled = [spelling(level) for level in levels]
+        found[:-1] = np.isin(spelled, [spelling(label) for label in labels])
+        labels = [label for label in labels if spelling(label) not in spelled]
+    if wanted := {key(label) for label in labels}:
+        found[:-1] |= np.array([key(level) in wanted for level in levels], bool)
     return found[codes].reshape(np.shape(values))
 
 

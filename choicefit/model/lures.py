@@ -1,5 +1,8 @@
 """Which stimuli are lures, for the families that treat lures and targets differently."""
 
+import re
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -10,9 +13,14 @@ from choicefit.model.columns import levels_of
 from choicefit.model.formulas import Formula
 from choicefit.model.labels import key, matches, text
 from choicefit.model.model import Model
+from choicefit.model.order import lures_vary_more
 
 # Lures rated higher than targets by this many standard errors were surely mislabelled.
 _REVERSED = 3.0
+_LURE = re.compile(
+    r"new|novel|lure|foil|noise|distract[eo]r|(un|non|not)(studied|seen|target)|absent"
+)
+_TARGET = re.compile(r"old|target|studied|seen|signal|present")
 
 
 def stimulus_column(model: Model, rules: list[Formula], given: str | None) -> str | None:
@@ -30,8 +38,20 @@ def stimulus_column(model: Model, rules: list[Formula], given: str | None) -> st
     return columns[0]
 
 
-def lure_labels(model: Model, column: str, factors: pd.DataFrame) -> list[str]:
-    """Those that a selector gives a lure's value, or else the first."""
+def usual_lures(levels: list[Any]) -> list[Any]:
+    """The labels that are usual for lures, or else all but those that are usual for targets.
+
+    >>> usual_lures(["studied", "unstudied"]), usual_lures(["old", "x"]), usual_lures(["a", "b"])
+    (['unstudied'], ['x'], [])
+    """
+    words = {level: re.sub(r"[\W_]", "", key(level)) for level in levels}
+    lures = [level for level in levels if key(level) == "0" or _LURE.fullmatch(words[level])]
+    others = [level for level in levels if not _TARGET.fullmatch(words[level])]
+    return lures or (others if len(others) == 1 < len(levels) else [])
+
+
+def _named(model: Model, column: str) -> list[str]:
+    """The labels that a selector gives a lure's value."""
     named = [
         label
         for p in model.family.parameters
@@ -40,7 +60,13 @@ def lure_labels(model: Model, column: str, factors: pd.DataFrame) -> list[str]:
         for name, label in rule.selector
         if key(name) == key(column)
     ]
-    return list(dict.fromkeys(named)) or [text(levels_of(factors[column])[0])]
+    return list(dict.fromkeys(named))
+
+
+def lure_labels(model: Model, column: str, factors: pd.DataFrame) -> list[str]:
+    """Those that the formulas name, or else those with a usual label, or else the first."""
+    levels = levels_of(factors[column])
+    return _named(model, column) or [text(level) for level in usual_lures(levels) or levels[:1]]
 
 
 def lure_rules(model: Model, column: str, labels: list[str]) -> list[Formula]:
@@ -66,10 +92,23 @@ def check_direction(model: Model, stimuli: pd.Series, labels: list[str], respons
     is_lure = matches(stimuli.to_numpy(), labels)
     if is_lure.all():
         raise InputError(f"Every {stimuli.name} is a lure ({listing(labels)}): there is no target.")
+    p = next(p for p in model.family.parameters if p.for_lures is not None)
+    name_it = (
+        f"name the lure with a formula such as '{p.name}[{stimuli.name}=...] = {p.for_lures:g}'"
+    )
+    order = "list responses= from surest lure to surest target"
+    guessed = not (_named(model, str(stimuli.name)) or usual_lures(levels_of(stimuli)))
     if are_reversed(is_lure, response):
-        p = next(p for p in model.family.parameters if p.for_lures is not None)
+        advice = (
+            f"If it is not the lure, {name_it}. If it is, {order}" if guessed else f"So {order}"
+        )
         raise InputError(
-            f"{listing(labels)} was taken as the lure, but gets the higher responses. Name the "
-            f"lure with a formula such as '{p.name}[{stimuli.name}=...] = {p.for_lures:g}', "
-            "or list responses= from surest lure to surest target."
+            f"{listing(labels)} was taken as the lure, but gets the higher responses. {advice} "
+            "(--responses)."
+        )
+    given = response >= 0
+    if guessed and not model.responses and lures_vary_more(is_lure[given], response[given]):
+        raise InputError(
+            f"{listing(labels)} was taken as the lure since it comes first, but its ratings vary "
+            f"more than the others', as targets' do. So {name_it}, and {order} (--responses)."
         )

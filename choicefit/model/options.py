@@ -4,10 +4,11 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, Literal
 
 from choicefit.errors import InputError
 from choicefit.likelihoods.likelihood import Window
+from choicefit.model.labels import EMPTY
 
 # A deadline or upper limit this long was surely meant as milliseconds, unless RTs come near it.
 _SUSPICIOUS = 100.0
@@ -27,7 +28,9 @@ class Options:
     rt: str = "rt"
     response: str = "response"
     confidence: str | None = None
-    participant: str | Sequence[str] | None = None
+    confidence_levels: Sequence[Any] | None = None
+    columns: Sequence[str] | None = None
+    participant: str | Sequence[str] | Literal[False] | None = None
     stimulus: str | None = None
     count: str | Sequence[str] | Mapping[Any, Sequence[str]] | None = None
     quantiles: Sequence[str] | None = None
@@ -37,6 +40,20 @@ class Options:
     rt_unit: str | None = None
     rt_range: tuple[float | None, float | None] | None = None
     deadline: float | None = None
+
+    def __post_init__(self) -> None:
+        # Columns that are given by their numbers have those as their names.
+        for name in ("rt", "response", "confidence", "participant", "stimulus"):
+            if type(value := getattr(self, name)) is int:
+                object.__setattr__(self, name, str(value))
+                object.__setattr__(self, "columns", self.columns or [])
+        if self.participant is True:
+            raise InputError("participant must name a column, or be False to pool everyone.")
+
+    @property
+    def empty_is_missing(self) -> bool:
+        """Whether the user has said that every empty response or RT is a miss."""
+        return any(code is None or str(code).strip() in EMPTY for code in as_list(self.missing))
 
     @property
     def selects_by_rt(self) -> bool:

@@ -14,12 +14,14 @@ from choicefit.families.parameter import MATCH
 from choicefit.likelihoods.likelihood import Window
 from choicefit.model import columns, reading
 from choicefit.model.coding import group
+from choicefit.model.delimited import Layout
 from choicefit.model.design import Design
 from choicefit.model.labels import key
 from choicefit.model.limits import MOST_CELLS, MOST_ROWS
 from choicefit.model.model import Model
 from choicefit.model.options import Options, as_list
 from choicefit.model.responses import infer_responses, infer_scale
+from choicefit.model.rows import first_key, means_no_response
 from choicefit.model.sheet import Sheet
 from choicefit.model.trials import Person, Trials, bind_columns, filter_rows
 
@@ -48,8 +50,8 @@ def _table(model: Model, design: Any, options: Options) -> pd.DataFrame:
         return pd.DataFrame(list(product(*factors.values())), columns=list(factors))
     if isinstance(design, pd.DataFrame) and not design.shape[1] and len(design):
         return design
-    needed = model.columns(model.rules(options.stimulus)) + as_list(options.participant)
-    return reading.read(design, needed)
+    needed = model.columns(model.rules(options.stimulus)) + as_list(options.participant or None)
+    return reading.read(design, Layout(needed))
 
 
 def _responses(sheet: Sheet, model: Model, options: Options, count: int | None) -> list[Any]:
@@ -58,7 +60,8 @@ def _responses(sheet: Sheet, model: Model, options: Options, count: int | None) 
     if model.responses:
         return model.responses
     if key(options.response) in map(key, sheet.table.columns):
-        given = sheet.values(options.response)
+        given = first_key(sheet.column(options.response))
+        given = sheet.understood(given.mask(means_no_response(given)), options.response)
         return (
             infer_scale(given, counts) if family.ordinal else infer_responses(given, counts, False)
         )
@@ -83,10 +86,12 @@ def plan(
     options: Options,
     trials: int | None = None,
     responses: int | None = None,
+    origins: dict[str, float] | None = None,
 ) -> list[Plan]:
     """The same trials for each model. The first is the one to simulate from.
 
     ``design`` is a row for each trial, or each factor's levels. ``trials`` resizes each cell.
+    ``origins`` are those of the fit whose values are simulated, if there is one.
     """
     sheet = Sheet(_table(models[0], design, options), options)
     if options.where is not None:
@@ -99,11 +104,11 @@ def plan(
     for model in models:
         if len(labels) not in model.family.response_counts or (model.responses or labels) != labels:
             raise InputError(f"Both models must have the responses {listing(labels)}, in order.")
-    bound = [bind_columns(sheet, model, labels, options) for model in models]
+    bound = [bind_columns(sheet, model, labels, options, origins) for model in models]
     cells = pd.concat([factors for factors, _, _ in bound], axis=1, ignore_index=True)
     if design is None or isinstance(design, Mapping):
         cells, trials = pd.DataFrame({0: cells.index}), _USUAL_TRIALS if trials is None else trials
-    places = sheet.data.reset_index(drop=True).groupby("person", sort=False).indices
+    places = sheet.people()
     chosen = {who: places[who] for who in columns.levels_of(sheet.data["person"])}
     for who, own in chosen.items() if trials is not None else []:
         chosen[who] = own[_resized(group(cells.iloc[own], list(cells))[0], trials)]

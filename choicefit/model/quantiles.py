@@ -4,18 +4,19 @@ import re
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from choicefit.compiled import Array
 from choicefit.errors import InputError
 from choicefit.likelihoods.likelihood import Window
 from choicefit.model import columns
 from choicefit.model.options import Options, as_list
-from choicefit.model.responses import rt_scale
 from choicefit.model.sheet import Sheet
+from choicefit.model.times import unit
 from choicefit.simulators.trials import NO_RESPONSE
 
 _PER_CONDITION = 1000
+# A table has no slowest RT at which to renormalise, so only this share of misses may be dropped.
+_FEW = 0.01
 
 
 class Quantiles(NamedTuple):
@@ -69,7 +70,7 @@ def time_rows(sheet: Sheet, options: Options) -> Window:
     if not (given := times > 0).any():
         raise InputError("The quantile columns have no positive response times.")
     people = sheet.data["person"].to_numpy()[np.nonzero(given)[0]]
-    per_second, note = rt_scale(pd.Series(times[given]), people, options.rt_unit)
+    per_second, note = unit(times[given], people, options.rt_unit)
     sheet.notes.append(note)
     times = times / per_second
     window = options.window(typical := float(np.median(times[given])))
@@ -81,8 +82,15 @@ def time_rows(sheet: Sheet, options: Options) -> Window:
     sheet.data[[level_of(name) for name in names]] = times
     # Searches take their starting values from these.
     sheet.data["rt"] = np.nan_to_num(np.fmin.reduce(times, axis=1), nan=typical)
+    missed = (sheet.data["response"] == NO_RESPONSE).to_numpy()
+    if min(window.deadline, window.high) == np.inf:
+        sheet.refuse(
+            missed & (sheet.data["trials"][missed].sum() > _FEW * sheet.data["trials"].sum()),
+            "Many trials have no response,",
+            "Dropping them would bias the fit, so give their deadline (--deadline).",
+        )
     if not window.deadline < window.high:
-        sheet.drop(sheet.data["response"] == NO_RESPONSE, "with no response")
+        sheet.drop(missed, "with no response")
     return window
 
 

@@ -1,26 +1,45 @@
 """Response labels as numbers, and RTs as seconds."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from choicefit.compiled import Array
-from choicefit.errors import InputError, listing, unknown
+from choicefit.errors import InputError, listing
 from choicefit.model.columns import levels_of, rows_of
+from choicefit.model.expressions import quoted
 from choicefit.model.labels import key, matches, text
 from choicefit.simulators.trials import NO_RESPONSE
 
 _RIGHT = {"1", "correct", "right", "corr", "yes"}
-_WRONG = {"0", "-1", "incorrect", "wrong", "error", "err", "no"}
+WRONG = {"0", "-1", "incorrect", "wrong", "error", "err", "no"}
 # A label this rare is more likely a stray key than a response with its own accumulator.
 _RARE = 0.02
 # Ratings that span more of their smallest step than this include a stray code, such as 99.
-_WIDEST_SCALE = 11
-_PER_SECOND = {"s": 1.0, "ms": 1000.0}
-# A median RT up to the first is in seconds, and from the second in milliseconds.
-_SECONDS, _MILLISECONDS = 20, 100
+_WIDEST_SCALE = 22
+# What labs write for no response, where responses are numbers.
+_CODES = re.compile(r"-?9{1,4}")
+
+
+def _check_ends(found: list[Any], places: Array, suspect: Callable[[Any], Any]) -> None:
+    """Refuse a ``suspect`` number that stands apart from evenly spaced others, as 9 from 1 to 6."""
+    steps = np.diff(places)
+    for label, gap, others in ((found[-1], steps[-1], steps[:-1]), (found[0], steps[0], steps[1:])):
+        step, symmetric = others.min(), np.allclose(steps, steps[::-1])
+        apart = gap >= step * (2 if step == 1 else 3) and gap > others.max() and not symmetric
+        if apart and suspect(label):
+            raise stray_code(label, f"is apart from the rest of {listing(map(text, found))}")
+
+
+def stray_code(label: Any, why: str) -> InputError:
+    return InputError(
+        f"The response {text(label)} {why}. If it means that no response was given, pass "
+        f"missing={text(label)!r} (--missing). If not, list all responses in order with "
+        "responses=[...] (--responses)."
+    )
 
 
 def infer_responses(given: pd.Series, counts: range, accuracy_coded: bool) -> list[Any]:
@@ -28,6 +47,8 @@ def infer_responses(given: pd.Series, counts: range, accuracy_coded: bool) -> li
     shares = given.value_counts(normalize=True)
     count = 2 if accuracy_coded else int(np.clip((shares >= _RARE).sum(), counts[0], counts[-1]))
     found = levels_of(given[given.isin(shares.index[:count])])
+    if len(found) > 2 and not any(isinstance(label, str) for label in found):
+        _check_ends(found, np.array(found, float), lambda label: _CODES.fullmatch(text(label)))
     if accuracy_coded and len(found) == 1:  # as when nobody made an error
         pair = ("wrong", "right") if isinstance(found[0], str) else (0, 1)
         found.append(pair[key(found[0]) not in _RIGHT])
@@ -38,7 +59,7 @@ def infer_responses(given: pd.Series, counts: range, accuracy_coded: bool) -> li
         )
     if accuracy_coded:
         found.sort(key=lambda label: key(label) in _RIGHT)
-        if key(found[0]) not in _WRONG or key(found[-1]) not in _RIGHT:
+        if key(found[0]) not in WRONG or key(found[-1]) not in _RIGHT:
             raise InputError(
                 f"Cannot tell which of {listing(map(text, found))} is correct. Name them with "
                 "responses=[wrong, right] (--responses on the command line)."
@@ -70,18 +91,30 @@ def infer_scale(given: pd.Series, counts: range) -> list[Any]:
             f"The ratings {listing(map(text, found))} are unevenly spaced. If one means that no "
             f"response was given, name it with missing= (--missing). Otherwise: {advice}"
         )
-    return [found[i] for i in np.argsort(places)]
+    found = [found[i] for i in np.argsort(places)]
+    _check_ends(found, np.sort(places), lambda label: True)
+    return found
 
 
 def infer_confidence(given: pd.Series, most: int) -> list[Any]:
     """The levels of confidence, from least sure to surest."""
     found = levels_of(given)
+    advice = (
+        "List them from least sure to surest with confidence_levels=[...] (--confidence-levels)."
+    )
     if len(found) > most or any(isinstance(level, str) for level in found):
         raise InputError(
             f"Confidence must have up to {most} levels, as numbers that rise with it, but has "
-            f"{listing(map(text, found))}. Recode it, or leave stray codes out with where."
+            f"{listing(map(text, found))}. Name codes for no response with missing= (--missing). "
+            + ("Group the levels into fewer." if len(found) > most else advice)
         )
-    return infer_scale(given, range(2, most + 1))
+    try:
+        return infer_scale(given, range(2, most + 1))
+    except InputError as error:
+        words = str(error).replace("responses=", "confidence_levels=")
+        raise InputError(
+            f"In confidence: {words.replace('--responses', '--confidence-levels')}"
+        ) from None
 
 
 def number_responses(given: pd.Series, responses: list[Any], name: str) -> Array:
@@ -97,8 +130,7 @@ def number_responses(given: pd.Series, responses: list[Any], name: str) -> Array
             for label in extra[:5]
             for rows in [surplus[surplus == label]]
         ]
-        column = name if name.isidentifier() else f"`{name}`"
-        keep = " and ".join(f"{column} != {text(label)!r}" for label in extra[:5])
+        keep = " and ".join(f"{quoted(name)} != {text(label)!r}" for label in extra[:5])
         raise InputError(
             f"The model's responses are {listing(map(text, responses))}, but column {name!r} also "
             f"has {'; '.join(found)}{' and more' * (len(extra) > 5)}. To leave those trials out, "
@@ -106,25 +138,3 @@ def number_responses(given: pd.Series, responses: list[Any], name: str) -> Array
             f"was given, pass missing={[text(label) for label in extra[:5]]} (--missing)."
         )
     return codes
-
-
-def rt_scale(rt: pd.Series, person: Array, unit: str | None) -> tuple[float, str]:
-    """How many of the column's units make a second, and a sentence that says so."""
-    if unit is not None:
-        if unit not in _PER_SECOND:
-            raise unknown("rt_unit", unit, _PER_SECOND)
-        return _PER_SECOND[unit], f"RTs are read in {unit}, as asked."
-    median, medians = rt.median(), rt.groupby(person).median()
-    if medians.min() <= _SECONDS / 4 and medians.max() >= _MILLISECONDS:
-        raise InputError(
-            f"RTs seem to be in mixed units: participant {medians.idxmin()} has a median of "
-            f"{medians.min():g} and participant {medians.idxmax()} of {medians.max():g}. Convert "
-            "them to one unit, or state it with rt_unit (--rt-unit)."
-        )
-    if _SECONDS < median < _MILLISECONDS:
-        raise InputError(
-            f"The median RT is {median:g}, which could be seconds or milliseconds. Say which with "
-            "rt_unit='s' or rt_unit='ms' (--rt-unit on the command line)."
-        )
-    unit, word = ("s", "seconds") if median <= _SECONDS else ("ms", "milliseconds")
-    return _PER_SECOND[unit], f"RTs are read as {word} (median {median:g} {unit})."

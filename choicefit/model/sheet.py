@@ -1,5 +1,6 @@
 """A user's table while it is being filtered."""
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -12,62 +13,115 @@ from choicefit.model.labels import find_column, key
 from choicefit.model.options import Options, as_list
 
 _EVERYONE = "all"
-_TOTALS = ("total", "totals", "grand total")
+_TOTALS = ("total", "totals", "grand total", "sum", "mean", "average")
 
 
-def _has_files(table: pd.DataFrame) -> bool:
-    return table.index.nlevels > 1 and reading.FILE in table
-
-
-def _totals(table: pd.DataFrame) -> Array:
-    """Which rows are a file's last, and start with a word for a total that no earlier row has."""
-    files = pd.factorize(table[reading.FILE])[0] if _has_files(table) else np.zeros(len(table))
-    last = np.diff(files, append=np.inf) != 0
-    found = np.zeros(len(table), dtype=bool)
-    for row in np.flatnonzero(last):
-        filled = np.flatnonzero(table.iloc[row].notna())
-        if filled.size and key(table.iat[row, filled[0]]).strip(":") in _TOTALS:
-            found[row] = not (table.iloc[~last, filled[0]] == table.iat[row, filled[0]]).any()
+def _closing_rows(table: pd.DataFrame) -> Array:
+    """Which rows end a file with a total, or with a remark: text that no other row has."""
+    found, source = np.zeros(len(table), bool), reading.sources(table)
+    added = [
+        reading.has_sources(table) and x in (reading.FILE, reading.SHEET) for x in table.columns
+    ]
+    cells = table.iloc[:, np.flatnonzero(~np.array(added, bool))]
+    ends = np.flatnonzero(np.diff(source, append=-1))
+    seen: dict[int, set[Any]] = {}
+    for row, own in zip(ends, cells.iloc[ends].to_numpy(object), strict=True):
+        while (filled := np.flatnonzero(pd.notna(own))).size and isinstance(own[filled[0]], str):
+            word = key(own[filled[0]]).strip(":")
+            remark = filled.size == 1 and own.size > 1 and filled[0] == 0 and " " in word
+            if not (word in _TOTALS or remark) or not row or source[row - 1] != source[row]:
+                break
+            if filled[0] not in seen:
+                counts = cells.iloc[:, filled[0]].value_counts()
+                seen[filled[0]] = {*counts.index[counts > ends.size]}
+            if own[filled[0]] in seen[filled[0]]:
+                break
+            found[row], row = True, row - 1
+            own = cells.iloc[row].to_numpy(object)
     return found
+
+
+def _headers(table: pd.DataFrame) -> Array:
+    """Which rows repeat the header, as they do where files were joined end to end."""
+    names = [(i, name) for i, name in enumerate(table.columns) if isinstance(name, str) and name]
+    same = [
+        table.iloc[:, i].to_numpy() == name for i, name in names[:3] if table.dtypes.iloc[i] == "O"
+    ]
+    return np.sum(same, axis=0) >= 2 if len(same) >= 2 else np.zeros(len(table), bool)
 
 
 class Sheet:
     """The rows still in play: as given (``table``) and as understood so far (``data``)."""
 
     def __init__(self, table: pd.DataFrame, options: Options) -> None:
-        totals = _totals(table)
-        self.table = table = table[~totals]
-        self.notes = ["Skipped the row of totals."] * bool(totals.any())
+        self.notes: list[str] = [*table.attrs.get(reading.NOTES, [])]
+        for rows, what in ((_closing_rows, "totals or remarks"), (_headers, "the header again")):
+            if (skipped := rows(table)).any():
+                self.notes.append(f"Skipped {what}, in {columns.rows_of(table[skipped])}.")
+                table = table[~skipped]
+        self.table = table.copy(deep=False)
+        self.table.attrs = {}
+        self._whole = self.table
         self.dropped: list[pd.DataFrame] = []
-        names = as_list(options.participant)
-        if not names and _has_files(table):
-            names = [reading.FILE]
-            self.notes.append("Each file is read as one participant.")
-        parts = [self.merged(columns.identifiers(self.column(name)), name) for name in names]
-        person = parts[0] if parts else pd.Series(_EVERYONE, table.index, dtype=object)
+        self.cut_short: set[Any] = set()
+        """The people who have lost trials that may have been slower than all that are left."""
+        self.owner = ""
+        """What stands for a person, if no column does."""
+        self.data = pd.DataFrame({"person": self._people(options), "trials": 1}, table.index)
+
+    def _people(self, options: Options) -> Array:
+        parts = [
+            columns.identifiers(self.column(x), x) for x in as_list(options.participant or None)
+        ]
+        if options.participant is None and reading.has_sources(self.table):
+            owners, self.owner = reading.owners(self.table)
+            parts = [columns.identifiers(owners, self.owner)]
+            self.notes.append(f"Each {self.owner} is read as one participant.")
+        person = parts[0].to_numpy() if parts else np.full(len(self.table), _EVERYONE, object)
         for part in parts[1:]:
             both = zip(person, part, strict=True)
             joined = [np.nan if pd.isna(a) or pd.isna(b) else f"{a}/{b}" for a, b in both]
-            person = pd.Series(joined, table.index, dtype=object)
-        self.data = pd.DataFrame({"person": person.to_numpy(), "trials": 1}, table.index)
+            person = np.array(joined, dtype=object)
+        names = pd.Series(pd.unique(person), dtype=object).dropna().map(str)
+        if len(twins := names[names.str.casefold().duplicated(keep=False)]):
+            self.notes.append(f"These are different participants: {listing(twins)}.")
+        return np.asarray(person)
+
+    def people(self) -> dict[Any, Array]:
+        """The places of each person's rows."""
+        return dict(self.data.reset_index(drop=True).groupby("person", sort=False).indices)
 
     def column(self, name: str, advice: str = "") -> pd.Series:
         return self.table[find_column(self.table.columns, name, advice)]
 
-    def merged(self, result: tuple[pd.Series, list[str]], name: str) -> pd.Series:
-        if result[1]:
-            self.notes.append(f"In column {name!r}, read {listing(result[1])}.")
-        return result[0]
+    def unfiltered(self, name: str) -> pd.Series:
+        """A column with the rows that have been dropped, unless it was made since."""
+        known = key(name) in map(key, self._whole.columns)
+        return self._whole[find_column(self._whole.columns, name)] if known else self.column(name)
+
+    def understood(self, column: pd.Series, name: str) -> pd.Series:
+        """Cells as numbers, truth values or labels. Labels that differ only in case are merged."""
+        columns.check_spellings(column, name)
+        if (column := columns.typed(column, name)).dtype != object:
+            return column
+        column, changes = columns.labels(column)
+        if changes:
+            self.notes.append(f"In column {name!r}, read {listing(changes)}.")
+        return column
 
     def values(self, name: str, advice: str = "") -> pd.Series:
-        """A column as numbers, truth values or labels."""
-        column = columns.typed(self.column(name, advice), name)
-        return self.merged(columns.labels(column), name) if column.dtype == object else column
+        return self.understood(self.column(name, advice), name)
+
+    def part(self, rows: Array) -> "Sheet":
+        """These rows, to look at."""
+        part = copy.copy(self)
+        part.take(np.flatnonzero(rows))
+        return part
 
     def take(self, rows: Array) -> None:
         self.table, self.data = self.table.iloc[rows], self.data.iloc[rows].copy()
 
-    def drop(self, rows: Any, reason: str) -> None:
+    def drop(self, rows: Any, reason: str, unit: str = "trial") -> None:
         rows = np.asarray(rows, dtype=bool)
         if not rows.any():
             return
@@ -77,7 +131,7 @@ class Sheet:
         counts = people["trials"].sum().round().astype(int)
         record = {"participant": counts.index, "reason": reason, "trials": counts.to_numpy()}
         self.dropped.append(pd.DataFrame(record))
-        self.notes.append(f"Dropped {counts.sum()} trial{'s' * int(counts.sum() != 1)} {reason}.")
+        self.notes.append(f"Dropped {counts.sum()} {unit}{'s' * int(counts.sum() != 1)} {reason}.")
         self.take(np.flatnonzero(~rows))
 
     def refuse(self, rows: Any, problem: str, advice: str) -> None:

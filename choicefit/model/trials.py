@@ -13,19 +13,18 @@ from choicefit.errors import InputError, listing
 from choicefit.families.family import Family
 from choicefit.families.parameter import ACCUMULATOR, CRITERION, MATCH
 from choicefit.likelihoods.likelihood import Window
-from choicefit.model import answers, columns, lures, quantiles, reading
+from choicefit.model import answers, columns, lures, order, quantiles, reading, repeats, rows, times
 from choicefit.model.counts import count_columns, unfold
+from choicefit.model.delimited import Layout
 from choicefit.model.design import CORRECT
 from choicefit.model.expressions import Expression
-from choicefit.model.factors import check_elements, check_factors, check_sizes
+from choicefit.model.factors import check_comparisons, check_elements, check_factors, check_sizes
 from choicefit.model.formulas import Formula
-from choicefit.model.labels import key
+from choicefit.model.labels import key, text
 from choicefit.model.model import Model
 from choicefit.model.options import Options, as_list
-from choicefit.model.responses import (
-    number_responses,
-    rt_scale,
-)
+from choicefit.model.origins import with_origins
+from choicefit.model.responses import number_responses
 from choicefit.model.sheet import Sheet
 from choicefit.simulators.trials import NO_RESPONSE
 
@@ -43,6 +42,16 @@ class Person:
     response: Array
     rt: Array
     table: quantiles.Quantiles | None = None
+    slowest: float = math.inf
+    """Their slowest RT, if they had misses that no deadline explains."""
+
+    def within(self, window: Window) -> Window:
+        """The window of this person's trials.
+
+        Given the slowest RT, the others are a sample that is truncated there. That holds whether or
+        not the misses were too slow, so it needs no deadline.
+        """
+        return window._replace(high=min(window.high, self.slowest))
 
     @property
     def trials(self) -> int:
@@ -79,54 +88,24 @@ def filter_rows(sheet: Sheet, options: Options) -> None:
         raise InputError(
             f"where takes no selectors: write column == 'label', not {options.where!r}."
         )
-    names = [reference.name for reference in expression.references]
-    inputs = [columns.typed(sheet.column(n, "Labels need quotes."), n).to_numpy() for n in names]
+    names, people = [x.name for x in expression.references], as_list(options.participant or None)
+    inputs = []
+    for name in names:
+        column, exact = sheet.column(name, "Labels need quotes."), key(name) in map(key, people)
+        expression.check_labels(name, column, exact or not columns.has_numbers(column))
+        merge = column.dtype == object and not exact and key(name) != key(options.rt)
+        inputs.append((columns.labels(column)[0] if merge else column).to_numpy())
     keep = np.asarray(expression.evaluate(inputs))
     if keep.dtype.kind not in "bf" or not np.isin(keep, (0, 1)).all():
         raise InputError(f"where must be true or false for each row, and {options.where!r} is not.")
+    dropped = np.broadcast_to(keep == 0, len(sheet.table))
+    if {key(options.rt), key(options.response)} & {*map(key, names)}:
+        sheet.cut_short.update(rows.slower_or_missed(sheet, dropped, options))
     if key(options.rt) in map(key, names):
-        sheet.notes.append("where does not renormalise the likelihood: trim RTs with rt_range.")
+        sheet.notes.append("where does not renormalise for fast RTs: trim those with rt_range.")
     if keep.all():
         sheet.notes.append("The where filter keeps every row.")
-    sheet.drop(np.broadcast_to(keep == 0, len(sheet.table)), "that fail the where filter")
-
-
-def _time(sheet: Sheet, options: Options) -> Window:
-    """Put RTs in seconds, and drop or censor the trials outside the window."""
-    answered = sheet.data["response"].to_numpy() != NO_RESPONSE
-    rt = columns.numbers(sheet.column(options.rt).where(answered), options.rt)
-    timed = (rt > 0).to_numpy()
-    if not timed.any():
-        raise InputError(f"Column {options.rt!r} has no positive response times.")
-    per_second, note = rt_scale(rt[timed], sheet.data["person"].to_numpy()[timed], options.rt_unit)
-    sheet.notes.append(note)
-    window = options.window(rt[timed].median() / per_second)
-    sheet.data["rt"] = rt.to_numpy() / per_second
-    sheet.drop(answered & rt.isna().to_numpy(), "with a response but no RT")
-    if not window.deadline < window.high:
-        sheet.drop(sheet.data["response"] == NO_RESPONSE, "with no response")
-    sheet.drop((sheet.data["rt"] > window.high), "slower than rt_range")
-    if options.rt_range is not None:
-        sheet.drop(
-            (sheet.data["rt"] < window.low) | (sheet.data["rt"] <= 0), "faster than rt_range"
-        )
-    sheet.data.loc[(sheet.data["rt"] > window.deadline).to_numpy(), ["response", "rt"]] = (
-        NO_RESPONSE,
-        np.nan,
-    )
-    impossible = (sheet.data["rt"] <= 0) | (sheet.data["rt"] == math.inf)
-    advice = "Leave such trials out with rt_range, such as (0.15, 5) (--rt-range 0.15,5)."
-    sheet.refuse(impossible, "A response has an RT that is zero, negative or infinite", advice)
-    return window
-
-
-def _untimed(sheet: Sheet, options: Options) -> Window:
-    """Without a model of RTs, a window only selects trials."""
-    if options.selects_by_rt:
-        _time(sheet, options)
-    sheet.drop(sheet.data["response"] == NO_RESPONSE, "with no response")
-    sheet.data["rt"] = 0.0
-    return Window()
+    sheet.drop(dropped, "that fail the where filter")
 
 
 def _factors(sheet: Sheet, names: list[str]) -> pd.DataFrame:
@@ -156,7 +135,11 @@ def elements_of(family: Family, responses: list[Any]) -> dict[str, Iterable[Any]
 
 
 def bind_columns(
-    sheet: Sheet, model: Model, responses: list[Any], options: Options
+    sheet: Sheet,
+    model: Model,
+    responses: list[Any],
+    options: Options,
+    origins: dict[str, float] | None = None,
 ) -> tuple[pd.DataFrame, list[Formula], str | None]:
     """The columns that the model needs, its rules, and any column that marks lures."""
     if options.stimulus is not None:
@@ -169,51 +152,115 @@ def bind_columns(
         factors[CORRECT] = _correct_responses(sheet, responses, options)
     check_factors(rules, factors)
     check_elements(model, elements, sheet.table)
+    check_comparisons(
+        rules, {**elements, **{x: sheet.unfiltered(x) for x in factors if x != CORRECT}}
+    )
+    rules = with_origins(rules, factors, sheet.data["person"].to_numpy(), origins)
+    for name, value in dict(pair for rule in rules for pair in rule.origins).items():
+        sheet.notes.append(f"Intercepts are reported at {name} = {text(value)}.")
     if stimulus:
         rules += lures.lure_rules(model, stimulus, lures.lure_labels(model, stimulus, factors))
     return factors, rules, stimulus
 
 
-def prepare(model: Model, data: Any, options: Options) -> Trials:
-    """Read, filter and check ``data`` for ``model``."""
-    family, counts = model.family, [name for names in count_columns(options) for name in names]
-    if options.accuracy_coded and family.ordinal:
-        raise InputError(f"The {family.title} needs the responses given, not accuracy_coded.")
-    if isinstance(options.count, Mapping):
-        options = replace(options, stimulus=options.stimulus or "stimulus")
-    if (tabled := quantiles.quantile_columns(options)) and not family.timed:
-        raise InputError(f"The {family.title} has no response times: leave quantiles out.")
-    needed = [*tabled] or ([options.rt] if family.timed or options.selects_by_rt else [])
+def _layout(model: Model, options: Options) -> Layout:
+    counts = [name for names in count_columns(options) for name in names]
+    timed = model.family.timed or options.selects_by_rt
+    needed = quantiles.quantile_columns(options) or [options.rt] * timed
     stages = [options.response, *as_list(options.confidence)]
     needed += counts if len(counts) > 1 else [*stages, *counts]
-    sheet = Sheet(reading.read(data, needed), options)
-    if counts:
-        (quantiles.weigh if tabled else unfold)(sheet, options)
+    return Layout(
+        needed, None if options.columns is None else [*map(str, as_list(options.columns))]
+    )
+
+
+def _checked(model: Model, options: Options) -> Options:
+    family = model.family
+    if options.accuracy_coded and family.ordinal:
+        raise InputError(f"The {family.title} needs the responses given, not accuracy_coded.")
+    if quantiles.quantile_columns(options) and not family.timed:
+        raise InputError(f"The {family.title} has no response times: leave quantiles out.")
+    if options.confidence_levels and not options.confidence:
+        raise InputError("confidence_levels needs the column of confidence, as confidence=.")
+    if isinstance(options.count, Mapping):
+        return replace(options, stimulus=options.stimulus or "stimulus")
+    return options
+
+
+def _select(sheet: Sheet, model: Model, options: Options, window: Window | None) -> Window:
+    """Keep the trials that the model is to explain."""
+    if options.quantiles:
+        return quantiles.time_rows(sheet, options)
+    if window:
+        times.select(sheet, window, options)
+    if window and model.family.timed:
+        return window
+    # Without a model of RTs, a window only selects trials.
+    sheet.drop(sheet.data["response"] == NO_RESPONSE, "with no response")
+    sheet.data["rt"] = 0.0
+    return Window()
+
+
+def _people(
+    sheet: Sheet, everyone: list[Any], factors: pd.DataFrame, window: Window, options: Options
+) -> list[Person]:
+    response, rt = sheet.data["response"].to_numpy(), sheet.data["rt"].to_numpy()
+    people, places = [], sheet.people()
+    for who in everyone:
+        own = places.get(who, np.arange(0))
+        person = Person(who, factors.iloc[own], response[own], rt[own])
+        if table := quantiles.table_of(sheet, own, options):
+            person = replace(person, table=table)
+        elif (
+            who in sheet.cut_short
+            and (person.rt > window.low).any()
+            and (person.response >= 0).all()
+        ):
+            person = replace(person, slowest=float(person.rt.max()))
+        people.append(person)
+    return people
+
+
+def _note_misses(sheet: Sheet, people: list[Person], window: Window) -> None:
+    if window.deadline < window.high:
+        censored = round(sheet.data["trials"][sheet.data["response"] == NO_RESPONSE].sum())
+        note = f"Trials censored for no response by {window.deadline:g} s: {censored}."
+        advice = "" if censored else " If such trials were deleted, use rt_range and no deadline."
+        sheet.notes.append(note + advice)
+    if count := sum(person.slowest < math.inf for person in people):
+        sheet.notes.append(
+            f"The likelihood is renormalised at the slowest RT of {count} participant"
+            f"{'s' * (count > 1)} with dropped misses. If there was a deadline, stating it and "
+            "keeping the misses is much more precise."
+        )
+
+
+def prepare(model: Model, data: Any, options: Options) -> Trials:
+    """Read, filter and check ``data`` for ``model``."""
+    options = _checked(model, options)
+    sheet = Sheet(reading.read(data, _layout(model, options)), options)
+    if count_columns(options):
+        (quantiles.weigh if options.quantiles else unfold)(sheet, options)
     if options.where is not None:
         filter_rows(sheet, options)
     everyone = columns.levels_of(sheet.data["person"])
+    window = rows.classify(sheet, model, options, answers.given(sheet, model, options))
     responses = answers.respond(sheet, model, options)
-    window = (quantiles.time_rows if tabled else _time if family.timed else _untimed)(
-        sheet, options
-    )
+    repeats.check_trials(sheet, options)
+    window = _select(sheet, model, options, window)
     factors, rules, stimulus = bind_columns(sheet, model, responses, options)
+    repeats.check_people(sheet, options, [*factors])
     check_sizes(rules, factors, sheet.data["person"].to_numpy())
-    response, rt = sheet.data["response"].to_numpy(), sheet.data["rt"].to_numpy()
+    if model.family.timed and options.count is None:
+        times.check_spread(sheet, options.rt)
+    response = sheet.data["response"].to_numpy()
+    order.check(model, rules, factors, response, responses, options)
     if stimulus:
         labels = lures.lure_labels(model, stimulus, factors)
         lures.check_direction(model, factors[stimulus], labels, response)
         sheet.notes.append(f"Lures: {stimulus} = {listing(labels)}.")
-    if window.deadline < window.high:
-        censored = round(sheet.data["trials"][response == NO_RESPONSE].sum())
-        note = f"Trials censored for no response by {window.deadline:g} s: {censored}."
-        advice = "" if censored else " If such trials were deleted, use rt_range and no deadline."
-        sheet.notes.append(note + advice)
-    rows = sheet.data.reset_index(drop=True).groupby("person", sort=False).indices
-    people = []
-    for who in everyone:
-        own = rows.get(who, np.arange(0))
-        table = quantiles.table_of(sheet, own, options)
-        people.append(Person(who, factors.iloc[own], response[own], rt[own], table))
+    people = _people(sheet, everyone, factors, window, options)
+    _note_misses(sheet, people, window)
     return Trials(
         people, rules, responses, window, sheet.excluded, sheet.notes, stimulus or options.stimulus
     )

@@ -38,7 +38,9 @@ class Experiment:
         self._firsts = owner.searchsorted(np.arange(self.people + 1))
         response = np.concatenate([person.response for person in people])
         rt = np.concatenate([person.rt for person in people])
-        self._cells = Cells.from_trials(cell, response, rt, design.family.responses, window)
+        self._windows = [person.within(window) for person in people]
+        cells = Cells.from_trials(cell, response, rt, design.family.responses, window)
+        self._cells = cells._replace(highs=np.array([own.high for own in self._windows])[owner])
         work = self._cells.edges[self._firsts[:-1], 0] * design.family.timed
         cuts = [*self._firsts[np.unique(work // _TASK, return_index=True)[1]], pairs.size]
         self._tasks = [np.arange(*ends) for ends in pairwise(cuts)]
@@ -64,7 +66,7 @@ class Experiment:
         """One person's, under the model's priors."""
         cells = self._cells.select(np.arange(*self._firsts[person : person + 2]))
         own = cells.rt[cells.edges[0, 0] : cells.edges[-1, -1]]
-        cells = cells._replace(rt=own, edges=cells.edges - cells.edges[0, 0])
+        cells = Cells(own, cells.edges - cells.edges[0, 0], cells.censored, self._windows[person])
         return Posterior(self.pooling.own[person], cells)
 
     def __call__(self, positions: Array) -> Array:

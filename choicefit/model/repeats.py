@@ -1,0 +1,135 @@
+"""Checks that no trial counts twice, and that several people do not count as one."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from choicefit.compiled import Array
+from choicefit.errors import InputError, listing
+from choicefit.model import columns, reading
+from choicefit.model.labels import key
+from choicefit.model.options import Options
+from choicefit.model.sheet import Sheet
+
+# Names that software and labs give the column of participants, without their punctuation.
+_PARTICIPANT = re.compile(
+    r"(script)?(participants?|subjects?|subj|sub|sbj|ppt?|pptid|ppn|vpn?|observer|worker|prolificp"
+    r"|respondent|person|pseudonym|s(?=id)|p(?=id)|run(?=id))(id|idx|nr|no|num|number|code"
+    r"|privateid|publicid)?|id"
+)
+# So many successive trials do not recur by chance, even with RTs in whole screen refreshes.
+_RUN = 6
+# Nor are this many different rows all there an even number of times.
+_DIFFERENT = 30
+# A person has at least this many trials. A column with fewer for each value numbers something else.
+_FEWEST_TRIALS = 5
+
+
+def check_people(sheet: Sheet, options: Options, used: list[str]) -> None:
+    """Refuse a column that looks like the participants', if it would give other people."""
+    if options.participant is not None:
+        return
+    person, several = pd.factorize(sheet.data["person"])[0], reading.has_sources(sheet.table)
+    for place, name in enumerate(sheet.table.columns):
+        if key(name) in map(key, used) or not _PARTICIPANT.fullmatch(
+            re.sub(r"[\W_]", "", key(name))
+        ):
+            continue
+        own = columns.identifiers(sheet.table.iloc[:, place], name)
+        codes, levels = pd.factorize(own)
+        given = codes >= 0
+        if len(levels) < 2 or np.median(np.bincount(codes[given])) < _FEWEST_TRIALS:
+            continue
+        pairs = np.unique(person[given] * len(levels) + codes[given]).size
+        if pairs > min(len(levels), np.unique(person[given]).size):
+            other = f" If each {sheet.owner} is one, pass participant={sheet.owner!r}." * several
+            raise InputError(
+                f"Column {name!r} looks like the participants': it has {listing(levels, 5)}. If "
+                f"it is, pass participant={name!r} (--participant).{other} To fit everyone's "
+                "trials as those of one person, pass participant=False (--pool)."
+            )
+
+
+def _source(sheet: Sheet, row: int) -> tuple[str, str]:
+    """The column that names a row's file or sheet, and that name."""
+    file, own, _ = sheet.table.index[row]
+    return (reading.SHEET, own) if own else (reading.FILE, file)
+
+
+def _refuse_copy(sheet: Sheet, row: int, original: int) -> None:
+    (kind, name), (_, other) = _source(sheet, row), _source(sheet, original)
+    raise InputError(
+        f"{name} and {other} have the same trials, which would count twice. Remove one of them, or "
+        f'leave it out, as with where="{kind} != {name!r}" (--where).'
+    )
+
+
+def _hashes(table: pd.DataFrame) -> Array:
+    """Of each row, without the columns that only say where it stands."""
+    own = [key(name) not in ("", reading.FILE, reading.SHEET) for name in table.columns]
+    codes = {i: pd.factorize(table.iloc[:, i])[0] for i in np.flatnonzero(own)}
+    return np.asarray(
+        pd.util.hash_pandas_object(pd.DataFrame(codes, range(len(table))), index=False)
+    )
+
+
+def _check_runs(sheet: Sheet, source: Array, by_person: bool) -> None:
+    """Find a file whose trials are mostly in another, as in a cleaned or merged copy."""
+    data = sheet.data
+    parts = {"rt": data["rt"].to_numpy().round(3), "response": data["response"].to_numpy()}
+    parts |= {"person": pd.factorize(data["person"])[0]} if by_person else {}
+    each = pd.util.hash_pandas_object(pd.DataFrame(parts), index=False).to_numpy()
+    rt, size = parts["rt"], len(each) - _RUN + 1
+    runs, rises, falls = each[:size].copy(), np.zeros(size, bool), np.zeros(size, bool)
+    for i in range(1, _RUN):
+        runs = runs * np.uint64(0x9E3779B97F4A7C15) + each[i : size + i]
+        step = rt[i : size + i] - rt[i - 1 : size + i - 1]
+        rises, falls = rises | (step > 0), falls | (step < 0)
+    # Sorted RTs do recur by chance.
+    rows = np.flatnonzero(rises & falls & (source[:size] == source[_RUN - 1 :]))
+    found = pd.DataFrame({"run": runs[rows], "source": source[rows], "row": rows})
+    found = found.drop_duplicates(["run", "source"])
+    shares = found.duplicated("run", keep=False).groupby(found["source"]).agg(["mean", "size"])
+    if len(copies := shares[(shares["mean"] > 0.5) & (shares["size"] >= _RUN)]):
+        own = found["source"] == copies["size"].idxmin()
+        others = found[~own & found["run"].isin(found["run"][own])]
+        _refuse_copy(sheet, found["row"][own].iloc[0], others["row"].iloc[0])
+
+
+def _check_files(sheet: Sheet, source: Array) -> None:
+    """Find files that are the same throughout, which ratings without RTs can show too."""
+    places = pd.Series(source).groupby(source).indices
+    first: dict[bytes, list[Array]] = {}
+    for rows in (rows for rows in places.values() if rows.size >= _FEWEST_TRIALS):
+        alike = first.setdefault(sheet.data["response"].to_numpy()[rows].tobytes(), [])
+        for other in alike[:1]:
+            if np.equal(*np.split(_hashes(sheet.table.iloc[np.r_[rows, other]]), 2)).all():
+                _refuse_copy(sheet, rows[0], other[0])
+        alike.append(rows)
+
+
+def _check_rows(sheet: Sheet) -> None:
+    """Find a person all of whose rows are there twice, as after appending or a faulty merge."""
+    rt, response = sheet.data["rt"].to_numpy(), sheet.data["response"].to_numpy()
+    for who, rows in sheet.people().items():
+        if all(
+            np.gcd.reduce(np.unique(x[rows], return_counts=True)[1]) > 1 for x in (response, rt)
+        ):
+            counts = np.unique(_hashes(sheet.table.iloc[rows]), return_counts=True)[1]
+            if counts.size >= _DIFFERENT and (times := np.gcd.reduce(counts)) > 1:
+                raise InputError(
+                    f"Every row of participant {who} is there {times} times, which would count "
+                    f"each trial {times} times. Remove the copies."
+                )
+
+
+def check_trials(sheet: Sheet, options: Options) -> None:
+    """Refuse trials that are there twice. ``sheet`` has their responses and RTs."""
+    if options.count is not None:
+        return
+    if (source := reading.sources(sheet.table)).any():
+        if len(source) > _RUN:
+            _check_runs(sheet, source, bool(options.participant))
+        _check_files(sheet, source)
+    _check_rows(sheet)

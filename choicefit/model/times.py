@@ -1,0 +1,188 @@
+"""Response times: their unit, values that are no RTs, and the window in which they were seen."""
+
+import math
+
+import numpy as np
+import pandas as pd
+
+from choicefit.compiled import Array
+from choicefit.errors import InputError, unknown
+from choicefit.likelihoods.likelihood import Window
+from choicefit.model.labels import text
+from choicefit.model.options import Options
+from choicefit.model.sheet import Sheet
+from choicefit.simulators.trials import NO_RESPONSE
+
+_PER_SECOND = {"s": 1.0, "ms": 1000.0}
+# A median RT up to the first is in seconds, and from the second in milliseconds.
+_SECONDS, _MILLISECONDS = 20, 100
+# So many trials are no accident.
+_SEVERAL = 5
+# Two sets of RTs are of one kind if their medians are within this factor.
+_ALIKE = 3.0
+# Timeouts that are logged with their time differ by up to this share, as screens refresh.
+_JITTER = 0.02
+# A tie is a pile if it is so many times as large as any of this many ties on either side.
+_HIGHER, _NEIGHBOURS = 6, 10
+# Misses of this share, and at least so many, are hard to believe long after the slowest response.
+_MANY_MISSES = 0.03, 10
+
+
+def _alike(first: Array, second: Array) -> bool:
+    """Whether ``first`` has several different values, of the size of those in ``second``."""
+    if np.unique(first).size < _SEVERAL or not second.size:
+        return False
+    return bool(1 / _ALIKE < np.median(first) / np.median(second) < _ALIKE)
+
+
+def unit(rt: Array, person: Array, given: str | None) -> tuple[float, str]:
+    """How many of these positive RTs' units make a second, and a sentence that says so."""
+    if given is not None and given not in _PER_SECOND:
+        raise unknown("rt_unit", given, _PER_SECOND)
+    short, long = rt[rt <= _SECONDS], rt[rt >= _MILLISECONDS]
+    # RTs of 1 or 2 ms come from a key that was held down, and those of minutes from a break.
+    rarer = min(short.size, long.size)
+    if rarer > 0.005 * rt.size and _alike(1000 * short, long) and _alike(long, 1000 * short):
+        raise InputError(
+            f"RTs are in mixed units: {short.size} are near {np.median(short):g}, and {long.size} "
+            f"near {np.median(long):g}. Convert them all to seconds or to milliseconds."
+        )
+    if given is not None:
+        return _PER_SECOND[given], f"RTs are read in {given}, as asked."
+    median, medians = np.median(rt), pd.Series(rt).groupby(person).median()
+    if medians.min() <= _SECONDS / 4 and medians.max() >= _MILLISECONDS:
+        raise InputError(
+            f"RTs seem to be in mixed units: participant {medians.idxmin()} has a median of "
+            f"{medians.min():g} and participant {medians.idxmax()} of {medians.max():g}. Convert "
+            "them to one unit, or leave a participant out with where (--where)."
+        )
+    if _SECONDS < median < _MILLISECONDS:
+        raise InputError(
+            f"The median RT is {median:g}, which could be seconds or milliseconds. Say which with "
+            "rt_unit='s' or rt_unit='ms' (--rt-unit on the command line)."
+        )
+    name, word = ("s", "seconds") if median <= _SECONDS else ("ms", "milliseconds")
+    return _PER_SECOND[name], f"RTs are read as {word} (median {median:g} {name})."
+
+
+def is_code(rt: Array) -> Array:
+    """Zero, and a negative value that most negative RTs have, stand for no time at all."""
+    values, counts = np.unique(rt[rt < 0], return_counts=True)
+    return np.asarray((rt == 0) | np.isin(rt, values[(counts > 1) & (2 * counts > counts.sum())]))
+
+
+def unsigned(sheet: Sheet, answered: Array, name: str) -> Array:
+    """The RTs, without the minus sign that some programs give to those of one response."""
+    rt, label = sheet.data["rt"].to_numpy(), sheet.data["label"]
+    negative, positive = answered & (rt < 0) & ~is_code(rt), answered & (rt > 0)
+    if not negative.any() or not positive.any():
+        return np.asarray(rt)
+    signed = label[negative].unique()
+    own = len(signed) == 1 and not (label[positive] == signed[0]).any()
+    if own and np.median(-rt[negative]) > np.median(rt[positive]) / _ALIKE:
+        sheet.notes.append(f"The RTs of response {text(signed[0])} are read without their sign.")
+        return np.where(negative, -rt, rt)
+    if _alike(-rt[negative], rt[positive]) and negative.mean() > 0.01:
+        sheet.refuse(
+            negative,
+            f"Column {name!r} seems to have signed RTs, which are negative",
+            "The sign does not follow the response. Take the absolute values, and put what the "
+            "sign says in the response column.",
+        )
+    return np.asarray(rt)
+
+
+def _pile(rt: Array) -> tuple[float, float] | None:
+    """The ends of a slow range that has far more RTs than a distribution would put there."""
+    values, counts = np.unique(rt, return_counts=True)
+    for i in np.flatnonzero((counts >= 3) & (values >= np.median(rt)) & (values > values[0])):
+        around = np.r_[counts[max(i - _NEIGHBOURS, 0) : i], counts[i + 1 : i + 1 + _NEIGHBOURS]]
+        high = counts[i] >= max(_HIGHER * around.max(), min(0.01 * rt.size, 20 * around.max()))
+        if (high and i >= _NEIGHBOURS) or (values[i] > 2 * values[i - 1] and i >= _SEVERAL):
+            return values[i], values[i]
+    # With a few real outliers, the timeouts are not quite the slowest.
+    top = np.quantile(rt, 0.997, method="lower")
+    near = rt[np.abs(rt / top - 1) <= _JITTER]
+    before = np.sum((rt < top * (1 - _JITTER)) & (rt >= top * (1 - 11 * _JITTER))) / 5
+    if np.unique(near).size > 1 and near.size > 3 * before + 5 * math.sqrt(before + 1) + 3:
+        middle = np.median(near)
+        if values.size > 2 * _NEIGHBOURS and middle > 1.1 * np.quantile(rt, 0.25):
+            return np.quantile(near[near >= middle * (1 - _JITTER / 2)], 0), near.max()
+    return None
+
+
+def check_piles(sheet: Sheet, window: Window) -> None:
+    """Refuse timeouts that were logged as responses, unless ``rt_range`` drops them anyway."""
+    data = sheet.data
+    rt = data["rt"].to_numpy()
+    timed = ~data["miss"].to_numpy() & (rt > 0) & (rt < math.inf)
+    if not timed.any() or not (pile := _pile(rt[timed])):
+        return
+    low, high = pile
+    piled = timed & (rt >= low) & (rt <= high)
+    if low > window.high:
+        sheet.cut_short.update(data["person"][piled])
+        return
+    written = text(data["written"][piled].abs().min())
+    advice = f"If that was the deadline, pass deadline={math.floor(low * 1e3 + 1e-6) / 1e3:g}"
+    if low == high and (
+        (rt[timed] > high).mean() > 0.003 or low > 1.5 * rt[timed & (rt < low)].max()
+    ):
+        advice = f"If it means no response, pass missing={written} (--missing)."
+    else:
+        advice += " (--deadline)."
+    sheet.refuse(
+        piled,
+        f"Far more trials than chance allows have an RT of {'about ' * bool(low < high)}{written},",
+        advice,
+    )
+
+
+def check_spread(sheet: Sheet, name: str) -> None:
+    """Refuse a person whose RTs are nearly all one number. No model of RTs has a fit for them."""
+    data = sheet.data[sheet.data["rt"].notna().to_numpy()]
+    person, people = pd.factorize(data["person"])
+    rt = pd.Series(data["rt"].to_numpy())
+    middle = rt.groupby(person).median().to_numpy()
+    tied, total = np.bincount(person, rt == middle[person]), np.bincount(person)
+    for i in np.flatnonzero((total >= 4 * _SEVERAL) & (tied > 0.8 * total)):
+        raise InputError(
+            f"{tied[i]:.0f} of the {total[i]} trials of participant {people[i]} have the same RT, "
+            f"{middle[i]:g} s. Is {name!r} the column of RTs? If not, name that with rt= (--rt)."
+        )
+
+
+def _check_deadline(sheet: Sheet, window: Window) -> None:
+    """Misses long after everyone's slowest response were not cut off by that deadline."""
+    missed, slowest = sheet.data["response"] == NO_RESPONSE, sheet.data["rt"].max()
+    share, count = _MANY_MISSES
+    if missed.sum() >= max(count, share * len(missed)) and slowest < window.deadline / 2:
+        end = math.ceil(slowest * 1e3) / 1e3
+        raise InputError(
+            f"{missed.sum()} trials have no response, but the slowest response took {slowest:g} s, "
+            f"far less than the deadline of {window.deadline:g} s. Correct the deadline. If they "
+            f"were not too slow, drop them with rt_range=({window.low:g}, {end:g}) (--rt-range)."
+        )
+
+
+def select(sheet: Sheet, window: Window, options: Options) -> None:
+    """Drop the trials outside the window, and the misses that no deadline explains."""
+    missed = (sheet.data["response"] == NO_RESPONSE).to_numpy()
+    sheet.data.loc[missed, "rt"] = np.nan
+    if window.deadline == math.inf:
+        sheet.cut_short.update(sheet.data["person"][missed])
+    if not window.deadline < window.high:
+        sheet.drop(missed, "with no response")
+    sheet.drop(sheet.data["rt"] > window.high, "slower than rt_range")
+    if options.rt_range is not None:
+        sheet.drop(
+            (sheet.data["rt"] < window.low) | (sheet.data["rt"] <= 0), "faster than rt_range"
+        )
+    sheet.refuse(
+        (sheet.data["rt"] <= 0) | (sheet.data["rt"] == math.inf),
+        "A response has an RT that is zero, negative or infinite",
+        "If that means no response, name the value with missing= (--missing). Otherwise leave "
+        "such trials out with rt_range, such as (0.15, 5) (--rt-range 0.15,5).",
+    )
+    if window.deadline < window.high:
+        _check_deadline(sheet, window)
