@@ -86,7 +86,7 @@ def test_misses_without_a_deadline_leave_the_truth_in_the_intervals(tmp_path):
 def test_another_routine_s_rows_are_not_trials():
     trials = read("psychopy_other_rows.csv", **PSYCHOPY, deadline=5)
     assert (trials.people[0].response >= 0).sum() == trials.people[0].trials == 100
-    assert trials.excluded.to_numpy().tolist() == [["all", "that are not trials", 30]]
+    assert trials.excluded.to_numpy().tolist() == [["all", "without a trial", 30]]
 
 
 def test_go_no_go_data_are_refused_by_models_of_rts():

@@ -86,11 +86,11 @@ def test_a_folder_has_a_file_for_each_person(tmp_path):
         read(tmp_path)
 
 
-def test_trials_on_two_sheets_are_ambiguous(tmp_path):
+def test_the_same_trials_on_two_sheets_are_refused(tmp_path):
     with pd.ExcelWriter(tmp_path / "t.xlsx") as book:
         for name in ("raw", "clean"):
             TABLE.to_excel(book, sheet_name=name)
-    with pytest.raises(cf.InputError, match="several sheets: raw, clean"):
+    with pytest.raises(cf.InputError, match="clean and raw have the same trials"):
         read(tmp_path / "t.xlsx")
 
 

@@ -46,7 +46,7 @@ def of_trials(fit: Estimates, person: int) -> Array:
         values = family.clip(design.wiring.stacked(cells).values(coefficients))
         trials = (
             cell,
-            own.response[part],
+            own.coded[part],
             own.rt[part],
             family.responses,
             own.within(fit.trials.window),

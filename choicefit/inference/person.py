@@ -65,7 +65,7 @@ def posterior_of(
     design = design or Design(model, trials.rules, person.factors, trials.responses)
     responses = design.family.responses
     window = person.within(trials.window)
-    cells = Cells.from_trials(design.cell, person.response, person.rt, responses, window)
+    cells = Cells.from_trials(design.cell, person.coded, person.rt, responses, window)
     posterior = Posterior(design, cells)
     if table := person.table:
         missed = np.bincount(design.cell, table.trials * (person.response < 0))

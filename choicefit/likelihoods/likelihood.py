@@ -10,6 +10,7 @@ from choicefit.compiled import Array, kernel, on_all_cores
 from choicefit.likelihoods.guesses import probability, probability_between
 from choicefit.likelihoods.panels import BLOCK
 from choicefit.likelihoods.timing import Timing
+from choicefit.simulators.trials import NO_RESPONSE
 
 # Bounds on one trial's relative error. Typical errors are a hundred times smaller, of either sign.
 _SAMPLING, _PUBLIC = 1e-3, 1e-6
@@ -17,6 +18,9 @@ _GRAIN = 16 * BLOCK
 # How many times later than the last quantile a family must still tell its responses apart.
 _BEYOND = 4.0
 _NO_TRIALS = np.empty((0, 0))
+
+LIMIT = -2
+"""The response code of a trial that marks the end of its window, and has no term of its own."""
 
 
 class Window(NamedTuple):
@@ -44,13 +48,14 @@ class Cells(NamedTuple):
     def from_trials(
         cls, cell: Array, response: Array, rt: Array, responses: int, window: Window
     ) -> "Cells":
-        """Group trials by their cell number. A negative response marks a censored trial."""
+        """Group trials by their cell number. ``NO_RESPONSE`` marks a censored trial."""
         count, given = int(cell.max()) + 1, response >= 0
         group, rt = (cell * responses + response)[given], rt[given]
         order = np.lexsort((rt, group))
         bounds = np.arange(count)[:, None] * responses + np.arange(responses + 1)
         edges = np.searchsorted(group[order], bounds)
-        return cls(rt[order], edges, np.bincount(cell[~given], minlength=count), window)
+        censored = np.bincount(cell[response == NO_RESPONSE], minlength=count)
+        return cls(rt[order], edges, censored, window)
 
     @property
     def counts(self) -> Array:
@@ -180,8 +185,9 @@ class Likelihood:
     ) -> tuple[Array, Array]:
         """Log-likelihoods (draws, points), and the point that stands for each of these trials."""
         cells = Cells.from_trials(cell, response, rt, responses, window)
-        each = np.zeros((values.shape[2], cells.rt.size + len(cells.edges)))
+        each = np.zeros((values.shape[2], cells.rt.size + len(cells.edges) + 1))
         self.of_cells(values, cells, each)
         point, given = cells.rt.size + cell, np.flatnonzero(response >= 0)
         point[given[np.lexsort((rt[given], response[given], cell[given]))]] = np.arange(given.size)
+        point[response == LIMIT] = each.shape[1] - 1
         return each, point

@@ -10,7 +10,7 @@ from choicefit.compiled import Array
 from choicefit.errors import InputError, listing
 from choicefit.model.labels import key, sort_key, spelling, text
 
-NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?")
 _GROUPED = r"[1-9]\d{0,2}[.,]\d{3}"
 # A float holds whole numbers of up to this many digits exactly.
 _DIGITS = 15

@@ -12,7 +12,7 @@ import pandas as pd
 
 from choicefit.errors import InputError, unknown
 from choicefit.model import columns
-from choicefit.model.labels import key, matches, text
+from choicefit.model.labels import EMPTY, key, matches, text
 from choicefit.model.limits import LONGEST
 
 NAME = r"`[^`]+`|[^\W\d][\w.]*"
@@ -116,6 +116,8 @@ def _compare(operator: ast.cmpop, left: Any, right: Any) -> Any:
     if isinstance(right, list) or np.ndim(right) == 0:
         labels = right if isinstance(right, list) else [right]
         same = matches(_label(left), map(_label, labels), exact=True)
+        if any(label in EMPTY for label in labels if isinstance(label, str)):
+            same = same | pd.isna(left)
     else:
         keys = np.frompyfunc(key, 1, 1)
         numeric = left.dtype.kind in "biuf" and right.dtype.kind in "biuf"
@@ -172,7 +174,11 @@ class Expression:
                 items = [x for side in sides for x in getattr(side, "elts", [side])]
                 for label in (x.value for x in items if isinstance(x, ast.Constant)):
                     checked = numbers_too or not columns.NUMBER.fullmatch(key(label))
-                    if checked and not matches(column.to_numpy(), [_label(label)]).any():
+                    if (
+                        checked
+                        and label not in EMPTY
+                        and not matches(column.to_numpy(), [_label(label)]).any()
+                    ):
                         levels = map(text, columns.levels_of(column.map(text, na_action="ignore")))
                         raise InputError(
                             f"In {self.source!r}: {unknown(name, _label(label), levels)}"

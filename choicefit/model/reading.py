@@ -22,8 +22,8 @@ from choicefit.model.limits import check_rows
 FILE, SHEET = "file", "sheet"
 """The columns that hold each row's file and sheet, if there are several and the names are free."""
 
-NOTES = "choicefit_notes"
-"""The table's attribute that says which files were left out."""
+NOTES, OWN_COLUMNS = "choicefit_notes", "choicefit_own_columns"
+"""A table's attributes: which files were left out, and how many columns are the files' own."""
 
 _LEVELS = ["choicefit_file", "choicefit_sheet", "choicefit_line"]
 # The quote with which we, and spreadsheets, mark text that looks like a formula.
@@ -237,8 +237,9 @@ def read(data: Any, layout: Layout) -> pd.DataFrame:
         kept = pd.Series(kept[::-1]).groupby(sources(table)[::-1]).cummax().to_numpy()[::-1]
     if (table := table[kept]).empty:
         raise InputError("The data have no rows.")
+    attributes = {NOTES: notes, OWN_COLUMNS: table.shape[1]}
     for name, values in _from_names(table, first).items() if is_path else ():
         if name not in map(key, table.columns):
             table = table.assign(**{name: values})
-    table.attrs = {NOTES: notes}
+    table.attrs = attributes
     return table

@@ -9,12 +9,12 @@ from choicefit.compiled import Array
 from choicefit.errors import InputError, listing
 from choicefit.model import columns, reading
 from choicefit.model.labels import key
-from choicefit.model.options import Options
+from choicefit.model.options import Options, as_list
 from choicefit.model.sheet import Sheet
 
 # Names that software and labs give the column of participants, without their punctuation.
 _PARTICIPANT = re.compile(
-    r"(script)?(participants?|subjects?|subj|sub|sbj|ppt?|pptid|ppn|vpn?|observer|worker|prolificp"
+    r"(script)?(participants?|subjects?|subj|sub|sbj|ppt?|pptid|ppn|vpn?|observer|worker|prolificp?"
     r"|respondent|person|pseudonym|s(?=id)|p(?=id)|run(?=id))(id|idx|nr|no|num|number|code"
     r"|privateid|publicid)?|id"
 )
@@ -51,6 +51,18 @@ def check_people(sheet: Sheet, options: Options, used: list[str]) -> None:
             )
 
 
+def check_tasks(sheet: Sheet, options: Options, used: list[str]) -> None:
+    """Refuse the several tasks of a BIDS folder, unless the model or the people tell them apart."""
+    named = map(key, [*used, *as_list(options.participant or None)])
+    if {"sub", "task"} <= {*sheet.from_names} and "task" not in named:
+        tasks = columns.levels_of(sheet.column("task"))
+        if len(tasks) > 1:
+            raise InputError(
+                f"The files have the tasks {listing(tasks)}. Choose one, as with "
+                f'where="task == {tasks[0]!r}" (--where), or let a formula vary by task.'
+            )
+
+
 def _source(sheet: Sheet, row: int) -> tuple[str, str]:
     """The column that names a row's file or sheet, and that name."""
     file, own, _ = sheet.table.index[row]
@@ -65,9 +77,10 @@ def _refuse_copy(sheet: Sheet, row: int, original: int) -> None:
     )
 
 
-def _hashes(table: pd.DataFrame) -> Array:
+def _hashes(sheet: Sheet, rows: Array) -> Array:
     """Of each row, without the columns that only say where it stands."""
-    own = [key(name) not in ("", reading.FILE, reading.SHEET) for name in table.columns]
+    table = sheet.table.iloc[rows]
+    own = [name not in ("", *sheet.from_names) for name in table.columns]
     codes = {i: pd.factorize(table.iloc[:, i])[0] for i in np.flatnonzero(own)}
     return np.asarray(
         pd.util.hash_pandas_object(pd.DataFrame(codes, range(len(table))), index=False)
@@ -104,7 +117,7 @@ def _check_files(sheet: Sheet, source: Array) -> None:
     for rows in (rows for rows in places.values() if rows.size >= _FEWEST_TRIALS):
         alike = first.setdefault(sheet.data["response"].to_numpy()[rows].tobytes(), [])
         for other in alike[:1]:
-            if np.equal(*np.split(_hashes(sheet.table.iloc[np.r_[rows, other]]), 2)).all():
+            if np.equal(*np.split(_hashes(sheet, np.r_[rows, other]), 2)).all():
                 _refuse_copy(sheet, rows[0], other[0])
         alike.append(rows)
 
@@ -116,7 +129,7 @@ def _check_rows(sheet: Sheet) -> None:
         if all(
             np.gcd.reduce(np.unique(x[rows], return_counts=True)[1]) > 1 for x in (response, rt)
         ):
-            counts = np.unique(_hashes(sheet.table.iloc[rows]), return_counts=True)[1]
+            counts = np.unique(_hashes(sheet, rows), return_counts=True)[1]
             if counts.size >= _DIFFERENT and (times := np.gcd.reduce(counts)) > 1:
                 raise InputError(
                     f"Every row of participant {who} is there {times} times, which would count "

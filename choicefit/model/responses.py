@@ -20,6 +20,8 @@ WRONG = {"0", "-1", "incorrect", "wrong", "error", "err", "no"}
 _RARE = 0.02
 # Ratings that span more of their smallest step than this include a stray code, such as 99.
 _WIDEST_SCALE = 22
+# An outer rating that is this rare beside the next one is more likely a slip.
+_STRAY = 0.01
 # What labs write for no response, where responses are numbers.
 _CODES = re.compile(r"-?9{1,4}")
 
@@ -93,6 +95,10 @@ def infer_scale(given: pd.Series, counts: range) -> list[Any]:
         )
     found = [found[i] for i in np.argsort(places)]
     _check_ends(found, np.sort(places), lambda label: True)
+    used = given.value_counts()
+    for end, inner in (found[:2], found[:-3:-1]):
+        if used[end] < _STRAY * used[inner] and used[end] < _STRAY**1.5 * used.sum():
+            raise stray_code(end, f"has only {used[end]} of {used.sum()} trials")
     return found
 
 

@@ -93,18 +93,22 @@ def _read_times(sheet: Sheet, options: Options) -> tuple[Array, pd.Series]:
     return rt, words
 
 
-def _declared(label: pd.Series, rt: Array, words: pd.Series, model: Model, codes: Any) -> Array:
+def _declared(sheet: Sheet, model: Model, options: Options) -> Array:
     """The rows with a ``missing`` code. A code that is also a real response or RT stays one."""
-    result = matches(words.to_numpy(), as_list(codes))
-    for code in as_list(codes):
+    label, rt, codes = sheet.data["label"], sheet.data["rt"].to_numpy(), as_list(options.missing)
+    result = matches(sheet.data["words"].to_numpy(), codes)
+    sure = sheet.column(options.confidence).to_numpy() if options.confidence else np.array([])
+    for code in codes:
         in_label = matches(label.to_numpy(), [code])
         in_rt = rt == (float(key(code)) if columns.NUMBER.fullmatch(key(code)) else np.nan)
-        if in_rt.any() and in_label.any():
-            needed = key(code) in map(key, model.responses or ()) or _kinds(label[~in_label]) < 2
-            if needed and (rt[in_label & ~in_rt] > 0).any():
-                in_label = in_label & False
-            elif 0 < rt[in_rt][0] < np.nanmax(rt):
-                in_rt = in_rt & False
+        needed = key(code) in map(key, model.responses or ()) or _kinds(label[~in_label]) < 2
+        elsewhere = matches(sure, [code]).any() or (
+            in_rt.any() and (rt[in_label & ~in_rt] > 0).any()
+        )
+        if needed and elsewhere:
+            in_label[:] = False
+        elif in_label.any() and in_rt.any() and 0 < rt[in_rt][0] < np.nanmax(rt):
+            in_rt[:] = False
         result |= in_label | in_rt
     return result
 
@@ -152,7 +156,7 @@ def _by_labels(sheet: Sheet, silent: Array, strict: bool) -> Array:
     return other
 
 
-def _drop_other_rows(sheet: Sheet, options: Options, censoring: bool) -> None:
+def _drop_other_rows(sheet: Sheet, model: Model, options: Options, censoring: bool) -> None:
     """Instructions, fixations and other routines have rows too, which must not count as misses."""
     data = sheet.data
     answered = ~data["silent"].to_numpy()
@@ -165,17 +169,22 @@ def _drop_other_rows(sheet: Sheet, options: Options, censoring: bool) -> None:
         return
     other, unclear = _by_columns(sheet, silent, options)
     other |= silent & sheet.data["words"].notna().to_numpy()
+    other |= silent & sheet.data["person"].isna().to_numpy()
+    for name in model.columns(model.rules(options.stimulus)):
+        if key(name) in map(key, sheet.table.columns):  # such a row cannot be fitted anyway
+            unclear &= sheet.column(name).notna().to_numpy()
     strict = censoring and not options.empty_is_missing
     other[~other] = _by_labels(sheet.part(~other), silent[~other], strict)
     if strict and (unclear := unclear & ~other).any():
         lacking = sheet.table[unclear].isna().all() & sheet.table[~silent].notna().any()
-        name = next((x for x in lacking.index[lacking] if not _OF_A_RESPONSE.search(key(x))), "")
+        names = [x for x in lacking.index[lacking] if x and not _OF_A_RESPONSE.search(key(x))]
+        keep = " or ".join(f"{quoted(x)} != ''" for x in names[:_SEVERAL] or [options.response])
         sheet.refuse(
             unclear,
-            f"There is no response, and {name or 'a column that trials fill'} is empty,",
-            f"If these are not trials, leave them out with where (--where). {_COUNT_THEM}",
+            f"There is no response, and {names[0] if names else 'a usual column'} is empty,",
+            f'If these are not trials, pass where="{keep}" (--where). {_COUNT_THEM}',
         )
-    sheet.drop(other, "that are not trials", "row")
+    sheet.drop(other, "without a trial", "row")
 
 
 def _refuse_label(sheet: Sheet, label: Any, why: str) -> None:
@@ -294,7 +303,6 @@ def classify(sheet: Sheet, model: Model, options: Options, given: pd.Series) -> 
         rt = pd.to_numeric(sheet.column(options.rt), errors="coerce").to_numpy(
             float, na_value=np.nan
         )
-    declared = _declared(label, rt, words, model, options.missing)
     word = means_no_response(label, model.responses) & ~(rt > 0)
     word &= (rt > 0).any() or _kinds(label[~word]) >= 2
     sheet.data = sheet.data.assign(
@@ -302,9 +310,9 @@ def classify(sheet: Sheet, model: Model, options: Options, given: pd.Series) -> 
         rt=rt,
         words=words.mask(means_no_response(words)).to_numpy(),
         silent=label.isna().to_numpy() | word,
-        miss=declared,
     )
-    _drop_other_rows(sheet, options, censoring)
+    sheet.data["miss"] = _declared(sheet, model, options)
+    _drop_other_rows(sheet, model, options, censoring)
     if not timed:
         sheet.data["miss"] |= sheet.data["silent"]
         _labels_for_misses(sheet, model, False)

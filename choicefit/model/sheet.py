@@ -14,31 +14,46 @@ from choicefit.model.options import Options, as_list
 
 _EVERYONE = "all"
 _TOTALS = ("total", "totals", "grand total", "sum", "mean", "average")
+_MOST_TOTALS = 3
 
 
-def _closing_rows(table: pd.DataFrame) -> Array:
-    """Which rows end a file with a total, or with a remark: text that no other row has."""
-    found, source = np.zeros(len(table), bool), reading.sources(table)
-    added = [
-        reading.has_sources(table) and x in (reading.FILE, reading.SHEET) for x in table.columns
-    ]
-    cells = table.iloc[:, np.flatnonzero(~np.array(added, bool))]
+def _own_cells(table: pd.DataFrame) -> pd.DataFrame:
+    """Without the columns that the names of files gave."""
+    return table.iloc[:, : table.attrs.get(reading.OWN_COLUMNS)]
+
+
+def _totals(table: pd.DataFrame) -> Array:
+    """Which rows end a file, and start with a word for a total that no other rows have."""
+    found, source, cells = np.zeros(len(table), bool), reading.sources(table), _own_cells(table)
     ends = np.flatnonzero(np.diff(source, append=-1))
-    seen: dict[int, set[Any]] = {}
-    for row, own in zip(ends, cells.iloc[ends].to_numpy(object), strict=True):
-        while (filled := np.flatnonzero(pd.notna(own))).size and isinstance(own[filled[0]], str):
-            word = key(own[filled[0]]).strip(":")
-            remark = filled.size == 1 and own.size > 1 and filled[0] == 0 and " " in word
-            if not (word in _TOTALS or remark) or not row or source[row - 1] != source[row]:
-                break
-            if filled[0] not in seen:
-                counts = cells.iloc[:, filled[0]].value_counts()
-                seen[filled[0]] = {*counts.index[counts > ends.size]}
-            if own[filled[0]] in seen[filled[0]]:
-                break
-            found[row], row = True, row - 1
-            own = cells.iloc[row].to_numpy(object)
+    where: dict[tuple[int, Any], list[int]] = {}
+    last = np.unique((ends[:, None] - np.arange(_MOST_TOTALS)).clip(0))
+    for row, own in zip(last, cells.iloc[last].to_numpy(object), strict=True):
+        filled = np.flatnonzero(pd.notna(own))
+        if filled.size and key(own[filled[0]]).strip(":") in _TOTALS:
+            where.setdefault((filled[0], own[filled[0]]), []).append(row)
+    for (place, word), rows in where.items():
+        found[rows] = (cells.iloc[:, place] == word).sum() == len(rows) == len({*source[rows]})
     return found
+
+
+def _remarks(table: pd.DataFrame) -> Array:
+    """Which rows have only some text in their first cell, of a kind that no full row has there."""
+    filled = _own_cells(table).notna().to_numpy()
+    if filled.shape[1] < 2 or not (alone := filled[:, 0] & ~filled[:, 1:].any(axis=1)).any():
+        return np.zeros(len(table), bool)
+    first = table.iloc[:, 0]
+    usual = first[~alone].dropna()
+    unusual = alone & ~first.isin(usual).to_numpy() & columns.parse(first.where(alone), "")[1]
+    # In a column of items, every row has a text of its own. And a response may lack its RT.
+    items = usual.nunique() > len(usual) / 5 and columns.parse(usual, "")[1].any()
+    if items or filled.shape[1] == 2:
+        unusual &= first.map(
+            lambda cell: str(cell).count(" ") > 1 or str(cell)[0] in "`-=*"
+        ).to_numpy(bool)
+    return np.asarray(
+        unusual | (alone & first.map(lambda cell: str(cell)[0] == "#").to_numpy(bool))
+    )
 
 
 def _headers(table: pd.DataFrame) -> Array:
@@ -55,10 +70,16 @@ class Sheet:
 
     def __init__(self, table: pd.DataFrame, options: Options) -> None:
         self.notes: list[str] = [*table.attrs.get(reading.NOTES, [])]
-        for rows, what in ((_closing_rows, "totals or remarks"), (_headers, "the header again")):
+        for rows, what in (
+            (_remarks, "a remark"),
+            (_totals, "totals"),
+            (_headers, "the header again"),
+        ):
             if (skipped := rows(table)).any():
                 self.notes.append(f"Skipped {what}, in {columns.rows_of(table[skipped])}.")
                 table = table[~skipped]
+        self.from_names = [*table.columns[_own_cells(table).shape[1] :]]
+        """The columns that the names of files and sheets gave."""
         self.table = table.copy(deep=False)
         self.table.attrs = {}
         self._whole = self.table

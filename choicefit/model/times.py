@@ -8,7 +8,7 @@ import pandas as pd
 from choicefit.compiled import Array
 from choicefit.errors import InputError, unknown
 from choicefit.likelihoods.likelihood import Window
-from choicefit.model.labels import text
+from choicefit.model.labels import key, text
 from choicefit.model.options import Options
 from choicefit.model.sheet import Sheet
 from choicefit.simulators.trials import NO_RESPONSE
@@ -26,6 +26,10 @@ _JITTER = 0.02
 _HIGHER, _NEIGHBOURS = 6, 10
 # Misses of this share, and at least so many, are hard to believe long after the slowest response.
 _MANY_MISSES = 0.03, 10
+# A tail that dies away has only a few RTs beyond this share of its slowest, and never so many.
+_EDGE = 0.9, 15
+# RTs that are cut off this many times earlier than others had a deadline of their own.
+_EARLIER = 1.2
 
 
 def _alike(first: Array, second: Array) -> bool:
@@ -152,17 +156,44 @@ def check_spread(sheet: Sheet, name: str) -> None:
         )
 
 
-def _check_deadline(sheet: Sheet, window: Window) -> None:
-    """Misses long after everyone's slowest response were not cut off by that deadline."""
-    missed, slowest = sheet.data["response"] == NO_RESPONSE, sheet.data["rt"].max()
-    share, count = _MANY_MISSES
-    if missed.sum() >= max(count, share * len(missed)) and slowest < window.deadline / 2:
-        end = math.ceil(slowest * 1e3) / 1e3
-        raise InputError(
-            f"{missed.sum()} trials have no response, but the slowest response took {slowest:g} s, "
-            f"far less than the deadline of {window.deadline:g} s. Correct the deadline. If they "
-            f"were not too slow, drop them with rt_range=({window.low:g}, {end:g}) (--rt-range)."
-        )
+def _is_cut_off(rt: pd.Series) -> bool:
+    """Whether these RTs end abruptly, where a distribution would tail off."""
+    return bool((rt > _EDGE[0] * rt.max()).sum() >= _EDGE[1])
+
+
+def check_deadline(sheet: Sheet, window: Window, factors: list[str]) -> None:
+    """Refuse misses that were cut off well before the end that the likelihood would give them."""
+    missed = (sheet.data["response"] == NO_RESPONSE).to_numpy()
+    rt, (share, count) = sheet.data["rt"].mask(missed).reset_index(drop=True), _MANY_MISSES
+    if window.deadline < window.high and not missed.any() and _is_cut_off(rt):
+        sheet.cut_short.update(sheet.data["person"])  # the misses have been deleted
+    if missed.sum() < count:
+        return
+    groups: dict[str, Array] = {}
+    if window.deadline < window.high:
+        groups[""] = np.arange(len(rt))
+        groups |= {f" of participant {who}": rows for who, rows in sheet.people().items()}
+    for name in (x for x in factors if key(x) in map(key, sheet.table.columns)):
+        levels = rt.groupby(sheet.column(name).to_numpy(), sort=False).indices
+        groups |= {f" where {name} is {text(x)}": rows for x, rows in levels.items()}
+    end = min(window.high, window.deadline if window.deadline < math.inf else rt.max())
+    for which, rows in groups.items():
+        if (misses := missed[rows].sum()) < max(count, share * rows.size):
+            continue
+        slowest = rt.iloc[rows].max()
+        if (slowest < end / _EARLIER and _is_cut_off(rt.iloc[rows])) or (
+            not which and slowest < end / 2
+        ):
+            advice = (
+                "Trials with different deadlines must be fitted apart, with where and deadline."
+                if which
+                else "Correct the deadline, or drop the misses with "
+                f"rt_range=({window.low:g}, {math.ceil(slowest * 1e3) / 1e3:g}) (--rt-range)."
+            )
+            raise InputError(
+                f"{misses} trials{which} have no response, but their slowest response took "
+                f"{slowest:g} s, far less than {end:g} s. {advice}"
+            )
 
 
 def select(sheet: Sheet, window: Window, options: Options) -> None:
@@ -184,5 +215,3 @@ def select(sheet: Sheet, window: Window, options: Options) -> None:
         "If that means no response, name the value with missing= (--missing). Otherwise leave "
         "such trials out with rt_range, such as (0.15, 5) (--rt-range 0.15,5).",
     )
-    if window.deadline < window.high:
-        _check_deadline(sheet, window)

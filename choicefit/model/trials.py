@@ -12,7 +12,7 @@ from choicefit.compiled import Array
 from choicefit.errors import InputError, listing
 from choicefit.families.family import Family
 from choicefit.families.parameter import ACCUMULATOR, CRITERION, MATCH
-from choicefit.likelihoods.likelihood import Window
+from choicefit.likelihoods.likelihood import LIMIT, Window
 from choicefit.model import answers, columns, lures, order, quantiles, reading, repeats, rows, times
 from choicefit.model.counts import count_columns, unfold
 from choicefit.model.delimited import Layout
@@ -52,6 +52,14 @@ class Person:
         not the misses were too slow, so it needs no deadline.
         """
         return window._replace(high=min(window.high, self.slowest))
+
+    @property
+    def coded(self) -> Array:
+        """The responses for a likelihood, in which the trial that sets ``slowest`` only does that.
+
+        As one of the truncated sample too, it would bias ``a`` by 2% with 100 trials.
+        """
+        return np.where(self.rt >= self.slowest, LIMIT, self.response)
 
     @property
     def trials(self) -> int:
@@ -116,6 +124,7 @@ def _factors(sheet: Sheet, names: list[str]) -> pd.DataFrame:
         what = "participant" if name is None else repr(name)
         answered = sheet.data["response"].to_numpy() != NO_RESPONSE
         sheet.refuse(empty & answered, f"There is no {what}", "Fill it in, or filter with where.")
+        sheet.cut_short.update(sheet.data["person"][empty.to_numpy()])
         sheet.drop(empty, f"with no response and no {what}")
     return pd.DataFrame({n: sheet.values(n).to_numpy() for n in names}, range(len(sheet.data)))
 
@@ -191,6 +200,8 @@ def _select(sheet: Sheet, model: Model, options: Options, window: Window | None)
     """Keep the trials that the model is to explain."""
     if options.quantiles:
         return quantiles.time_rows(sheet, options)
+    if window and model.family.timed:
+        times.check_deadline(sheet, window, model.columns(model.rules(options.stimulus)))
     if window:
         times.select(sheet, window, options)
     if window and model.family.timed:
@@ -211,11 +222,7 @@ def _people(
         person = Person(who, factors.iloc[own], response[own], rt[own])
         if table := quantiles.table_of(sheet, own, options):
             person = replace(person, table=table)
-        elif (
-            who in sheet.cut_short
-            and (person.rt > window.low).any()
-            and (person.response >= 0).all()
-        ):
+        elif who in sheet.cut_short and own.size and np.ptp(person.rt) > 0:  # none is censored
             person = replace(person, slowest=float(person.rt.max()))
         people.append(person)
     return people
@@ -230,8 +237,8 @@ def _note_misses(sheet: Sheet, people: list[Person], window: Window) -> None:
     if count := sum(person.slowest < math.inf for person in people):
         sheet.notes.append(
             f"The likelihood is renormalised at the slowest RT of {count} participant"
-            f"{'s' * (count > 1)} with dropped misses. If there was a deadline, stating it and "
-            "keeping the misses is much more precise."
+            f"{'s' * (count > 1)} whose misses or slowest trials were dropped. If there was a "
+            "deadline, stating it and keeping the misses is much more precise."
         )
 
 
@@ -249,8 +256,9 @@ def prepare(model: Model, data: Any, options: Options) -> Trials:
     repeats.check_trials(sheet, options)
     window = _select(sheet, model, options, window)
     factors, rules, stimulus = bind_columns(sheet, model, responses, options)
-    repeats.check_people(sheet, options, [*factors])
     check_sizes(rules, factors, sheet.data["person"].to_numpy())
+    repeats.check_people(sheet, options, [*factors])
+    repeats.check_tasks(sheet, options, [*factors])
     if model.family.timed and options.count is None:
         times.check_spread(sheet, options.rt)
     response = sheet.data["response"].to_numpy()

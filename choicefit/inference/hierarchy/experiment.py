@@ -36,7 +36,7 @@ class Experiment:
         owner, people = pairs // design.cells, [pooling.people[i] for i in self.chosen]
         self._wiring = design.wiring.stacked(pairs % design.cells, owner, self.people)
         self._firsts = owner.searchsorted(np.arange(self.people + 1))
-        response = np.concatenate([person.response for person in people])
+        response = np.concatenate([person.coded for person in people])
         rt = np.concatenate([person.rt for person in people])
         self._windows = [person.within(window) for person in people]
         cells = Cells.from_trials(cell, response, rt, design.family.responses, window)

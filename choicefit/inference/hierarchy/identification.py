@@ -37,7 +37,7 @@ def _information(design: Design, person: Person, window: Window, points: Array) 
     """
     family, values = design.family, design.family.clip(design.wiring.values(points))
     each, point = family.exact.pointwise(
-        values, design.cell, person.response, person.rt, family.responses, person.within(window)
+        values, design.cell, person.coded, person.rt, family.responses, person.within(window)
     )
     with np.errstate(invalid="ignore"):
         slopes = np.nan_to_num((each[1:] - each[0]) / _DIFFERENCE, posinf=0, neginf=0)
