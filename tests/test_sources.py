@@ -56,12 +56,13 @@ def archive(path):
             file.writestr(f"data/group{who % 2}/p{who}.csv", own.to_csv())
 
 
+FRAME = TABLE.astype({"id": "int32", "stimulus": "string", "response": "string"})
 COLUMNS = {name: TABLE[name].to_numpy() for name in TABLE}
 WRITERS = {
     "labels.sav": labelled,
     "t.dta": lambda path: TABLE.to_stata(path, write_index=False),
-    "factors.rds": lambda path: rdata.write_rds(path, TABLE.astype({"response": "category"})),
-    "t.RData": lambda path: rdata.write_rda(path, {"trials": TABLE, "n": np.arange(3.0)}),
+    "factors.rds": lambda path: rdata.write_rds(path, FRAME.astype({"response": "category"})),
+    "t.RData": lambda path: rdata.write_rda(path, {"trials": FRAME, "n": np.arange(3.0)}),
     "vectors.mat": lambda path: io.savemat(path, COLUMNS | {"screen": [800, 600], "lab": "x"}),
     "structure.mat": lambda path: io.savemat(path, {"data": COLUMNS, "rate": 60}),
     "structures.mat": lambda path: io.savemat(path, {"data": TABLE.to_records(index=False)}),
@@ -199,4 +200,4 @@ def test_identifiers_are_exact(names, dropped, saved, tmp_path):
     data = TABLE.assign(id=np.repeat(names, 40))
     data.to_csv(tmp_path / "t.csv")
     kept = read(tmp_path / "t.csv" if saved else data, where=f"id != {dropped}")
-    assert {who for who, *_ in kept} == {names[0], names[2]}
+    assert {str(who) for who, *_ in kept} == {str(names[0]), str(names[2])}
