@@ -84,7 +84,8 @@ def test_without_a_deadline_no_kind_of_miss_is_a_response_or_simply_dropped(name
     end = min(person.within(trials.window)[1:])  # an earlier end is as right, but a later one not
     assert DEADLINE - 0.02 < end <= DEADLINE
     np.testing.assert_allclose(
-        person.rt[person.response >= 0], MS[~LATE & (min(trials.window.deadline, end + 1e-9) > MS / 1000)] / 1000
+        person.rt[person.response >= 0],
+        MS[~LATE & (min(trials.window.deadline, end + 1e-9) > MS / 1000)] / 1000,
     )
     assert person.trials + trials.excluded.trials.sum() == SIZE
 

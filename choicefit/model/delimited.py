@@ -7,7 +7,9 @@ than they are.
 import csv
 import io
 import re
-from itertools import islice
+from collections.abc import Iterator
+from itertools import groupby
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -69,26 +71,31 @@ def _fields(line: str, separator: str) -> list[str]:
     ]
 
 
+def _splits(text: str) -> Iterator[tuple[int, str, list[str]]]:
+    """The first lines' numbers, each with every separator that it may have and the fields then."""
+    for i, line in enumerate(text.split("\n", _TITLE_LINES)[:_TITLE_LINES], 1):
+        for separator in (x for x in _SEPARATORS if x in line or x in ", "):
+            yield i, separator, _fields(line[:100_000], separator)
+
+
 def _header(path: str, text: str, layout: Layout) -> tuple[int, str, list[str]]:
     """The number of lines before the rows, the separator, and the columns' names."""
-    lines = [line.rstrip("\n")[:100_000] for line in islice(io.StringIO(text), _TITLE_LINES)]
-    options = [(i + 1, s, _fields(x, s)) for i, x in enumerate(lines) for s in _SEPARATORS]
-    if layout.names is None:
-        # A title can mention the columns too, so spaces separate only where nothing else does.
-        return min(
-            options,
-            key=lambda o: (
-                len(layout.lacking(o[2])),
-                len(o[2]) < 2 or o[1] == " ",
-                o[0],
-                -len(o[2]),
-            ),
+    if (names := layout.names) is not None:
+        line, separator, fields = min(
+            _splits(text),
+            key=lambda o: (not any(o[2]), o[0], len(o[2]) != len(names), len(o[2]) < 2),
         )
-    line, separator, fields = min(
-        options,
-        key=lambda o: (not any(o[2]), o[0], len(o[2]) != len(layout.names or ()), len(o[2]) < 2),
-    )
-    return line - 1, separator, layout.named(path, len(fields))
+        return line - 1, separator, layout.named(path, len(fields))
+    ranked = []
+    for _, options in groupby(_splits(text), itemgetter(0)):
+        # A title can mention the columns too, so spaces separate only where nothing else does.
+        ranked += [
+            ((len(layout.lacking(x)), len(x) < 2 or s == " ", i, -len(x)), (i, s, x))
+            for i, s, x in options
+        ]
+        if (best := min(ranked, key=itemgetter(0)))[0][:2] == (0, False):
+            break
+    return best[1]
 
 
 def _widths(lines: list[str], chosen: Array, separator: str) -> Array:
@@ -126,7 +133,7 @@ def _check_short_rows(
     Programs also leave out empty fields at the end. Then that is usual, or whole rows have them.
     """
     short = (widths > 1) & (widths < table.shape[1])
-    if separator != " ":
+    if separator != " " and short.any():
         if short.mean() > 0.5 or (table.iloc[widths >= table.shape[1], -1] == "").any():
             return
         needed = table.loc[:, [key(name) in map(key, layout.needed) for name in table.columns]]

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,12 @@ def key(label: Any) -> str:
     >>> key(" Old") == key("old"), key("1.0") == key(1) == key("TRUE")
     (True, True)
     """
-    folded = text(label).casefold()
+    return _key(text(label))
+
+
+@lru_cache(maxsize=4096)
+def _key(shown: str) -> str:
+    folded = shown.casefold()
     if whole := re.fullmatch(r"([-+]?\d{1,99})(\.0*)?", folded):  # a float would lose digits
         return str(int(whole[1]))
     try:

@@ -94,9 +94,7 @@ def time_rows(sheet: Sheet, options: Options) -> Window:
     return window
 
 
-def table_of(sheet: Sheet, rows: Array, options: Options) -> Quantiles | None:
-    """These rows' quantiles, if the data are such a table."""
-    if not (levels := [level_of(name) for name in quantile_columns(options)]):
-        return None
-    own = sheet.data.iloc[rows]
+def table_of(sheet: Sheet, rows: Array, options: Options) -> Quantiles:
+    """These rows' quantiles."""
+    own, levels = sheet.data.iloc[rows], [level_of(name) for name in quantile_columns(options)]
     return Quantiles(own["trials"].to_numpy(), own[levels].to_numpy(float), np.array(levels))

@@ -33,6 +33,13 @@ _NO_DATA = re.compile(r"\.|~\$|__MACOSX|read.?me|licen[cs]e", re.IGNORECASE)
 _BIDS_TABLE = re.compile(r"sub-.*_(events|beh)\.tsv(\.gz)?")
 
 
+def _stripped(levels: Any) -> Array:
+    texts = pd.Series(levels, dtype="string[pyarrow]").str.strip()
+    if texts.str.startswith("'").any():
+        texts = texts.str.replace(_AS_TEXT, r"\1", regex=True)
+    return np.array(texts.mask(texts.isin(EMPTY)).to_numpy(object, na_value=np.nan))
+
+
 def _tidy(column: pd.Series) -> pd.Series:
     """Text without stray spaces, and with empty cells as NaN."""
     if pd.api.types.is_numeric_dtype(column.dtype):
@@ -41,12 +48,13 @@ def _tidy(column: pd.Series) -> pd.Series:
         codes, levels = pd.factorize(column)
     except TypeError:  # cells that hold lists, as some JSON does
         codes, levels = pd.factorize(column.map(str, na_action="ignore"))
-    kept = np.append(np.asarray(levels, dtype=object), np.nan)
-    is_text = np.array([isinstance(level, str) for level in kept])
-    texts = pd.Series(kept[is_text], dtype="string[pyarrow]").str.strip()
-    texts = texts.str.replace(_AS_TEXT, r"\1", regex=True)
-    kept[is_text] = texts.mask(texts.isin(EMPTY)).to_numpy(object, na_value=np.nan)
-    return pd.Series(kept[codes], column.index, dtype=object)
+    if isinstance(levels.dtype, pd.StringDtype):
+        kept = _stripped(levels)
+    else:
+        kept = np.array(levels, dtype=object)
+        is_text = np.array([isinstance(level, str) for level in kept], bool)
+        kept[is_text] = _stripped(kept[is_text])
+    return pd.Series(np.append(kept, np.nan)[codes], column.index, dtype=object, copy=False)
 
 
 def _entries(folder: File) -> list[File]:

@@ -125,11 +125,19 @@ def _check_files(sheet: Sheet, source: Array) -> None:
 def _check_rows(sheet: Sheet) -> None:
     """Find a person all of whose rows are there twice, as after appending or a faulty merge."""
     rt, response = sheet.data["rt"].to_numpy(), sheet.data["response"].to_numpy()
-    for who, rows in sheet.people().items():
-        if all(
-            np.gcd.reduce(np.unique(x[rows], return_counts=True)[1]) > 1 for x in (response, rt)
-        ):
-            counts = np.unique(_hashes(sheet, rows), return_counts=True)[1]
+    person, people = pd.factorize(sheet.data["person"])
+    # The number of copies divides every sum over a person's rows, which clears nearly everyone.
+    terms = (
+        np.ones(rt.size),
+        response + 1,
+        *np.divmod(np.nan_to_num(rt, posinf=0).clip(0, 1e3) // 1e-3, 7),
+    )
+    sums = np.array([np.bincount(person + 1, x)[1:] for x in terms], int)
+    suspects = np.flatnonzero(np.gcd.reduce(sums) > 1)
+    places = sheet.people() if suspects.size else {}
+    for who in people[suspects]:
+        if np.gcd.reduce(np.unique(rt[places[who]], return_counts=True)[1]) > 1:
+            counts = np.unique(_hashes(sheet, places[who]), return_counts=True)[1]
             if counts.size >= _DIFFERENT and (times := np.gcd.reduce(counts)) > 1:
                 raise InputError(
                     f"Every row of participant {who} is there {times} times, which would count "

@@ -216,15 +216,16 @@ def _people(
     sheet: Sheet, everyone: list[Any], factors: pd.DataFrame, window: Window, options: Options
 ) -> list[Person]:
     response, rt = sheet.data["response"].to_numpy(), sheet.data["rt"].to_numpy()
-    people, places = [], sheet.people()
-    for who in everyone:
-        own = places.get(who, np.arange(0))
-        person = Person(who, factors.iloc[own], response[own], rt[own])
-        if table := quantiles.table_of(sheet, own, options):
-            person = replace(person, table=table)
-        elif who in sheet.cut_short and own.size and np.ptp(person.rt) > 0:  # none is censored
-            person = replace(person, slowest=float(person.rt.max()))
-        people.append(person)
+    places, people, end = sheet.people(), [], 0
+    own = [places.get(who, np.arange(0)) for who in everyone]
+    factors = factors.iloc[np.concatenate(own)]  # slices of it are much quicker than choices
+    for who, at in zip(everyone, own, strict=True):
+        table = quantiles.table_of(sheet, at, options) if options.quantiles else None
+        # A censored trial has no RT, so this leaves out whoever has one.
+        cut = who in sheet.cut_short and not table and at.size and np.ptp(rt[at]) > 0
+        slowest = float(rt[at].max()) if cut else math.inf
+        part = factors[end : (end := end + at.size)]
+        people.append(Person(who, part, response[at], rt[at], table, slowest))
     return people
 
 
