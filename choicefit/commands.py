@@ -18,16 +18,16 @@ from choicefit import files
 from choicefit.analysis import demo as example
 from choicefit.analysis import tables
 from choicefit.errors import FailedChecks, InputError, listing
-from choicefit.families import get_family
+from choicefit.families import FAMILIES, get_family
 from choicefit.families.custom import CustomFamily
 from choicefit.families.family import Family
 from choicefit.fitting import Fit
 from choicefit.model import columns
 from choicefit.model.expressions import Comparison
 from choicefit.model.formulas import parse
+from choicefit.model.inputs import inputs_of
 from choicefit.model.model import Model
 from choicefit.model.population import Population
-from choicefit.model.reading import files_of
 
 _MODEL_FLAGS = {"family", "formula", "responses", "prior", "drift_sum"}
 _INPUTS = ("data", "design", "truths", "model", "generator", "family", "network", "progress")
@@ -84,7 +84,10 @@ def _model(arguments: dict[str, Any]) -> Model:
 
 def _inputs(arguments: dict[str, Any]) -> tuple[Path, ...]:
     """The files that a command reads. Take them before the arguments are used up."""
-    return files_of(*map(arguments.get, _INPUTS))
+    # These words name no file, although the folder of results may well be called so.
+    words = [("truths", "prior"), *(("family", name) for name in FAMILIES)]
+    given = [(name, arguments.get(name)) for name in _INPUTS]
+    return inputs_of(*(value for name, value in given if (name, str(value).lower()) not in words))
 
 
 def _folder(arguments: dict[str, Any], names: tuple[str, ...], inputs: Sequence[Path]) -> Any:
@@ -189,7 +192,7 @@ def compare(arguments: dict[str, Any]) -> None:
             raise InputError(f"Two fits are named {name}.")
         fits[name] = Path(file) / "fit.nc" if Path(file).is_dir() else Path(file)
     names = "comparison.csv", "participants.csv", _REPORT
-    out = _folder(arguments, names, files_of(*fits.values()))
+    out = _folder(arguments, names, inputs_of(*fits.values()))
     with _running(arguments, None):
         result = choicefit.compare(fits, jobs=arguments.get("jobs"))
     print(tables.as_text(result), result.verdict, sep="\n\n")

@@ -107,6 +107,16 @@ def test_no_command_replaces_its_input(name, words, folder, capsys):
     assert "is an input" in capsys.readouterr().err and contents(folder) == before
 
 
+def test_an_archive_is_an_input_and_a_familys_name_is_none(folder, capsys):
+    DATA.to_csv("design.zip", index=False, compression={"method": "zip", "archive_name": "a.csv"})
+    assert main(["simulate", "design.zip", *FLAGS, "--out", "design.zip", "--overwrite"]) == 2
+    assert "is an input" in capsys.readouterr().err
+    (folder / "sdt").mkdir()
+    shutil.copy("trials.csv", earlier := folder / "sdt" / "earlier.csv")
+    words = ["--set", "mu=1", "--set", "c=0", "--out", str(earlier), "--overwrite"]
+    assert main(["simulate", "trials.csv", *FLAGS, *words]) == 0
+
+
 def test_no_result_replaces_what_it_was_made_from(folder):
     fit = cf.fit(MODEL, "trials.csv", **HOW).derive("twice = 2 * c")
     study = cf.recover(MODEL, "trials.csv", n=2, draws=10, seed=1, quiet=True)

@@ -51,7 +51,13 @@ def log_likelihoods(
     for part in np.array_split(order, -(-order.size // _CHUNK)):
         cells, cell = np.unique(design.cell[part], return_inverse=True)
         values = family.clip(design.wiring.stacked(cells).values(coefficients))
-        trials = cell, own.response[part], own.rt[part], family.responses, fit.trials.window
+        trials = (
+            cell,
+            own.coded[part],
+            own.rt[part],
+            family.responses,
+            own.within(fit.trials.window),
+        )
         logliks, point = family.exact.pointwise(values, *trials)
         yield part, logliks, point
 

@@ -15,10 +15,10 @@ from choicefit.analysis.studies import Study, prior_sds, run_all
 from choicefit.errors import InputError, unknown, whole_number
 from choicefit.inference.journal import Journal, fingerprint
 from choicefit.inference.settings import Settings
+from choicefit.model.inputs import inputs_of
 from choicefit.model.model import Model, check_model
 from choicefit.model.options import Options, as_list
 from choicefit.model.plans import plan
-from choicefit.model.reading import files_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -97,7 +97,8 @@ def recover(
         deadline=deadline,
     )
     pairs = [
-        plan([source, model], design, options, size, given.response_count(source)) for size in sizes
+        plan([source, model], design, options, size, given.response_count(source), given.origins)
+        for size in sizes
     ]
     journal = None
     if progress is not None:
@@ -111,5 +112,5 @@ def recover(
     from_prior = not given.sets and source is model
     about = model, source, pairs[0][1].trials, method, settings.seed
     return Recovery.of(
-        results, counts, priors, from_prior, *about, files_of(design, truths, network)
+        results, counts, priors, from_prior, *about, inputs_of(design, truths, network)
     )

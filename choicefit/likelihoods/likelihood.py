@@ -10,6 +10,7 @@ from choicefit.compiled import Array, kernel, on_all_cores
 from choicefit.likelihoods.guesses import probability, probability_between
 from choicefit.likelihoods.panels import BLOCK
 from choicefit.likelihoods.timing import Timing
+from choicefit.simulators.trials import NO_RESPONSE
 
 # Bounds on one trial's relative error. Typical errors are a hundred times smaller, of either sign.
 _SAMPLING, _PUBLIC = 1e-3, 1e-6
@@ -17,6 +18,9 @@ _GRAIN = 16 * BLOCK
 # How many times later than the last quantile a family must still tell its responses apart.
 _BEYOND = 4.0
 _NO_TRIALS = np.empty((0, 0))
+
+LIMIT = -2
+"""The response code of a trial that marks the end of its window, and has no term of its own."""
 
 
 class Window(NamedTuple):
@@ -37,18 +41,21 @@ class Cells(NamedTuple):
     edges: Array
     censored: Array
     window: Window
+    highs: Array | None = None
+    """Each cell's own end of the window, where the cells are those of several people."""
 
     @classmethod
     def from_trials(
         cls, cell: Array, response: Array, rt: Array, responses: int, window: Window
     ) -> "Cells":
-        """Group trials by their cell number. A negative response marks a censored trial."""
+        """Group trials by their cell number. ``NO_RESPONSE`` marks a censored trial."""
         count, given = int(cell.max()) + 1, response >= 0
         group, rt = (cell * responses + response)[given], rt[given]
         order = np.lexsort((rt, group))
         bounds = np.arange(count)[:, None] * responses + np.arange(responses + 1)
         edges = np.searchsorted(group[order], bounds)
-        return cls(rt[order], edges, np.bincount(cell[~given], minlength=count), window)
+        censored = np.bincount(cell[response == NO_RESPONSE], minlength=count)
+        return cls(rt[order], edges, censored, window)
 
     @property
     def counts(self) -> Array:
@@ -61,7 +68,8 @@ class Cells(NamedTuple):
         return self.edges[:, -1] - self.edges[:, 0]
 
     def select(self, cells: Array) -> "Cells":
-        return self._replace(edges=self.edges[cells], censored=self.censored[cells])
+        highs = None if self.highs is None else self.highs[cells]
+        return self._replace(edges=self.edges[cells], censored=self.censored[cells], highs=highs)
 
 
 class Likelihood:
@@ -93,13 +101,14 @@ class Likelihood:
             edges: Array,
             censored: Array,
             window: Array,
+            highs: Array,
             order: Array,
             each: Array,
         ) -> Array:
             slots, cells, draws = values.shape
-            responses, (low, high, deadline) = edges.shape[1] - 1, window
+            responses, (low, _, deadline) = edges.shape[1] - 1, window
             result, p, out = np.empty((cells, draws)), np.empty(slots), np.empty(BLOCK)
-            work, latest = workspace(), np.full(cells, high if high < math.inf else low)
+            work, latest = workspace(), np.where(highs < math.inf, highs, low)
             for cell in range(cells):
                 for i in range(edges[cell, 0], edges[cell, -1]):
                     latest[cell] = max(latest[cell], rt[i])
@@ -108,6 +117,7 @@ class Likelihood:
                 latest[:] = latest.max()
             for draw, place in np.ndindex(draws, cells):
                 cell = int(order[place])
+                high = highs[cell]
                 for slot in range(slots):
                     p[slot] = values[slot, cell, draw]
                 prepare(p, latest[cell], _SAMPLING, work)
@@ -167,15 +177,17 @@ class Likelihood:
         order = np.arange(values.shape[1])
         if self._shares_work and values.size:
             order = np.lexsort(values[:-3, :, 0])
-        return self._of_cells(values, cells.rt, cells.edges, cells.censored, window, order, each)
+        highs = np.full(order.size, cells.window.high) if cells.highs is None else cells.highs
+        return self._of_cells(values, *cells[:3], window, highs, order, each)
 
     def pointwise(
         self, values: Array, cell: Array, response: Array, rt: Array, responses: int, window: Window
     ) -> tuple[Array, Array]:
         """Log-likelihoods (draws, points), and the point that stands for each of these trials."""
         cells = Cells.from_trials(cell, response, rt, responses, window)
-        each = np.zeros((values.shape[2], cells.rt.size + len(cells.edges)))
+        each = np.zeros((values.shape[2], cells.rt.size + len(cells.edges) + 1))
         self.of_cells(values, cells, each)
         point, given = cells.rt.size + cell, np.flatnonzero(response >= 0)
         point[given[np.lexsort((rt[given], response[given], cell[given]))]] = np.arange(given.size)
+        point[response == LIMIT] = each.shape[1] - 1
         return each, point

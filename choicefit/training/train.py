@@ -16,7 +16,7 @@ from choicefit.errors import InputError, unknown, whole_number
 from choicefit.families import get_family
 from choicefit.families.family import Family
 from choicefit.inference.budget import Budget
-from choicefit.model.reading import files_of
+from choicefit.model.inputs import inputs_of
 from choicefit.networks import storage
 from choicefit.networks.decisions import DecisionNetwork, DecisionSizes
 from choicefit.networks.network import CellNetwork, Sizes
@@ -120,7 +120,7 @@ def train(
     Budget.of(minutes)
     whole_number("designs", designs, 1)
     recipe = _recipe(recipe, device := devices.choose(device))
-    path = _free_path(out, overwrite, files_of(start))
+    path = _free_path(out, overwrite, inputs_of(start))
     taught, budget = family.taught, 60 * (minutes or math.inf)
 
     if taught.timed:
