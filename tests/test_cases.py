@@ -125,8 +125,9 @@ def test_rows_are_never_lost_shifted_or_doubled(name, options, message):
 def test_labels_that_are_one_number_or_a_typo_are_refused():
     refusal("levels.csv", "both 1.1 and 1.10", cf.Model("ddm", "a ~ C(list)"))
     refusal("levels.csv", "Did you mean", cf.Model("ddm", "t0 = 0.2 + 0.1 * (phase == 'practise')"))
-    kept = [sizes("levels.csv", where=f"list == {x}")["all"] for x in ("1.1", "1.10", "'1.10'")]
-    assert kept == [60, 60, 60] and sizes("levels.csv", where="list > 1") == {"all": 120}
+    kept = [sizes("levels.csv", where=f"list == {x}")["all"] for x in ("'1.1'", "'1.10'")]
+    refusal("levels.csv", "put quotes", where="list == 1.1")
+    assert kept == [60, 60] and sizes("levels.csv", where="list > 1") == {"all": 120}
 
 
 FILES = {f"p{i}.csv": 40 for i in (1, 2, 3)}

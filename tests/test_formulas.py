@@ -214,7 +214,7 @@ class TestAccumulators:
                 drawn("v ~ stimulus", family=family, drift_sum=total)
 
     def test_each_frequent_label_gets_an_accumulator(self):
-        data = pd.DataFrame({"response": ["a", "b", "c"] * 40, "rt": 0.5})
+        data = pd.DataFrame({"response": ["a", "b", "c"] * 40, "rt": np.linspace(0.4, 1, 120)})
         assert "v2" in drawn(family="race", data=data)[0]
         with pytest.raises(cf.InputError, match="'x' in 1 trial"):
             drawn(family="race", data=pd.concat([data, data[:1].assign(response="x")]))

@@ -1,8 +1,12 @@
 """Misses and other rows, as experiment software writes them."""
 
+from contextlib import suppress
+
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import choicefit as cf
 from choicefit.inference.hierarchy.experiment import Experiment
@@ -21,8 +25,8 @@ JITTER = 1200 + np.random.default_rng(2).integers(0, 17, SIZE)
 
 def table(response=None, rt=None, accuracy=False):
     """The trials, with these marks for those that timed out."""
-    given = RIGHT if accuracy else np.take(["f", "j"], RIGHT)
-    columns = {"response": (given, response), "rt": (MS, rt)}
+    labels = RIGHT if accuracy else np.take(["f", "j"], RIGHT)
+    columns = {"response": (labels, response), "rt": (MS, rt)}
     data = {x: np.where(LATE, mark, own.astype(object)) for x, (own, mark) in columns.items()}
     return pd.DataFrame({"trial": range(SIZE), **data})
 
@@ -142,7 +146,9 @@ def test_a_miss_may_lack_what_a_response_fills_and_have_its_own_feedback():
 def test_responses_without_an_rt_are_unclear_beside_a_deadline():
     data = table(response=np.take(["f", "j"], RIGHT))
     assert_right(following_advice(data, deadline=DEADLINE))
-    assert read_trials(MODEL, data).people[0].slowest < DEADLINE
+    with pytest.raises(cf.InputError, match="go/no-go"):
+        read_trials(MODEL, data)
+    assert read_trials(MODEL, data[~LATE | (MS > 1900)]).people[0].slowest < DEADLINE
 
 
 def test_a_deadline_far_beyond_every_response_is_doubted():
@@ -169,6 +175,12 @@ def test_a_timeout_gets_no_accumulator():
     assert following_advice(data, model).responses == ["f", "j"]
     data = table(response=99, rt=MS).replace({"f": 1, "j": 2})
     assert following_advice(data, model).responses == [1, 2]
+
+
+def test_a_frequent_code_is_not_taken_for_one_of_two_responses():
+    data = pd.DataFrame({"response": np.where(MS > 800, 9, RIGHT), "rt": MS})
+    with pytest.raises(cf.InputError, match="also has '9'"):
+        read_trials(MODEL, data)
 
 
 def test_signs_that_do_not_follow_the_response_are_refused():
@@ -202,3 +214,44 @@ def test_renormalising_at_each_person_s_slowest_rt_leaves_no_bias():
     alone = posterior_of(model, trials, trials.people[7])
     values = alone.design.wiring.values(np.log(grid)[None])
     np.testing.assert_allclose(alone.exact(values)[0], logliks[:, 7])
+
+
+CELLS = {
+    "id": [1, 1, 2, "a", None],
+    "stimulus": ["new", "old", "old", None, 0],
+    "response": [0, 1, 0, 1, None, "None", "timeout", 9, True, "['f']"],
+    "sure": [1, 2, 2, 0, None],
+    "rt": [0.4, 0.52, 0.61, 0.9, 1.5, 0, -1, -0.7, None, "null", 700, np.inf],
+    "task": ["go", "go", "rest", None],
+}
+OPTIONS = {
+    "participant": ["id", False],
+    "deadline": [1.0],
+    "rt_range": [(0.45, 1.2), (0.1, None)],
+    "missing": [0, 9, "NA", ["timeout", -1]],
+    "accuracy_coded": [True],
+    "confidence": ["sure"],
+    "where": ["rt > 0", "task != ''", "id != 2", "response != 9"],
+}
+
+
+@given(seed=st.integers(0, 2**32))
+def test_any_table_is_refused_or_has_every_row_accounted_for(seed):
+    rng = np.random.default_rng(seed)
+    size, data = rng.choice([1, 3, 12, 40]), {}
+    for name, cells in CELLS.items():
+        odd = rng.random(len(cells)) < 0.2
+        usual = np.flatnonzero(odd | (np.arange(len(cells)) < (5 if name == "rt" else 2)))
+        data[name] = [cells[i] for i in rng.choice(usual, size)]
+    data = pd.DataFrame(data).assign(trial=range(size))
+    data = data.convert_dtypes() if rng.random() < 0.3 else data
+    options = {x: own[rng.integers(len(own))] for x, own in OPTIONS.items() if rng.random() < 0.3}
+    model = cf.Model(rng.choice(["ddm", "lba", "sdt", "rtcon", "dpsd"]))
+    with suppress(cf.InputError):
+        trials = read_trials(model, data, stimulus="stimulus", **options)
+        assert sum(p.trials for p in trials.people) + trials.excluded.trials.sum() == size
+        for person in trials.people:
+            answered, window = person.response >= 0, person.within(trials.window)
+            assert answered.all() or window.deadline < window.high
+            assert not model.family.timed or (person.rt[answered] > 0).all()
+            assert (person.rt[answered] <= min(window[1:])).all()

@@ -56,7 +56,7 @@ def archive(path):
             file.writestr(f"data/group{who % 2}/p{who}.csv", own.to_csv())
 
 
-FRAME = TABLE.astype({"id": "int32", "stimulus": "string", "response": "string"})
+FRAME = TABLE.astype({"id": "int32", "stimulus": object, "response": object})
 COLUMNS = {name: TABLE[name].to_numpy() for name in TABLE}
 WRITERS = {
     "labels.sav": labelled,

@@ -9,6 +9,7 @@ import pandas as pd
 from choicefit.compiled import Array
 from choicefit.errors import InputError, listing
 from choicefit.model.labels import key, sort_key, spelling, text
+from choicefit.model.limits import MOST_VALUES
 
 NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?")
 _GROUPED = r"[1-9]\d{0,2}[.,]\d{3}"
@@ -97,16 +98,16 @@ def has_numbers(column: pd.Series) -> bool:
     return any(NUMBER.fullmatch(key(level)) for level in column.dropna().unique())
 
 
-def check_spellings(column: pd.Series, name: str) -> None:
-    """Refuse levels that may be different labels, but would be read as one number."""
+def twins(column: pd.Series) -> tuple[str, str] | None:
+    """Two levels that may be different labels, but are the same number, such as 1.1 and 1.10."""
+    levels = column.dropna().unique() if column.dtype == object else ()
     first: dict[str, str] = {}
-    for level in column.dropna().unique() if column.dtype == object else ():
-        written = spelling(level)
+    for written in map(
+        spelling, levels if len(levels) <= MOST_VALUES else ()
+    ):  # or it is no factor
         if NUMBER.fullmatch(written) and first.setdefault(key(written), written) != written:
-            raise InputError(
-                f"Column {name!r} has both {first[key(written)]} and {written}. If they are "
-                "different levels, put a letter in front of each level. If not, write them alike."
-            )
+            return first[key(written)], written
+    return None
 
 
 def identifiers(column: pd.Series, name: str) -> pd.Series:

@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -95,17 +95,12 @@ def _label(value: Any) -> Any:
 
 
 def _number(value: Any) -> Any:
-    if (array := np.asarray(value)).dtype == object:
-        cells = pd.Series(array.ravel(), dtype=object)
-        if (
-            not (is_text := columns.parse(cells, "")[1]).any()
-            or columns.typed(cells, "").dtype != object
-        ):
-            return columns.numbers(columns.typed(cells, ""), "").to_numpy().reshape(array.shape)
-        array = array.ravel()[is_text]
+    if (array := np.asarray(value)).dtype == object:  # labels that kept their spelling
+        numbers, is_text = columns.parse(pd.Series(array.ravel(), dtype=object), "")
+        array = array.ravel()[is_text] if is_text.any() else numbers.reshape(array.shape)
     if array.dtype.kind not in "biuf":
         raise InputError(f"{np.ravel(array)[0]!r} is text, where a number is needed")
-    return np.asarray(value, dtype=float)
+    return np.asarray(array, dtype=float)
 
 
 def _compare(operator: ast.cmpop, left: Any, right: Any) -> Any:
@@ -163,26 +158,25 @@ class Expression:
         """The result, given an array or number for each of ``references``."""
         return self._evaluate(self._tree, values)
 
-    def check_labels(self, name: str, column: pd.Series, numbers_too: bool) -> None:
-        """Refuse a test of whether ``column`` has a label that it never has: that is a typo."""
+    def labels(self, name: str) -> Iterator[Any]:
+        """The labels and numbers that a column is tested to have, or not to have."""
         own = [f"_{i}" for i, x in enumerate(self.references) if x == Reference(name)]
         for node in ast.walk(self._tree):
-            if not isinstance(node, ast.Compare) or type(node.ops[0]) not in _EQUALITIES:
-                continue
-            sides = node.left, node.comparators[0]
-            if any(isinstance(side, ast.Name) and side.id in own for side in sides):
-                items = [x for side in sides for x in getattr(side, "elts", [side])]
-                for label in (x.value for x in items if isinstance(x, ast.Constant)):
-                    checked = numbers_too or not columns.NUMBER.fullmatch(key(label))
-                    if (
-                        checked
-                        and label not in EMPTY
-                        and not matches(column.to_numpy(), [_label(label)]).any()
-                    ):
-                        levels = map(text, columns.levels_of(column.map(text, na_action="ignore")))
-                        raise InputError(
-                            f"In {self.source!r}: {unknown(name, _label(label), levels)}"
-                        )
+            if isinstance(node, ast.Compare) and type(node.ops[0]) in _EQUALITIES:
+                sides = node.left, node.comparators[0]
+                if any(isinstance(side, ast.Name) and side.id in own for side in sides):
+                    items = [x for side in sides for x in getattr(side, "elts", [side])]
+                    yield from (x.value for x in items if isinstance(x, ast.Constant))
+
+    def check_labels(self, name: str, column: pd.Series, numbers_too: bool) -> None:
+        """Refuse a label that ``column`` never has, since that is a typo."""
+        for label in map(_label, self.labels(name)):
+            checked = label not in EMPTY and (
+                numbers_too or not columns.NUMBER.fullmatch(key(label))
+            )
+            if checked and not matches(column.to_numpy(), [label]).any():
+                levels = columns.levels_of(column.map(text, na_action="ignore"))
+                raise InputError(f"In {self.source!r}: {unknown(name, label, levels)}")
 
     def _evaluate(self, tree: ast.expr, values: list[Any]) -> Any:
         try:

@@ -82,14 +82,17 @@ def matches(values: Any, labels: Iterable[Any], exact: bool = False) -> Array:
     (array([ True,  True]), array([ True, False]))
     """
     codes, levels = pd.factorize(np.ravel(values))
-    labels, found = list(labels), np.zeros(len(levels) + 1, bool)
-    if exact:
-        spelled = [spelling(level) for level in levels]
-        found[:-1] = np.isin(spelled, [spelling(label) for label in labels])
-        labels = [label for label in labels if spelling(label) not in spelled]
-    if wanted := {key(label) for label in labels}:
-        found[:-1] |= np.array([key(level) in wanted for level in levels], bool)
-    return found[codes].reshape(np.shape(values))
+    labels = list(labels)
+    wanted = {key(label) for label in labels}
+    found = [key(level) in wanted for level in levels]
+    if exact and sum(found) > 1:
+        spelled = {spelling(label) for label in labels} & {*map(spelling, levels[found])}
+        taken = {*map(key, spelled)}
+        found = [
+            chosen and (spelling(level) in spelled or key(level) not in taken)
+            for level, chosen in zip(levels, found, strict=True)
+        ]
+    return np.array([*found, False])[codes].reshape(np.shape(values))
 
 
 def sort_key(label: Any) -> tuple[bool, Any]:

@@ -13,6 +13,7 @@ from scipy import special
 from choicefit.compiled import Array
 from choicefit.errors import InputError
 from choicefit.model.coding import group
+from choicefit.model.counts import count_columns
 from choicefit.model.formulas import Formula
 from choicefit.model.labels import key, text
 from choicefit.model.model import Model
@@ -22,12 +23,13 @@ from choicefit.model.responses import stray_code
 # In standard errors: the data surely contradict the meaning.
 _SURELY = 3.0
 _RESAMPLES = 200
+_OF_ERRORS = re.compile(r"(?<![a-z])(is)?(err|errors?|incorrect|wrong)(?![a-z])")
 
 
 def _check_accuracy(response: Array, responses: list[Any], name: str) -> None:
     wrong, right = map(text, responses)
-    below = (0.5 - response.mean()) * 2 * np.sqrt(response.size)
-    if below > _SURELY or (re.search(r"err|incorr|wrong", key(name)) and below > 0):
+    below = (0.5 - response.mean()) * 2 * np.sqrt(response.size) > _SURELY
+    if key(right) == "1" and (below or _OF_ERRORS.search(key(name))):
         raise InputError(
             f"With {right} as correct in column {name!r}, {1 - response.mean():.0%} of the "
             f"responses are wrong. If {right} marks an error, give the model "
@@ -94,11 +96,11 @@ def check(
     factors, response = factors[response >= 0], response[response >= 0]
     if options.quantiles or not response.size:
         return
-    if options.accuracy_coded and not model.responses and not isinstance(options.count, list):
+    stated = model.responses or any(len(names) > 1 for names in count_columns(options))
+    if options.accuracy_coded and not stated:
         _check_accuracy(response, responses, options.response)
     if options.confidence and not options.confidence_levels:
         choice = (response >= len(responses) // 2).astype(float)
         _check_confidence(_strengths(model, rules, factors, choice), response, responses)
-    inferred = not (model.responses or options.confidence or options.count)
-    if model.family.ordinal and inferred and len(responses) > 3:
+    if model.family.ordinal and not (stated or options.confidence) and len(responses) > 3:
         _check_ends(_strengths(model, rules, factors, response), response, responses)

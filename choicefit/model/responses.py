@@ -48,7 +48,8 @@ def infer_responses(given: pd.Series, counts: range, accuracy_coded: bool) -> li
     """The most frequent labels, as many as ``counts`` allows: sorted, or wrong before right."""
     shares = given.value_counts(normalize=True)
     count = 2 if accuracy_coded else int(np.clip((shares >= _RARE).sum(), counts[0], counts[-1]))
-    found = levels_of(given[given.isin(shares.index[:count])])
+    usual = sorted(shares.index, key=lambda x: count == 2 and bool(_CODES.fullmatch(text(x))))
+    found = levels_of(given[given.isin(usual[:count])])
     if len(found) > 2 and not any(isinstance(label, str) for label in found):
         _check_ends(found, np.array(found, float), lambda label: _CODES.fullmatch(text(label)))
     if accuracy_coded and len(found) == 1:  # as when nobody made an error

@@ -245,7 +245,8 @@ def _responses_without_rt(sheet: Sheet, model: Model, options: Options, censorin
             f"A response has the RT {code}",
             f"If that means no response, pass missing={code} (--missing). If not, pass {keep}.",
         )
-    if _many(empty := lost & np.isnan(rt)) and (censoring or options.accuracy_coded):
+    empty = lost & np.isnan(rt)
+    if _many(empty, _MANY if censoring or options.accuracy_coded else _WITHHELD):
         sheet.refuse(
             empty,
             "A response has no RT",

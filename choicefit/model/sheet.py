@@ -122,7 +122,11 @@ class Sheet:
 
     def understood(self, column: pd.Series, name: str) -> pd.Series:
         """Cells as numbers, truth values or labels. Labels that differ only in case are merged."""
-        columns.check_spellings(column, name)
+        if pair := columns.twins(column):
+            raise InputError(
+                f"Column {name!r} has both {pair[0]} and {pair[1]}. If they are different levels, "
+                "put a letter in front of each level. If not, write them alike."
+            )
         if (column := columns.typed(column, name)).dtype != object:
             return column
         column, changes = columns.labels(column)

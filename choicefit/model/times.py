@@ -176,7 +176,10 @@ def check_deadline(sheet: Sheet, window: Window, factors: list[str]) -> None:
     for name in (x for x in factors if key(x) in map(key, sheet.table.columns)):
         levels = rt.groupby(sheet.column(name).to_numpy(), sort=False).indices
         groups |= {f" where {name} is {text(x)}": rows for x, rows in levels.items()}
-    end = min(window.high, window.deadline if window.deadline < math.inf else rt.max())
+    # A few RTs beyond a deadline that all trials shared are no sign of a later one.
+    end = min(
+        window.high, window.deadline if window.deadline < math.inf else rt.quantile(0.995, "lower")
+    )
     for which, rows in groups.items():
         if (misses := missed[rows].sum()) < max(count, share * rows.size):
             continue

@@ -88,6 +88,25 @@ class Trials:
         return replace(self, people=[self.people[person]])
 
 
+def _for_filter(sheet: Sheet, name: str, expression: Expression, options: Options) -> Array:
+    """A column's values. Identifiers keep their spelling, and so do numbers that need it."""
+    column = sheet.column(name, "Labels need quotes.")
+    if key(name) in map(key, as_list(options.participant or None)):
+        expression.check_labels(name, column, numbers_too=True)
+        return np.asarray(column)
+    expression.check_labels(name, column, numbers_too=not columns.has_numbers(column))
+    if pair := columns.twins(column):
+        if any(not isinstance(x, str) and key(x) == key(pair[0]) for x in expression.labels(name)):
+            raise InputError(
+                f"Column {name!r} has both {pair[0]} and {pair[1]}. In where, put quotes around "
+                "each one that you mean."
+            )
+        return np.asarray(column)
+    column = columns.typed(column, name)
+    mixed = column.dtype == object and key(name) != key(options.rt)
+    return np.asarray(columns.labels(column)[0] if mixed else column)
+
+
 def filter_rows(sheet: Sheet, options: Options) -> None:
     if not isinstance(options.where, str):
         raise InputError("where must be text, such as \"block > 0 and response != 'error'\".")
@@ -96,13 +115,8 @@ def filter_rows(sheet: Sheet, options: Options) -> None:
         raise InputError(
             f"where takes no selectors: write column == 'label', not {options.where!r}."
         )
-    names, people = [x.name for x in expression.references], as_list(options.participant or None)
-    inputs = []
-    for name in names:
-        column, exact = sheet.column(name, "Labels need quotes."), key(name) in map(key, people)
-        expression.check_labels(name, column, exact or not columns.has_numbers(column))
-        merge = column.dtype == object and not exact and key(name) != key(options.rt)
-        inputs.append((columns.labels(column)[0] if merge else column).to_numpy())
+    names = [reference.name for reference in expression.references]
+    inputs = [_for_filter(sheet, name, expression, options) for name in names]
     keep = np.asarray(expression.evaluate(inputs))
     if keep.dtype.kind not in "bf" or not np.isin(keep, (0, 1)).all():
         raise InputError(f"where must be true or false for each row, and {options.where!r} is not.")

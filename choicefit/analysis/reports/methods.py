@@ -57,6 +57,11 @@ def of_fit(fit: Estimates) -> list[str]:
         words.append(
             f"The likelihood was renormalised to RTs from {window.low:g} to {window.high:g} s."
         )
+    if count := sum(person.slowest < float("inf") for person in fit.trials.people):
+        words.append(
+            f"For {count} participant{'s' * (count > 1)} whose misses or slowest trials were "
+            "dropped, the likelihood was conditioned on their slowest remaining RT."
+        )
     if window.deadline < window.high:
         words.append(f"Trials without a response by {window.deadline:g} s were censored.")
     words += [_TOGETHER if fit.group and name == "auto" else METHODS[name] for name in used]
