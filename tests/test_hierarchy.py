@@ -253,7 +253,8 @@ def test_chains_that_have_not_converged_fail_everyone(monkeypatch):
 @pytest.mark.parametrize(
     ("formula", "change", "message"),
     [
-        ("c ~ 1", {"participant": None}, "two or more participants"),
+        ("c ~ 1", {"participant": None}, "looks like the participants"),
+        ("c ~ 1", {"participant": False}, "two or more participants"),
         ("c ~ 1", {"method": "ml"}, "'auto' or 'demcmc'"),
         ("c ~ 1", {"hierarchical": "osth"}, "Did you mean 'osth2017'"),
         ("c ~ 1", {"hierarchical": cf.Population({"cc": "expon()"})}, "no free parameter 'cc'"),

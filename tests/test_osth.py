@@ -25,7 +25,8 @@ TAUS = {"EV": 0, "UEV": 1, "tau~E": 2, "tau~F": 2, "tau~S": 2, "tau~E,F": 4}
 
 def bound(model, factors):
     columns = {"id": [1, 2], **factors, "response": ["new", "old"], "sure": [1, 2]}
-    data = pd.DataFrame(list(product(*columns.values())), columns=list(columns)).assign(rt=0.6)
+    data = pd.DataFrame(list(product(*columns.values())), columns=list(columns))
+    data["rt"] = np.linspace(0.4, 1, len(data))
     if "strength" in factors:
         data["item"] = np.where(data.strength == "lure", "lure", "target")
     sure = "sure" if factors is TWO and model.family.ordinal else None

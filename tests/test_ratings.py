@@ -54,10 +54,10 @@ def test_both_tails_keep_their_relative_accuracy():
 
 
 @pytest.mark.parametrize(
-    "wrong", [{"c": [1, 0]}, {"c": list(range(10))}, {"sd": 0}, {"sc": -1}, {"mu": [0, 1]}]
+    "wrong", [{"c": [1, 0]}, {"c": list(range(22))}, {"sd": 0}, {"sc": -1}, {"mu": [0, 1]}]
 )
 def test_impossible_parameters_are_refused(wrong):
-    with pytest.raises(cf.InputError, match=rf"^{next(iter(wrong))} |at most 10"):
+    with pytest.raises(cf.InputError, match=rf"^{next(iter(wrong))} |at most 22"):
         cf.SDT(**{"mu": 0, "sd": 1, "c": [0, 1], **wrong})
 
 

@@ -96,8 +96,15 @@ def test_three_accumulators_find_the_stroop_effect(shared, family):
 def test_ml_reaches_mptinrs_fits_of_roc6(shared, model, published):
     data = pd.read_csv(shared / "data/roc6.csv.gz")
     count = {"new": data.columns[6:12], "old": data.columns[:6]}
-    fit = cf.fit(cf.Model(*model), data, count=count, participant="id", method="ml", seed=1)
-    assert fit.checks.ok.all()
+    with pytest.warns(match="FAILED"):
+        fit = cf.fit(cf.Model(*model), data, count=count, participant="id", method="ml", seed=1)
+    failed = fit.checks[~fit.checks.ok]
+    # The criterion beside an outer rating that was never used lies at infinity.
+    unused = (data.iloc[:, [0, 5]].to_numpy() + data.iloc[:, [6, 11]].to_numpy() == 0).any(axis=1)
+    assert failed.note.str.contains("infinity").all() and {*data.id[unused]} <= {
+        *failed.participant
+    }
+    assert model[0] != "sdt" or data.set_index("id").loc[failed.participant].eq(0).any(axis=1).all()
     assert 0.99 * published < fit.goodness_of_fit().g2.sum() < published + 1
 
 

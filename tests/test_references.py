@@ -79,16 +79,18 @@ def test_lures_are_never_recollected():
 
 @pytest.mark.parametrize(
     ("family", "formula"),
-    [("dpsd", "R[stimulus=unseen] = 0"), ("2ht", "target[stimulus=unseen] = 0")],
+    [("dpsd", "R[stimulus=y] = 0"), ("2ht", "target[stimulus=y] = 0")],
 )
 def test_lures_that_sort_last_must_be_named(family, formula):
-    data, options = DATA.replace({"new": "unseen"}), {"stimulus": "stimulus", "method": "ml"}
-    with pytest.raises(cf.InputError, match="old was taken as the lure"):
+    data, options = DATA.replace({"new": "y", "old": "x"}), {"stimulus": "stimulus", "method": "ml"}
+    with pytest.raises(cf.InputError, match="x was taken as the lure"):
         cf.fit(cf.Model(family), data, **options)
     named = cf.fit(cf.Model(family, formula), data, **options, seed=1)
     usual = cf.fit(cf.Model(family), DATA, **options, seed=1)
     assert named.checks.loglik[0] == pytest.approx(usual.checks.loglik[0], abs=0.01)
-    assert estimates(named).index[0].endswith("[stimulus=old]")
+    assert estimates(named).index[0].endswith("[stimulus=x]")
+    known = cf.fit(cf.Model(family), DATA.replace({"new": "unseen"}), **options, seed=1)
+    assert known.checks.loglik[0] == pytest.approx(usual.checks.loglik[0], abs=0.01)
 
 
 @pytest.mark.parametrize(
