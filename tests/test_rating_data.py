@@ -56,6 +56,22 @@ def test_a_rare_rating_counts_but_a_stray_code_does_not():
     assert counts(with_one(99), missing=99) == WIDE.to_numpy().tolist()
 
 
+def test_keys_that_do_not_sort_in_their_order_are_refused():
+    with pytest.raises(cf.InputError, match="rating 0 goes with other stimuli"):
+        counts(pd.concat([DATA] * 3).replace({"response": {4: 0}}))
+
+
+def test_a_pivot_table_s_margins_and_empty_cells_add_nothing():
+    names = ["none", "low", "high", "sure"]
+    table = (
+        pd.crosstab(DATA.stimulus, DATA.response, margins=True).iloc[:, :4].set_axis(names, axis=1)
+    )
+    assert counts(table, count=names) == WIDE.to_numpy().tolist()
+    table = table[:2].astype(float)
+    table.iloc[0, 3] = np.nan
+    assert counts(table, count=names)[0] == [*WIDE.iloc[0, :3], 0]
+
+
 def test_an_rt_range_only_selects_trials():
     data = DATA.assign(rt=np.linspace(100, 1000, len(DATA)))
     assert counts(data, rt_range=(0.2, 0.9)) == counts(data.query("200 < rt < 900"))

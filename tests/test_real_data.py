@@ -8,7 +8,7 @@ from scipy import stats
 import choicefit as cf
 from choicefit.cli import main
 
-from helpers import estimates
+from helpers import estimates, read_trials
 
 
 def test_ml_reproduces_fddms_fit_of_med_dec(shared):
@@ -90,7 +90,11 @@ def test_three_accumulators_find_the_stroop_effect(shared, family):
 
 @pytest.mark.parametrize(
     ("model", "published"),
-    [(("sdt", "sd ~ stimulus"), 1820.57), (("dpsd",), 2074.19), (("mixture-sdt",), 1345.60)],
+    [
+        (("sdt", "sd ~ stimulus"), 1820.57),
+        pytest.param(("dpsd",), 2074.19, marks=pytest.mark.slow),
+        pytest.param(("mixture-sdt",), 1345.60, marks=pytest.mark.slow),
+    ],
     ids=["sdt", "dpsd", "mixture-sdt"],
 )
 def test_ml_reaches_mptinrs_fits_of_roc6(shared, model, published):
@@ -106,6 +110,26 @@ def test_ml_reaches_mptinrs_fits_of_roc6(shared, model, published):
     }
     assert model[0] != "sdt" or data.set_index("id").loc[failed.participant].eq(0).any(axis=1).all()
     assert 0.99 * published < fit.goodness_of_fit().g2.sum() < published + 1
+
+
+@pytest.mark.parametrize(
+    ("name", "who", "family", "options"),
+    [
+        (
+            "schwartz2005",
+            "subject",
+            "dpsd",
+            {"response": "confidence", "stimulus": "category", "missing": 0},
+        ),
+        ("hedge2018_flanker", "id", "ddm", {"response": "correct", "accuracy_coded": True}),
+        ("kantner2012_e2", "Subj_idx", "sdt", {"confidence": "Confidence", "stimulus": "Stimulus"}),
+    ],
+)
+def test_no_real_person_is_refused_as_a_faulty_file(shared, name, who, family, options):
+    model = cf.Model(family)
+    for _, own in pd.read_csv(shared / f"data/{name}.csv.gz").groupby(who):
+        trials = read_trials(model, own, **options)
+        assert trials.people[0].trials + trials.excluded.trials.sum() == len(own)
 
 
 def test_the_command_fits_a_binary_roc_from_wide_counts(shared, tmp_path):

@@ -59,6 +59,8 @@ MARKS = {
     "words": {"response": "Timed out", "rt": "too slow"},
     "a code for the RT": {"response": "f", "rt": 9999},
     "a negative code": {"response": "f", "rt": -999},
+    "Psychtoolbox": {"response": 0, "rt": -1e6 - np.arange(SIZE)},
+    "Excel": {"rt": "#VALUE!"},
     "SPSS": {"response": ".", "rt": "."},
     **{
         f"accuracy, and an RT of {name}": {"accuracy": True, "response": 0, "rt": rt}
@@ -94,10 +96,10 @@ def test_without_a_deadline_no_kind_of_miss_is_a_response_or_simply_dropped(name
     assert person.trials + trials.excluded.trials.sum() == SIZE
 
 
-@pytest.mark.parametrize("where", ["rt > 0", "rt < 1200", "response != ''"])
+@pytest.mark.parametrize("where", ["rt > 0", "rt < 1200", "response != ''", "late == 0"])
 @pytest.mark.parametrize("deadline", [None, DEADLINE])
 def test_misses_that_a_filter_drops_are_allowed_for_too(where, deadline):
-    (person,) = read_trials(MODEL, table(), where=where, deadline=deadline).people
+    (person,) = read_trials(MODEL, table().assign(late=LATE), where=where, deadline=deadline).people
     assert person.slowest == MS[~LATE].max() / 1000
 
 
@@ -110,6 +112,37 @@ def test_a_code_is_no_miss_where_it_is_a_real_response_or_rt():
     data = pd.DataFrame({"response": [0, 1, 0, 1, 1], "sure": [1, 2, 2, 1, 0]})
     trials = read_trials(cf.Model("sdt"), data, confidence="sure", missing=0)
     assert trials.people[0].response.tolist() == [1, 3, 0, 2]
+
+
+@pytest.mark.parametrize("rt", [None, 0, 1200])
+def test_missing_leaves_an_accuracy_of_zero_an_error(rt):
+    data = table(accuracy=True, response=0, rt=rt)
+    assert_right(read_trials(MODEL, data, accuracy_coded=True, deadline=DEADLINE, missing=0))
+
+
+def test_missing_leaves_a_rating_or_a_confidence_of_zero_alone():
+    rated = table(rt=0).assign(response=np.where(LATE, np.nan, np.resize(range(6), SIZE)))
+    assert read_trials(cf.Model("sdt"), rated, missing=0).people[0].trials == (~LATE).sum()
+    data = pd.DataFrame(
+        {"response": np.where(LATE, 0, RIGHT + 1), "sure": np.resize(range(3), SIZE)}
+    )
+    with pytest.raises(cf.InputError, match="confidence_levels"):
+        read_trials(cf.Model("sdt"), data, confidence="sure", missing=0)
+    options = {"confidence": "sure", "missing": 0, "confidence_levels": [0, 1, 2]}
+    assert read_trials(cf.Model("sdt"), data, **options).people[0].trials == (~LATE).sum()
+    with pytest.raises(cf.InputError, match="whole scale"):
+        read_trials(
+            cf.Model("sdt"),
+            data.assign(response=RIGHT, sure=data.sure + 3 * RIGHT),
+            confidence="sure",
+        )
+
+
+def test_a_filter_for_practice_is_not_about_misses():
+    data = table()[~LATE | (np.arange(SIZE) < 50) | (np.arange(SIZE) > 390)]
+    assert (
+        read_trials(MODEL, data, where="trial >= 50", deadline=DEADLINE).people[0].slowest == np.inf
+    )
 
 
 def with_rows(data, **columns):
@@ -127,10 +160,52 @@ def with_rows(data, **columns):
         ({}, {"rest.started": 3.5}),
         ({"screen": "choice"}, {"screen": "fixation", "trial": 0}),
         ({"block": 1}, {"trial": 0}),
+        ({"word": [f"w{i}" for i in range(SIZE)]}, {"word": "+", "trial": 0}),
+        ({"zone": "keys"}, {"zone": "fixation", "trial": 0, "response": "f", "rt": 499.9}),
     ],
 )
 def test_other_rows_are_never_misses(own, other):
     assert_right(following_advice(with_rows(table().assign(**own), **other), deadline=DEADLINE))
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"Zone Type": np.where(LATE, "timelimit_screen", "response_keyboard")},
+        {"trial_type": np.where(LATE, "miss", "go")},
+        {"trial_name": [f"t{i}" for i in range(SIZE)]},
+        {"tooSlow.started": np.where(LATE, 1, np.nan), "blank.started": np.where(LATE, np.nan, 1)},
+    ],
+)
+def test_misses_with_marks_of_their_own_are_trials(columns):
+    assert_right(read_trials(MODEL, table().assign(**columns), deadline=DEADLINE))
+
+
+def test_designs_and_previous_responses_have_the_same_trials():
+    data = with_rows(table(accuracy=True, response=0, rt=0).assign(task="choice"), task="fixation")
+    assert len(cf.simulate(MODEL, "prior", data, seed=1)) == SIZE
+    previous = cf.add_previous(data.assign(id=1), "id").query("task == 'choice'")["previous"]
+    assert previous.tolist() == ["none", *np.where(LATE, "none", RIGHT.astype(str))[:-1]]
+
+
+def test_the_space_bar_is_not_an_empty_cell():
+    with pytest.raises(cf.InputError, match="space bar"):
+        read_trials(cf.Model("lba"), table(rt=MS).replace({"f": " "})[~LATE])
+
+
+def test_without_rts_a_response_may_be_withheld():
+    data = pd.DataFrame({"response": np.where(RIGHT, "go", None), "trial": range(SIZE)})
+    (person,) = read_trials(cf.Model("sdt", responses=["nogo", "go"]), data).people
+    assert (person.response == RIGHT).all()
+
+
+def test_a_last_row_of_empty_cells_is_a_miss_but_a_run_of_them_is_not():
+    data = table()[: np.flatnonzero(LATE)[20] + 1].drop(columns="trial")
+    assert read_trials(MODEL, data, deadline=DEADLINE).people[0].trials == len(data)
+    data = table().drop(columns="trial")[: np.flatnonzero(~LATE)[-1] + 1]
+    assert read_trials(MODEL, data.reindex(range(500)), deadline=DEADLINE).people[0].trials == len(
+        data
+    )
 
 
 def test_a_miss_may_lack_what_a_response_fills_and_have_its_own_feedback():
@@ -168,6 +243,16 @@ def test_misses_that_were_deleted_before_a_stated_deadline_are_allowed_for():
     data = pd.DataFrame({"response": RIGHT, "rt": MS})
     assert read_trials(MODEL, data[MS < 700], deadline=0.7).people[0].slowest < 0.7
     assert read_trials(MODEL, data, deadline=9).people[0].slowest == np.inf
+
+
+@pytest.mark.parametrize("deadline", [1000, 1400, 1800])
+def test_timeouts_whose_times_differ_a_little_are_found(deadline):
+    late = deadline <= MS
+    data = pd.DataFrame(
+        {"response": RIGHT * ~late, "rt": np.where(late, JITTER - 1200 + deadline, MS)}
+    )
+    found = following_advice(data, accuracy_coded=True).window.deadline
+    assert 0.98 * deadline < 1000 * found <= deadline + 2
 
 
 def test_a_timeout_gets_no_accumulator():

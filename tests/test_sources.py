@@ -66,7 +66,13 @@ WRITERS = {
     "vectors.mat": lambda path: io.savemat(path, COLUMNS | {"screen": [800, 600], "lab": "x"}),
     "structure.mat": lambda path: io.savemat(path, {"data": COLUMNS, "rate": 60}),
     "structures.mat": lambda path: io.savemat(path, {"data": TABLE.to_records(index=False)}),
+    "blocks.mat": lambda path: io.savemat(
+        path, {name: x.reshape(3, 40) for name, x in COLUMNS.items()} | {"lab": "x"}
+    ),
     "t.zip": archive,
+    "wrapped.json": lambda path: path.write_text(
+        f'{{\n"trials": {TABLE.to_json(orient="records")}}}', "utf-8"
+    ),
     "jatos.json": lambda path: path.write_text(
         "\n".join(own.to_json(orient="records") for _, own in TABLE.groupby("id")), "utf-8"
     ),
@@ -127,7 +133,8 @@ def test_text_that_is_no_trial_changes_nothing(name, tmp_path):
         (TABLE.assign(text="a\nb").to_csv().replace(f"{TABLE.rt[4]}", "x"), "'x' in row 10"),
         (TEXT.replace(f"{TABLE.rt[4]}", "\uff17\uff12"), "plain numbers"),
         (TEXT.replace("\n3,", "\n2.02401E+13,"), "spreadsheet has rounded"),
-        ("".join(LINES + LINES[1:41]), "participant 1 is there 2 times"),
+        ("".join(LINES + LINES[1:41]), "there again from row 122"),
+        ("".join([*LINES[:41], "id,stimulus,rt,response\n", *LINES[41:]]), "another header"),
         ("".join(LINES[:1] + sorted(LINES[1:] * 3)), "there 3 times"),
     ],
 )
@@ -147,6 +154,21 @@ def test_trials_that_another_file_has_too_are_refused(copy, participant, tmp_pat
     assert f"{copy}.xlsx" in str(error.value)
     kept = read(tmp_path, participant=participant, where=f"file != '{copy}.xlsx'")
     assert [x[1:] for x in kept] == [x[1:] for x in read(TABLE)]
+
+
+def test_a_sorted_or_filtered_sheet_is_a_copy(tmp_path):
+    with pd.ExcelWriter(tmp_path / "t.xlsx") as book:
+        TABLE.to_excel(book, sheet_name="raw")
+        TABLE.query("stimulus == response").sort_values("rt").to_excel(book, sheet_name="correct")
+    with pytest.raises(cf.InputError, match="correct and raw have the same trials") as error:
+        read(tmp_path / "t.xlsx")
+    assert read(tmp_path / "t.xlsx", **advised(error.value)) == read(TABLE)
+
+
+def test_an_index_can_name_the_participants():
+    assert read(TABLE.set_index("id")) == read(TABLE)
+    with pytest.raises(cf.InputError, match="'id' looks like"):
+        cf.recover(MODEL, TABLE.set_index("id"))
 
 
 def test_copies_of_ratings_are_refused_too(tmp_path):

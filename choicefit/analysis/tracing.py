@@ -73,14 +73,14 @@ def stimulus_of(fit: Estimates) -> str:
     """The fit's stimulus column, or else its first factor with a usual label for lures."""
     factors = fit.trials.factors
     labelled = [name for name in factors if factors[name].dtype.kind not in "fib"]
-    marked = [x for x in labelled if usual_lures(levels_of(factors[x]))]
+    marked = [x for x in labelled if usual_lures(factors[x])]
     return fit.trials.stimulus or next(iter(marked), "stimulus")
 
 
 def _lures(trials: Trials, places: list[int], stimuli: pd.Series, given: Any) -> list[Any]:
     levels = levels_of(stimuli)
     first = [x for x in levels if len(trials.responses) == 2 and key(x) == key(trials.responses[0])]
-    lures = as_list(given) or usual_lures(levels) or first
+    lures = as_list(given) or usual_lures(stimuli) or first
     is_lure = matches(stimuli.to_numpy(), lures)
     if is_lure.all() or not is_lure.any():
         raise InputError(f"Say which of {listing(map(text, levels))} are the lures, with lure=.")

@@ -30,8 +30,11 @@ def _expand(column: pd.Series, codes: Any, levels: list[Any], dtype: type) -> pd
     return pd.Series(np.array([*levels, np.nan], dtype=dtype)[codes], column.index, dtype=dtype)
 
 
-def parse(column: pd.Series, name: str) -> tuple[Array, Array]:
-    """A column as floats, with decimal commas read as points; and which cells have other text."""
+def parse(column: pd.Series, name: str = "") -> tuple[Array, Array]:
+    """A column as floats, with decimal commas read as points; and which cells have other text.
+
+    With the column's ``name``, marks that may separate thousands are refused.
+    """
     if pd.api.types.is_numeric_dtype(column.dtype):
         return column.to_numpy(float, na_value=np.nan, copy=True), np.zeros(len(column), bool)
     codes, levels = pd.factorize(column)
@@ -41,7 +44,7 @@ def parse(column: pd.Series, name: str) -> tuple[Array, Array]:
     values = texts.str.replace(",", ".").astype("float64[pyarrow]").to_numpy(float)
     is_whole = texts.str.fullmatch(r"-?\d+").to_numpy(bool)
     marked, whole = texts[~is_whole], np.abs(values[is_whole]).max(initial=0)
-    if 100 <= whole < 1000 and len(marked) and marked.str.fullmatch(_GROUPED).all():
+    if name and 100 <= whole < 1000 and len(marked) and marked.str.fullmatch(_GROUPED).all():
         raise InputError(
             f"In column {name!r}, {marked.iloc[0]!r} may have a decimal mark or a thousands "
             f"separator, since there is also {whole:g}. Save the numbers without such separators."

@@ -29,6 +29,11 @@ def unfold(sheet: Sheet, options: Options) -> None:
     lists = count_columns(options)
     names = [name for names in lists for name in names]
     counts = np.stack([columns.numbers(sheet.column(name), name) for name in names], axis=1)
+    if len(names) > 1:  # a pivot table leaves its zeros empty
+        counts[np.isnan(counts) & ~np.isnan(counts).all(axis=1, keepdims=True)] = 0
+        if len(counts) > 2 and counts[-1].any() and (counts[-1] == counts[:-1].sum(axis=0)).all():
+            sheet.notes.append(f"Skipped totals, in {columns.rows_of(sheet.table[-1:])}.")
+            counts[-1] = 0
     wrong = ~((counts >= 0) & (counts % 1 == 0)).all(axis=1)
     sheet.refuse(wrong, "A count is not a whole number of 0 or more", "Correct it.")
     if not 0 < counts.sum() <= MOST_ROWS:

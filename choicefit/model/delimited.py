@@ -49,6 +49,8 @@ def lacks_columns(path: str, names: list[str], layout: Layout) -> InputError:
     """Why a table with these ``names`` is not one of trials."""
     if not any(names):
         return InputError(f"{path} is empty.")
+    if names[0].startswith(("[{", "{")):
+        return InputError(f"{path} holds JSON. Rename it to end in .json.")
     if layout.names is None and 2 * sum(bool(NUMBER.fullmatch(x)) for x in names) >= len(names):
         return no_header(path)
     return InputError(

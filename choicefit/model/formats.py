@@ -21,6 +21,7 @@ import pandas as pd
 from choicefit.errors import InputError, listing
 from choicefit.model import delimited
 from choicefit.model.delimited import Layout
+from choicefit.model.labels import key
 from choicefit.model.limits import MOST_BYTES, check_rows
 
 File = Path | zipfile.Path
@@ -77,11 +78,14 @@ def _parquet(path: str, content: bytes, layout: Layout) -> Tables:
 
 
 def _records(path: str, content: bytes, layout: Layout) -> Tables:
-    """A list of objects, or an object on each line."""
-    text = _decoded(path, content).strip()
-    lines = [] if text.startswith("[") else [line for line in text.split("\n") if line.strip()]
-    # JATOS puts a list on each line, one for each participant.
-    found = json.loads(f"[{','.join(lines)}]" if lines else text.replace("]\n[", ","))
+    """Objects, or lists of them, one after another. jsPsych may wrap a list in an object."""
+    text, decoder, end = _decoded(path, content).strip(), json.JSONDecoder(), 0
+    found: list[Any] = []
+    while end < len(text):
+        value, end = decoder.raw_decode(text, end)
+        value = value.get("trials", value) if isinstance(value, dict) and len(value) == 1 else value
+        found += value if isinstance(value, list) else [value]
+        end = next(i for i in range(end, len(text) + 1) if not text[i : i + 1].isspace())
     if not all(isinstance(record, dict) for record in found):
         raise ValueError("JSON data must be records, with one object for each trial")
     return {"": _numbered(pd.DataFrame(found, dtype=object))}
@@ -119,16 +123,19 @@ def _matlab_table(path: str, variables: Any, layout: Layout) -> pd.DataFrame | N
     if isinstance(variables, list) and all(isinstance(row, dict) for row in variables):
         return pd.DataFrame(variables, dtype=object)
     if isinstance(variables, dict):
-        vectors = {
-            name: x for name, x in variables.items() if isinstance(x, np.ndarray) and x.ndim == 1
+        # Responses may be a row of characters, and any column a matrix of blocks by trials.
+        arrays = {
+            n: np.array([*x] if isinstance(x, str) else x)
+            for n, x in variables.items()
+            if isinstance(x, str | np.ndarray)
         }
-        if layout.lacking([*vectors]) or not vectors:
+        if layout.lacking([*arrays]) or not arrays:
             return pd.DataFrame(columns=[*variables])
-        size = pd.Series(
-            [len(vectors[x]) for x in vectors if not Layout([x]).lacking(layout.needed)]
-        )
-        size = size.max() if len(size) else max(map(len, vectors.values()))
-        return pd.DataFrame({name: x for name, x in vectors.items() if len(x) == size})
+        needed = [x for name, x in arrays.items() if key(name) in map(key, layout.needed)]
+        shape = max(needed or arrays.values(), key=np.size).shape
+        if any(x.shape != shape for x in needed):
+            raise ValueError(f"{listing(layout.needed)} do not have the same size")
+        return pd.DataFrame({name: x.ravel() for name, x in arrays.items() if x.shape == shape})
     if isinstance(variables, np.ndarray) and variables.ndim == 2 and layout.names is not None:
         return pd.DataFrame(variables, columns=layout.named(path, variables.shape[1]))
     return None
@@ -152,7 +159,8 @@ def _matlab(path: str, content: bytes, layout: Layout) -> Tables:
         for name, table in each.items()
         if table is not None
     }
-    if all(x.empty for x in tables.values()) and any(np.ndim(x) == 2 for x in found.values()):
+    unnamed = all(len(layout.lacking([*x])) == len(layout.needed) for x in tables.values())
+    if unnamed and layout.names is None and any(np.ndim(x) == 2 for x in found.values()):
         raise delimited.no_header(path)
     return tables
 

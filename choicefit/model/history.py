@@ -7,11 +7,10 @@ import numpy as np
 import pandas as pd
 
 from choicefit.errors import InputError
-from choicefit.model import columns, reading
+from choicefit.model import columns, reading, rows, times
 from choicefit.model.delimited import Layout
 from choicefit.model.labels import key, matches, text
 from choicefit.model.options import Options, as_list
-from choicefit.model.rows import first_key, means_no_response
 from choicefit.model.sheet import Sheet
 
 NONE = "none"
@@ -22,6 +21,7 @@ def add_previous(
     within: str | Sequence[str],
     *,
     response: str = "response",
+    rt: str = "rt",
     missing: Any = None,
     groups: Mapping[str, Sequence[Any]] | None = None,
     name: str = "previous",
@@ -34,6 +34,7 @@ def add_previous(
         data: A data frame, a path or a glob.
         within: The columns of the person and the block. A block's first trial has no previous one.
         response: The column to look back at.
+        rt: The column of RTs, if there is one. It can mark a miss too.
         missing: Codes for no response, besides an empty cell.
         groups: Labels for sets of responses, such as ``{"new": [1, 2, 3], "old": [4, 5, 6]}``.
         name: The new column.
@@ -46,10 +47,12 @@ def add_previous(
     table = reading.read(data, Layout([response, *needed]))
     if key(name) in map(key, table.columns):
         raise InputError(f"The data already have a column {name!r}. Choose another with name=.")
-    sheet = Sheet(table, Options(participant=within))
-    given = first_key(sheet.column(response))
-    absent = means_no_response(given, [NONE] * (given.nunique() < 3))
-    given = sheet.understood(given.mask(absent | matches(given, as_list(missing))), response)
+    options = Options(rt=rt, response=response, participant=within, missing=missing)
+    sheet = Sheet(table, options)
+    rows.mark(sheet, None, options, sheet.column(response))
+    trial, data = ~rows.not_trials(sheet, options)[0], sheet.data
+    absent = (data["silent"] | data["miss"] | times.is_code(data["rt"].to_numpy())).to_numpy()
+    given = sheet.understood(data["label"].mask(absent), response)
     if groups is None:
         labels = given.map(text, na_action="ignore").to_numpy(object)
     else:
@@ -60,5 +63,8 @@ def add_previous(
         labels = np.array([*groups, None], object)[np.where(chosen.any(0), chosen.argmax(0), -1)]
     if matches(labels, [NONE]).any():
         raise InputError(f"{NONE!r} marks first trials, so it cannot be a label. Pass groups=.")
-    before = pd.Series(labels, dtype=object).groupby(sheet.data["person"].to_numpy()).shift()
+    before = (
+        pd.Series(labels, dtype=object)[trial].groupby(data["person"].to_numpy()[trial]).shift()
+    )
+    before = before.reindex(range(len(trial)))
     return sheet.table.assign(**{name: before.fillna(NONE).to_numpy()})

@@ -19,8 +19,9 @@ from choicefit.model.order import lures_vary_more
 _REVERSED = 3.0
 _LURE = re.compile(
     r"new|novel|lure|foil|noise|distract[eo]r|(un|non|not)(studied|seen|target)|absent"
+    r"|rearranged|recombined|neu"
 )
-_TARGET = re.compile(r"old|target|studied|seen|signal|present")
+_TARGET = re.compile(r"old|target|studied|seen|signal|present|intact|alt")
 
 
 def stimulus_column(model: Model, rules: list[Formula], given: str | None) -> str | None:
@@ -38,16 +39,26 @@ def stimulus_column(model: Model, rules: list[Formula], given: str | None) -> st
     return columns[0]
 
 
-def usual_lures(levels: list[Any]) -> list[Any]:
+def _says(pattern: re.Pattern[str], label: Any) -> bool:
+    """Whether a label, or one of its words, has this meaning."""
+    words = re.findall(r"[^\W_]+", key(label))
+    return any(map(pattern.fullmatch, [*words, "".join(words)]))
+
+
+def usual_lures(column: pd.Series) -> list[Any]:
     """The labels that are usual for lures, or else all but those that are usual for targets.
 
-    >>> usual_lures(["studied", "unstudied"]), usual_lures(["old", "x"]), usual_lures(["a", "b"])
-    (['unstudied'], ['x'], [])
+    >>> usual_lures(pd.Series(["studied", "not studied", "related lure"]))
+    ['not studied', 'related lure']
+    >>> usual_lures(pd.Series(["old", "x"])), usual_lures(pd.Series([0, 1], name="is_new"))
+    (['x'], [1])
     """
-    words = {level: re.sub(r"[\W_]", "", key(level)) for level in levels}
-    lures = [level for level in levels if key(level) == "0" or _LURE.fullmatch(words[level])]
-    others = [level for level in levels if not _TARGET.fullmatch(words[level])]
-    return lures or (others if len(others) == 1 < len(levels) else [])
+    levels = levels_of(column)
+    number = "1" if _says(_LURE, column.name) and not _says(_TARGET, column.name) else "0"
+    lures = [level for level in levels if key(level) == number or _says(_LURE, level)]
+    others = [level for level in levels if not _says(_TARGET, level)]
+    lures = lures or (others if len(others) == 1 else [])
+    return lures if len(lures) < len(levels) else []
 
 
 def _named(model: Model, column: str) -> list[str]:
@@ -66,7 +77,9 @@ def _named(model: Model, column: str) -> list[str]:
 def lure_labels(model: Model, column: str, factors: pd.DataFrame) -> list[str]:
     """Those that the formulas name, or else those with a usual label, or else the first."""
     levels = levels_of(factors[column])
-    return _named(model, column) or [text(level) for level in usual_lures(levels) or levels[:1]]
+    return _named(model, column) or [
+        text(level) for level in usual_lures(factors[column]) or levels[:1]
+    ]
 
 
 def lure_rules(model: Model, column: str, labels: list[str]) -> list[Formula]:
@@ -97,7 +110,7 @@ def check_direction(model: Model, stimuli: pd.Series, labels: list[str], respons
         f"name the lure with a formula such as '{p.name}[{stimuli.name}=...] = {p.for_lures:g}'"
     )
     order = "list responses= from surest lure to surest target"
-    guessed = not (_named(model, str(stimuli.name)) or usual_lures(levels_of(stimuli)))
+    guessed = not (_named(model, str(stimuli.name)) or usual_lures(stimuli))
     if are_reversed(is_lure, response):
         advice = (
             f"If it is not the lure, {name_it}. If it is, {order}" if guessed else f"So {order}"

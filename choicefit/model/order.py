@@ -22,6 +22,8 @@ from choicefit.model.responses import stray_code
 
 # In standard errors: the data surely contradict the meaning.
 _SURELY = 3.0
+# The same, where that meaning was doubtful to begin with.
+_LIKELY = 1.7
 _RESAMPLES = 200
 _OF_ERRORS = re.compile(r"(?<![a-z])(is)?(err|errors?|incorrect|wrong)(?![a-z])")
 
@@ -46,17 +48,35 @@ def _strengths(model: Model, rules: list[Formula], factors: pd.DataFrame, respon
     return np.asarray((np.bincount(cell, response) / np.bincount(cell))[cell] - response.mean())
 
 
+def _falls(x: Array, y: Array) -> bool:
+    """Whether the correlation is surely negative."""
+    return bool(np.mean((x - x.mean()) * y) < -_SURELY * x.std() * y.std() / x.size**0.5 - 1e-12)
+
+
 def _check_ends(strength: Array, response: Array, responses: list[Any]) -> None:
     """The last rating should go with the most extreme stimuli. A code goes with all alike."""
-    by_rating = pd.Series(strength).groupby(response).agg(["mean", "size"])
+    by_rating, doubts = pd.Series(strength).groupby(response).agg(["mean", "size"]), []
     for end, inner in ((0, 1), (len(responses) - 1, len(responses) - 2)):
-        if {end, inner} <= {*by_rating.index}:
-            (own, count), (other, more) = by_rating.loc[end], by_rating.loc[inner]
-            error = strength.std() * np.sqrt(1 / count + 1 / more)
-            if abs(own) < abs(other) / 3 and abs(other - own) > _SURELY * error:
-                raise stray_code(
-                    responses[end], "is given to all stimuli alike, unlike a sure rating"
-                )
+        if not {end, inner} <= {*by_rating.index}:
+            continue
+        # A rating at the wrong end can make the rest of the scale seem reversed.
+        outward = (end - inner) * (
+            -1 if _falls(*(x[response != end] for x in (response, strength))) else 1
+        )
+        (own, other), sizes = by_rating.loc[[end, inner]].to_numpy().T * [[outward], [1]]
+        errors = strength.std() / np.sqrt(sizes)
+        if other > 0 and own < -_SURELY * errors[0]:
+            raise InputError(
+                f"The rating {text(responses[end])} goes with other stimuli than its neighbour "
+                f"{text(responses[inner])} does. List the ratings in their real order with "
+                "responses=[...] (--responses)."
+            )
+        # An odd number of ratings from 0 is more often an even number and a code.
+        bar = _LIKELY if key(responses[end]) == "0" and len(responses) % 2 else _SURELY
+        if other > 0 and own < other / 3 and other - own > bar * np.hypot(*errors):
+            doubts.append(responses[end])
+    if doubts:
+        raise stray_code(doubts[0], "is given to all stimuli alike, unlike a sure rating")
 
 
 def _check_confidence(strength: Array, response: Array, responses: list[Any]) -> None:
@@ -64,8 +84,7 @@ def _check_confidence(strength: Array, response: Array, responses: list[Any]) ->
     half = len(responses) // 2
     side = np.where(response >= half, 1, -1)
     sure, agreement = np.abs(response - (half - 0.5)), side * strength
-    spread = sure.std() * agreement.std() / np.sqrt(response.size)
-    if np.mean((sure - sure.mean()) * agreement) < -_SURELY * spread - 1e-12:
+    if _falls(sure, agreement):
         levels = [label.rpartition(" ")[2] for label in responses[half:]][::-1]
         raise InputError(
             f"Responses are less accurate at higher confidence. If {levels[-1]} is the surest, "
@@ -75,13 +94,13 @@ def _check_confidence(strength: Array, response: Array, responses: list[Any]) ->
 
 
 def lures_vary_more(is_lure: Array, response: Array) -> bool:
-    """Whether the zROC's slope is surely over 1, as when both stimuli and scale are reversed."""
+    """Whether the zROC's slope is clearly over 1, as when both stimuli and scale are reversed."""
     kinds, rng = int(response.max()) + 1, np.random.default_rng(0)
     counts = [np.bincount(response[side], minlength=kinds) + 0.5 for side in (is_lure, ~is_lure)]
     again = np.array([rng.dirichlet(own, _RESAMPLES) for own in counts])
     z = special.ndtri(again.cumsum(axis=2)[..., :-1].clip(1e-9, 1 - 1e-9))
     slopes = np.log(z[1].std(axis=1) / z[0].std(axis=1)) if kinds > 2 else np.zeros(1)
-    return bool(slopes.mean() > _SURELY * slopes.std())
+    return bool(slopes.mean() > _LIKELY * slopes.std())
 
 
 def check(

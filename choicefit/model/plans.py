@@ -12,16 +12,15 @@ from choicefit.compiled import Array
 from choicefit.errors import InputError, listing, whole_number
 from choicefit.families.parameter import MATCH
 from choicefit.likelihoods.likelihood import Window
-from choicefit.model import columns, reading
+from choicefit.model import columns, reading, repeats
 from choicefit.model.coding import group
 from choicefit.model.delimited import Layout
 from choicefit.model.design import Design
-from choicefit.model.labels import key
 from choicefit.model.limits import MOST_CELLS, MOST_ROWS
 from choicefit.model.model import Model
 from choicefit.model.options import Options, as_list
 from choicefit.model.responses import infer_responses, infer_scale
-from choicefit.model.rows import first_key, means_no_response
+from choicefit.model.rows import mark, not_trials
 from choicefit.model.sheet import Sheet
 from choicefit.model.trials import Person, Trials, bind_columns, filter_rows
 
@@ -59,9 +58,8 @@ def _responses(sheet: Sheet, model: Model, options: Options, count: int | None) 
     family, counts = model.family, model.family.response_counts
     if model.responses:
         return model.responses
-    if key(options.response) in map(key, sheet.table.columns):
-        given = first_key(sheet.column(options.response))
-        given = sheet.understood(given.mask(means_no_response(given)), options.response)
+    if sheet.has(options.response):
+        given = sheet.understood(sheet.data["label"].mask(sheet.data["silent"]), options.response)
         return (
             infer_scale(given, counts) if family.ordinal else infer_responses(given, counts, False)
         )
@@ -96,6 +94,9 @@ def plan(
     sheet = Sheet(_table(models[0], design, options), options)
     if options.where is not None:
         filter_rows(sheet, options)
+    if sheet.has(options.response):  # the design is a file of data
+        mark(sheet, None, options, sheet.column(options.response))
+        sheet.drop(not_trials(sheet, options)[0], "without a trial", "row")
     sheet.data["response"] = 0
     if options.selects_by_rt and not models[0].family.timed:
         raise InputError(f"The {models[0].family.title} has no RTs for a range or a deadline.")
@@ -105,6 +106,8 @@ def plan(
         if len(labels) not in model.family.response_counts or (model.responses or labels) != labels:
             raise InputError(f"Both models must have the responses {listing(labels)}, in order.")
     bound = [bind_columns(sheet, model, labels, options, origins) for model in models]
+    if len(models) > 1:  # pooled people would make a recovery study far too hopeful
+        repeats.check_people(sheet, options, [x for factors, _, _ in bound for x in factors])
     cells = pd.concat([factors for factors, _, _ in bound], axis=1, ignore_index=True)
     if design is None or isinstance(design, Mapping):
         cells, trials = pd.DataFrame({0: cells.index}), _USUAL_TRIALS if trials is None else trials

@@ -25,6 +25,7 @@ FILE, SHEET = "file", "sheet"
 NOTES, OWN_COLUMNS = "choicefit_notes", "choicefit_own_columns"
 """A table's attributes: which files were left out, and how many columns are the files' own."""
 
+_MOST_LAST_MISSES = 3
 _LEVELS = ["choicefit_file", "choicefit_sheet", "choicefit_line"]
 # The quote with which we, and spreadsheets, mark text that looks like a formula.
 _AS_TEXT = r"^'([=+@-])"
@@ -75,8 +76,8 @@ def _tables_in(folder: File, notes: list[str]) -> list[File]:
     own = [
         x for x in _entries(folder) if x.is_file() and formats.suffix_of(x.name) in formats.READERS
     ]
-    if own and inside:
-        notes.append(f"Did not read the subfolders {listing(entry.name for entry in inside)}.")
+    if own and (names := listing(entry.name for entry in inside)):
+        notes.append(f"Did not read the subfolders {names}, but a glob with ** would.")
     return own or [x for entry in inside for x in _tables_in(entry, notes)]
 
 
@@ -125,8 +126,9 @@ def _leave_out_others(
         names = [*table.columns]
         related = known & {*map(key, names)} or len(names) > 1
         if not whole or (related and len(table) > max(np.median([*map(len, whole)]) / 2, 5)):
-            more = " If it has no trials, move it, or pick the others with a glob." * bool(whole)
-            raise InputError(f"{delimited.lacks_columns(source[0], names, layout)}{more}")
+            more = ["If it has no trials, move it, or pick the others with a glob."] * bool(whole)
+            error = delimited.lacks_columns(source[0], names, layout)
+            raise InputError(" ".join([str(error), *more, *notes]))
         notes.append(
             f"{source[0]} has no column {layout.lacking(names)[0]!r}, so it has no trials."
         )
@@ -176,7 +178,8 @@ def _from_files(
 
 def _as_frame(data: Any) -> pd.DataFrame:
     if isinstance(data, pd.DataFrame):
-        return data
+        names = [x for x in data.index.names if isinstance(x, str) and x not in (*_LEVELS, *data)]
+        return data.assign(**{x: data.index.get_level_values(x) for x in names}) if names else data
     data = data.collect() if hasattr(data, "collect_schema") and hasattr(data, "collect") else data
     if not hasattr(data, "to_pandas"):
         raise InputError(
@@ -241,8 +244,12 @@ def read(data: Any, layout: Layout) -> pd.DataFrame:
     )
     kept = table.notna().any(axis=1).to_numpy()
     if table.shape[1] <= len(layout.needed):
-        # In a table of nothing but responses and RTs, an empty row among the others is a miss.
-        kept = pd.Series(kept[::-1]).groupby(sources(table)[::-1]).cummax().to_numpy()[::-1]
+        # In a table of nothing but responses and RTs, an empty row is a miss. But a spreadsheet may
+        # leave a run of them at the end.
+        backward = pd.Series(kept[::-1]).groupby(source := sources(table)[::-1]).cummax()
+        junk = ~backward & ((~backward).groupby(source).transform("sum") >= _MOST_LAST_MISSES)
+        kept = ~junk.to_numpy()[::-1]
+        notes += [f"Skipped {junk.sum()} empty rows at the end."] * bool(junk.any())
     if (table := table[kept]).empty:
         raise InputError("The data have no rows.")
     attributes = {NOTES: notes, OWN_COLUMNS: table.shape[1]}

@@ -1,6 +1,7 @@
 """Checks that no trial counts twice, and that several people do not count as one."""
 
 import re
+from itertools import permutations
 
 import numpy as np
 import pandas as pd
@@ -15,13 +16,15 @@ from choicefit.model.sheet import Sheet
 # Names that software and labs give the column of participants, without their punctuation.
 _PARTICIPANT = re.compile(
     r"(script)?(participants?|subjects?|subj|sub|sbj|ppt?|pptid|ppn|vpn?|observer|worker|prolificp?"
-    r"|respondent|person|pseudonym|s(?=id)|p(?=id)|run(?=id))(id|idx|nr|no|num|number|code"
-    r"|privateid|publicid)?|id"
+    r"|respondent|person|pseudonym|(s|p|u|user|part|run|sona|mturk|jatosstudyresult)(?=id))"
+    r"(id|idx|nr|no|num|number|code|name|label|privateid|publicid)?|id"
 )
 # So many successive trials do not recur by chance, even with RTs in whole screen refreshes.
 _RUN = 6
-# Nor are this many different rows all there an even number of times.
+# Nor do this many within a long file, and nor are this many all there an even number of times.
 _DIFFERENT = 30
+# Workbooks with more sheets than this have one for each person.
+_MOST_SHEETS = 20
 # A person has at least this many trials. A column with fewer for each value numbers something else.
 _FEWEST_TRIALS = 5
 
@@ -87,27 +90,50 @@ def _hashes(sheet: Sheet, rows: Array) -> Array:
     )
 
 
+def _runs(sheet: Sheet, each: Array, source: Array, length: int) -> pd.DataFrame:
+    """Hashes of ``each`` row with those that follow, unless the RTs are sorted and may recur."""
+    rt, size = sheet.data["rt"].to_numpy(), max(len(each) - length + 1, 0)
+    runs, rises, falls = each[:size].copy(), np.zeros(size, bool), np.zeros(size, bool)
+    for i in range(1, length):
+        runs = runs * np.uint64(0x9E3779B97F4A7C15) + each[i : size + i]
+        before, now = rt[i - 1 : size + i - 1], rt[i : size + i]
+        rises, falls = rises | (now > before), falls | (now < before)
+    rows = np.flatnonzero(rises & falls & (source[:size] == source[length - 1 :]))
+    return pd.DataFrame({"run": runs[rows], "source": source[rows], "row": rows})
+
+
 def _check_runs(sheet: Sheet, source: Array, by_person: bool) -> None:
-    """Find a file whose trials are mostly in another, as in a cleaned or merged copy."""
+    """Find a cleaned or merged copy of a file, and a block that one file has twice."""
     data = sheet.data
     parts = {"rt": data["rt"].to_numpy().round(3), "response": data["response"].to_numpy()}
     parts |= {"person": pd.factorize(data["person"])[0]} if by_person else {}
     each = pd.util.hash_pandas_object(pd.DataFrame(parts), index=False).to_numpy()
-    rt, size = parts["rt"], len(each) - _RUN + 1
-    runs, rises, falls = each[:size].copy(), np.zeros(size, bool), np.zeros(size, bool)
-    for i in range(1, _RUN):
-        runs = runs * np.uint64(0x9E3779B97F4A7C15) + each[i : size + i]
-        step = rt[i : size + i] - rt[i - 1 : size + i - 1]
-        rises, falls = rises | (step > 0), falls | (step < 0)
-    # Sorted RTs do recur by chance.
-    rows = np.flatnonzero(rises & falls & (source[:size] == source[_RUN - 1 :]))
-    found = pd.DataFrame({"run": runs[rows], "source": source[rows], "row": rows})
-    found = found.drop_duplicates(["run", "source"])
-    shares = found.duplicated("run", keep=False).groupby(found["source"]).agg(["mean", "size"])
+    if not (found := _runs(sheet, each, source, _RUN))["run"].duplicated().any():
+        return
+    once = found.drop_duplicates(["run", "source"])
+    shares = once.duplicated("run", keep=False).groupby(once["source"]).agg(["mean", "size"])
     if len(copies := shares[(shares["mean"] > 0.5) & (shares["size"] >= _RUN)]):
-        own = found["source"] == copies["size"].idxmin()
-        others = found[~own & found["run"].isin(found["run"][own])]
-        _refuse_copy(sheet, found["row"][own].iloc[0], others["row"].iloc[0])
+        own = once["source"] == copies["size"].idxmin()
+        others = once[~own & once["run"].isin(once["run"][own])]
+        _refuse_copy(sheet, once["row"][own].iloc[0], others["row"].iloc[0])
+    found = _runs(sheet, _hashes(sheet, np.arange(len(source))), source, _DIFFERENT)
+    again = found[found.duplicated(["run", "source"])]
+    if again["run"].nunique() >= _RUN:
+        raise InputError(
+            f"Earlier trials are there again from {columns.rows_of(data.iloc[again['row'][:1]])} "
+            "on, which would count them twice. Remove the copies."
+        )
+
+
+def _check_sheets(sheet: Sheet, source: Array) -> None:
+    """Find a sheet that is a sorted or filtered copy of another in its workbook."""
+    places = [*pd.Series(source).groupby(source).indices.values()]
+    places = [rows for rows in places if sheet.table.index[rows[0]][1]][:_MOST_SHEETS]
+    each = _hashes(sheet, np.arange(len(source))) if places else source
+    for own, other in permutations(places, 2):
+        many = np.unique(each[own]).size >= _DIFFERENT and own.size <= other.size
+        if many and np.isin(each[own], each[other]).all() and sheet.data["rt"].notna().any():
+            _refuse_copy(sheet, own[0], other[0])
 
 
 def _check_files(sheet: Sheet, source: Array) -> None:
@@ -149,8 +175,8 @@ def check_trials(sheet: Sheet, options: Options) -> None:
     """Refuse trials that are there twice. ``sheet`` has their responses and RTs."""
     if options.count is not None:
         return
-    if (source := reading.sources(sheet.table)).any():
-        if len(source) > _RUN:
-            _check_runs(sheet, source, bool(options.participant))
+    _check_runs(sheet, source := reading.sources(sheet.table), bool(options.participant))
+    if source.any():
         _check_files(sheet, source)
+        _check_sheets(sheet, source)
     _check_rows(sheet)

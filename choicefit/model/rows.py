@@ -4,7 +4,6 @@ Experiment software marks a miss in the response column, in the RT column, or in
 could be either a miss or something else, and that would change the fit, the data are refused.
 """
 
-import re
 from typing import Any
 
 import numpy as np
@@ -13,64 +12,23 @@ import pandas as pd
 from choicefit.compiled import Array
 from choicefit.errors import InputError
 from choicefit.likelihoods.likelihood import Window
-from choicefit.model import columns, reading, times
+from choicefit.model import columns, reading, screens, times
 from choicefit.model.expressions import quoted
 from choicefit.model.labels import key, matches, text
+from choicefit.model.marks import first_key, means_no_response
 from choicefit.model.model import Model
 from choicefit.model.options import Options, as_list
 from choicefit.model.responses import WRONG
 from choicefit.model.sheet import Sheet
 
-# Labels for no response, without their spaces and punctuation.
-_NO_RESPONSE = re.compile(
-    r"|none|null|undefined|nan?|nr|no(resp|response|answer|key)|timed?out|miss(ed|ing)?|omission"
-    r"|(too)?late|tooslow"
-)
-# Columns that a response fills, and a miss may leave empty.
-_OF_A_RESPONSE = re.compile(
-    r"(?<![a-z])(rt|acc)|key|resp|corr|conf|rating|duration|latency|time|button|click|choice|chosen"
-    r"|feedback|reward|outcome|points|score|stopped|error|answer|press"
-)
-# Columns in which jsPsych, lab.js, Inquisit, E-Prime and Gorilla say what kind of row it is.
-_OF_A_KIND = re.compile(
-    r"(trial|test|zone|screen|event).?(type|part|code|name)|task|sender|procedure"
-)
-# A label that this many rows have is no accident, and a column with more is no factor.
-_SEVERAL, _MOST_LEVELS = 5, 20
+# So many rows are no accident.
+_SEVERAL = 5
 # Shares of the trials that are too many to pass as accidents, and as lapses in a go/no-go task.
 _MANY, _WITHHELD = 0.02, 0.1
 # A timeout that is logged with its time is logged at least this near to the deadline.
 _NEAR = 0.9
 
 _COUNT_THEM = "If they are trials without a response, pass missing='NA' (--missing NA)."
-
-
-def first_key(column: pd.Series) -> pd.Series:
-    """PsychoPy may store all of a trial's keys as a list. The first is its response.
-
-    >>> first_key(pd.Series(["['f', 'j']", "[0.6, 0.9]", "[]", "old"], dtype=object)).tolist()
-    ['f', '0.6', nan, 'old']
-    """
-    if column.dtype != object:
-        return column
-    lists = {
-        level: found[1].strip("'\"") or np.nan
-        for level in column.dropna().unique()
-        if (found := re.fullmatch(r"\[\s*u?('[^']*'|\"[^\"]*\"|[^,\s]*)(,.*)?\s*\]", str(level)))
-    }
-    return column.map(lambda cell: lists.get(cell, cell)).astype(object) if lists else column
-
-
-def means_no_response(column: pd.Series, responses: list[Any] | None = None) -> Array:
-    """Which cells have a usual word for no response, unless it is among ``responses``."""
-    words = [
-        level
-        for level in column.dropna().unique()
-        if isinstance(level, str)
-        and _NO_RESPONSE.fullmatch(re.sub(r"[\s_./-]", "", level.casefold()))
-        and key(level) not in map(key, responses or ())
-    ]
-    return column.isin(words).to_numpy()
 
 
 def _many(rows: Any, share: float = _MANY) -> bool:
@@ -81,110 +39,116 @@ def _kinds(labels: pd.Series) -> int:
     return len({key(label) for label in labels.dropna().unique()})
 
 
-def _read_times(sheet: Sheet, options: Options) -> tuple[Array, pd.Series]:
+def _read_times(sheet: Sheet, options: Options, needed: bool) -> tuple[Array, pd.Series]:
     """Each row's RT as a number, and the cells that have text in place of one."""
+    words = pd.Series(np.nan, sheet.table.index, dtype=object)
+    if not sheet.has(options.rt):
+        return np.full(len(words), np.nan), words
     column = sheet.column(options.rt)
-    rt, unread = columns.parse(column, options.rt)
-    words = pd.Series(np.nan, column.index, dtype=object)
+    rt, unread = columns.parse(column, options.rt if needed else "")
     if unread.any():
         rest = first_key(column[unread])
-        rt[unread], is_text = columns.parse(rest, options.rt)
+        rt[unread], is_text = columns.parse(rest)
         words.iloc[np.flatnonzero(unread)] = rest.where(is_text).to_numpy()
     return rt, words
 
 
-def _declared(sheet: Sheet, model: Model, options: Options) -> Array:
+def _declared(sheet: Sheet, responses: list[Any] | None, options: Options) -> Array:
     """The rows with a ``missing`` code. A code that is also a real response or RT stays one."""
     label, rt, codes = sheet.data["label"], sheet.data["rt"].to_numpy(), as_list(options.missing)
-    result = matches(sheet.data["words"].to_numpy(), codes)
+    result = matches(sheet.data["words"].to_numpy(), codes) if codes else np.zeros(rt.size, bool)
     sure = sheet.column(options.confidence).to_numpy() if options.confidence else np.array([])
     for code in codes:
         in_label = matches(label.to_numpy(), [code])
         in_rt = rt == (float(key(code)) if columns.NUMBER.fullmatch(key(code)) else np.nan)
-        needed = key(code) in map(key, model.responses or ()) or _kinds(label[~in_label]) < 2
-        elsewhere = matches(sure, [code]).any() or (
-            in_rt.any() and (rt[in_label & ~in_rt] > 0).any()
-        )
-        if needed and elsewhere:
-            in_label[:] = False
-        elif in_label.any() and in_rt.any() and 0 < rt[in_rt][0] < np.nanmax(rt):
-            in_rt[:] = False
-        result |= in_label | in_rt
+        ordinary = in_rt.any() and 0 < rt[in_rt][0] < np.nanmax(rt)
+        others = label[~matches(label.to_numpy(), codes) & ~sheet.data["silent"].to_numpy()]
+        needed = key(code) in map(key, responses) if responses else _kinds(others) < 2
+        own = rt[in_label & ~in_rt]
+        if needed:
+            real = (own > 0).any() or matches(sure, [code]).any()
+        else:  # it was meant for the RTs, if it is among those and has none of them itself
+            real = in_rt.any() and not ordinary and 2 * (own > 0).sum() > in_label.sum() > 0
+        result |= (in_label & (not real)) | (in_rt & (not (ordinary and in_label.any())))
     return result
 
 
-def _by_columns(sheet: Sheet, silent: Array, options: Options) -> tuple[Array, Array]:
-    """Which ``silent`` rows fill other columns than trials do, and which only lack some."""
-    own = [key(x) for x in (options.rt, options.response, options.confidence) if x]
-    names = [key(name) for name in sheet.table.columns]
-    filled = sheet.table.notna().to_numpy() & ~np.isin(names, own)
-    general = np.array([not _OF_A_RESPONSE.search(name) for name in names])
-    counters = np.array([bool(re.search(r"\.thisn$", name)) for name in names])
-    usual = pd.DataFrame(filled[~silent]).drop_duplicates().to_numpy()
-    other, unclear = np.zeros((2, len(filled)), bool)
-    patterns, which = np.unique(filled[silent], axis=0, return_inverse=True)
-    for i, pattern in enumerate(patterns):
-        lacks = usual & ~pattern & general
-        if lacks.any(axis=1).all():
-            foreign = (pattern & ~usual.any(axis=0)).any() or (lacks & counters).any(axis=1).all()
-            (other if foreign else unclear)[np.flatnonzero(silent)[which == i]] = True
-    return other, unclear
+def mark(
+    sheet: Sheet,
+    responses: list[Any] | None,
+    options: Options,
+    given: pd.Series,
+    timed: bool = False,
+) -> None:
+    """Give each row its ``label`` and ``rt`` as written, and say what they show by themselves.
+
+    A row is ``silent`` if it has no response, and a ``miss`` if the user has declared it one.
+    Unless the fit is ``timed``, RTs only help with that, and so may be faulty.
+    """
+    label, (rt, words) = first_key(given), _read_times(sheet, options, timed)
+    word = means_no_response(label, responses) & ~(rt > 0)
+    word &= (rt > 0).any() or _kinds(label[~word]) >= 2
+    sheet.data = sheet.data.assign(
+        label=label.to_numpy(),
+        rt=rt,
+        words=words.mask(means_no_response(words)).to_numpy(),
+        silent=label.isna().to_numpy() | word,
+    )
+    sheet.data["miss"] = _declared(sheet, responses, options)
 
 
-def _by_labels(sheet: Sheet, silent: Array, strict: bool) -> Array:
-    """Which ``silent`` rows are of a kind, such as "fixation", that no response is."""
-    other, doubtful = np.zeros(len(silent), bool), []
-    for place, name in enumerate(sheet.table.columns):
-        column = sheet.table.iloc[:, place]
-        if column.dtype != object or not len(seen := column[~silent].dropna().unique()) > 0:
-            continue
-        unseen = silent & (column.notna() & ~column.isin(seen)).to_numpy()
-        if _OF_A_KIND.fullmatch(key(name)):
-            other |= unseen
-        elif len(seen) <= _MOST_LEVELS and not _OF_A_RESPONSE.search(key(name)):
-            doubtful.append((name, column, unseen & ~means_no_response(column)))
-    for name, column, unseen in doubtful if strict else ():
-        counts = column[unseen & ~other].value_counts()
-        label = counts.index[0] if len(counts) and counts.iloc[0] >= _SEVERAL else "0"
-        if not columns.NUMBER.fullmatch(key(label)):  # a number or truth value may flag timeouts
-            sheet.refuse(
-                unseen & (column == label).to_numpy(),
-                f"No row whose {name} is {label!r} has a response, as",
-                f'If these are not trials, pass where="{quoted(name)} != {text(label)!r}" '
-                f"(--where). {_COUNT_THEM}",
-            )
-    return other
+def not_trials(sheet: Sheet, options: Options) -> tuple[Array, list[screens.Doubt]]:
+    """Which marked rows are surely not trials, and which may not be."""
+    silent = (sheet.data["silent"] & ~sheet.data["miss"]).to_numpy()
+    other, doubts = screens.find(sheet.table, silent, options)
+    for doubt in doubts:  # such as a row of units
+        other |= doubt.rows & sheet.data["words"].notna().to_numpy()
+    return other | (silent & sheet.data["person"].isna().to_numpy()), doubts
 
 
 def _drop_other_rows(sheet: Sheet, model: Model, options: Options, censoring: bool) -> None:
-    """Instructions, fixations and other routines have rows too, which must not count as misses."""
-    data = sheet.data
-    answered = ~data["silent"].to_numpy()
-    if not answered.any():
+    if not (answered := ~sheet.data["silent"].to_numpy()).any():
         raise InputError(f"Column {options.response!r} has no responses.")
     source = reading.sources(sheet.table)
     sheet.drop(~np.isin(source, source[answered]), "in a file without responses", "row")
-    silent = (sheet.data["silent"] & ~sheet.data["miss"]).to_numpy()
-    if not silent.any():
-        return
-    other, unclear = _by_columns(sheet, silent, options)
-    other |= silent & sheet.data["words"].notna().to_numpy()
-    other |= silent & sheet.data["person"].isna().to_numpy()
-    for name in model.columns(model.rules(options.stimulus)):
-        if key(name) in map(key, sheet.table.columns):  # such a row cannot be fitted anyway
-            unclear &= sheet.column(name).notna().to_numpy()
-    strict = censoring and not options.empty_is_missing
-    other[~other] = _by_labels(sheet.part(~other), silent[~other], strict)
-    if strict and (unclear := unclear & ~other).any():
-        lacking = sheet.table[unclear].isna().all() & sheet.table[~silent].notna().any()
-        names = [x for x in lacking.index[lacking] if x and not _OF_A_RESPONSE.search(key(x))]
-        keep = " or ".join(f"{quoted(x)} != ''" for x in names[:_SEVERAL] or [options.response])
+    other, doubts = not_trials(sheet, options)
+    for doubt in doubts if censoring and not options.empty_is_missing else ():
+        rows = doubt.rows & ~other
+        for name in filter(sheet.has, model.columns(model.rules(options.stimulus))):
+            rows &= sheet.column(name).notna().to_numpy()  # the others cannot be fitted anyway
         sheet.refuse(
-            unclear,
-            f"There is no response, and {names[0] if names else 'a usual column'} is empty,",
-            f'If these are not trials, pass where="{keep}" (--where). {_COUNT_THEM}',
+            rows,
+            f"There is no response, and {doubt.reason},",
+            f'If these are not trials, pass where="{doubt.keep}" (--where). {_COUNT_THEM}',
         )
     sheet.drop(other, "without a trial", "row")
+
+
+def _refuse_blank_keys(sheet: Sheet, options: Options) -> None:
+    """An empty response with an ordinary RT may be the space bar, which jsPsych writes as " "."""
+    rt, silent = sheet.data["rt"].to_numpy(), sheet.data["silent"].to_numpy()
+    if (usual := rt[~silent & (rt > 0)]).size and not options.empty_is_missing:
+        early = (
+            silent
+            & ~sheet.data["miss"].to_numpy()
+            & (rt > 0)
+            & (rt < np.quantile(usual, 0.75, method="lower"))
+        )
+        sheet.refuse(
+            early & _many(early, 2 * _MANY),
+            "There is an ordinary RT but no response",
+            "If that is the space bar, write it as 'space'. If these are not trials, pass "
+            f"where=\"{quoted(options.response)} != ''\" (--where). {_COUNT_THEM}",
+        )
+
+
+def _withheld_responses(sheet: Sheet, responses: list[Any] | None) -> None:
+    """Without RTs, the second of two responses may be given by doing nothing."""
+    label, silent = sheet.data["label"], sheet.data["silent"].to_numpy()
+    absent = [x for x in responses or () if not matches(label[~silent].to_numpy(), [x]).any()]
+    if len(responses or ()) == 2 and len(absent) == 1 and _many(silent, _WITHHELD):
+        sheet.data = sheet.data.assign(label=np.where(silent, absent[0], label), silent=False)
+        sheet.notes.append(f"A trial without a response is read as {text(absent[0])!r}.")
 
 
 def _refuse_label(sheet: Sheet, label: Any, why: str) -> None:
@@ -196,15 +160,15 @@ def _refuse_label(sheet: Sheet, label: Any, why: str) -> None:
     )
 
 
-def _labels_for_misses(sheet: Sheet, model: Model, censoring: bool) -> None:
+def _labels_for_misses(sheet: Sheet, responses: list[Any] | None, censoring: bool) -> None:
     """A label that never has an RT is no response, and one such as "timeout" is likely none."""
     data = sheet.data
     label = data["label"].mask(data["miss"])
     timed = {key(x) for x in label[data["rt"] > 0].dropna().unique()}
-    if _kinds(label[~(word := means_no_response(label, model.responses))]) >= 2 and word.any():
+    if _kinds(label[~(word := means_no_response(label, responses))]) >= 2 and word.any():
         _refuse_label(sheet, label[word].iloc[0], "looks like a mark for no response")
     for level, count in label.value_counts().items() if len(timed) >= 2 else ():
-        if key(level) not in {*timed, *map(key, model.responses or ())}:
+        if key(level) not in {*timed, *map(key, responses or ())}:
             if not (censoring and count > 1):
                 _refuse_label(sheet, level, "never has an RT")
             data.loc[(label == level).to_numpy(), "miss"] = True
@@ -221,7 +185,8 @@ def _refuse_withheld(sheet: Sheet, options: Options) -> None:
         raise InputError(
             f"Only the response {text(data['label'][timed].iloc[0])!r} has RTs, and "
             f"{(~timed).sum()} trials have none. That looks like a go/no-go task, where a response "
-            "is withheld. A model of RTs cannot fit that yet, but a model such as 'sdt' can."
+            "is withheld. A model of RTs cannot fit that yet, but 'sdt' can, if both responses are "
+            "named with responses=[...] (--responses)."
         )
 
 
@@ -280,48 +245,46 @@ def _by_time(sheet: Sheet, options: Options) -> Window:
     return window
 
 
-def slower_or_missed(sheet: Sheet, dropped: Array, options: Options) -> list[Any]:
-    """The people who lose a miss, or their slowest RT, with the ``dropped`` rows."""
-    if key(options.rt) not in map(key, sheet.table.columns):
+def filtered_out(sheet: Sheet, dropped: Array, by_rt: bool, options: Options) -> list[Any]:
+    """The people who lose their misses with the ``dropped`` rows, or ``by_rt`` their slowest RT."""
+    if options.count is not None or not (sheet.has(options.rt) and sheet.has(options.response)):
         return []
-    rt = _read_times(sheet, options)[0]
-    rt, person = pd.Series(np.where(rt > 0, rt, np.inf)), sheet.data["person"].to_numpy()
-    lost, kept = (rt.where(x).groupby(person).max() for x in (dropped, ~dropped & np.isfinite(rt)))
-    return list(lost.index[lost > kept])
+    mark(whole := sheet.draft(), None, options, sheet.column(options.response))
+    rt, person = whole.data["rt"].to_numpy(), sheet.data["person"].to_numpy()
+    other, doubts = not_trials(whole, options)
+    trial = ~np.any([other, *(doubt.rows for doubt in doubts)], axis=0)
+    missed = trial & (~(rt > 0) | (whole.data["silent"] | whole.data["miss"]).to_numpy())
+    slowest = pd.Series(np.where(dropped | missed, np.nan, rt)).groupby(person).transform("max")
+    slower = dropped & ~missed & (rt > slowest.to_numpy())
+    lost = slower & (by_rt or (slower.sum() >= _SEVERAL and times.are_tied(rt[slower])))
+    # A filter that leaves some misses, as one for practice does, is not about them.
+    return list(pd.unique(person[lost | (missed & dropped & (by_rt or dropped[missed].all()))]))
 
 
-def classify(sheet: Sheet, model: Model, options: Options, given: pd.Series) -> Window | None:
+def classify(
+    sheet: Sheet, model: Model, options: Options, given: pd.Series, responses: list[Any] | None
+) -> Window | None:
     """Drop the rows that are not trials, and give the others a ``label``, an ``rt`` and ``miss``.
 
-    ``given`` has each row's response. The result is the RT window, if RTs play a part.
+    ``given`` has each row's response, and ``responses`` are those that the user has named. The
+    result is the RT window, if RTs play a part.
     """
     timed = (model.family.timed or options.selects_by_rt) and not options.quantiles
-    label, censoring = first_key(given), options.deadline is not None and model.family.timed
-    rt, words = np.full(len(label), np.nan), pd.Series(np.nan, label.index, dtype=object)
+    censoring = options.deadline is not None and model.family.timed
     if timed:
-        rt, words = _read_times(sheet, options)
-    elif sum(key(name) == key(options.rt) for name in sheet.table.columns) == 1:
-        rt = pd.to_numeric(sheet.column(options.rt), errors="coerce").to_numpy(
-            float, na_value=np.nan
-        )
-    word = means_no_response(label, model.responses) & ~(rt > 0)
-    word &= (rt > 0).any() or _kinds(label[~word]) >= 2
-    sheet.data = sheet.data.assign(
-        label=label.to_numpy(),
-        rt=rt,
-        words=words.mask(means_no_response(words)).to_numpy(),
-        silent=label.isna().to_numpy() | word,
-    )
-    sheet.data["miss"] = _declared(sheet, model, options)
+        sheet.column(options.rt)
+    mark(sheet, responses, options, given, timed)
     _drop_other_rows(sheet, model, options, censoring)
+    _refuse_blank_keys(sheet, options)
     if not timed:
+        _withheld_responses(sheet, responses)
         sheet.data["miss"] |= sheet.data["silent"]
-        _labels_for_misses(sheet, model, False)
+        _labels_for_misses(sheet, responses, False)
         return None
     window = _by_time(sheet, options)
     _refuse_withheld(sheet, options)
-    _labels_for_misses(sheet, model, censoring)
+    _labels_for_misses(sheet, responses, censoring)
     _responses_without_rt(sheet, model, options, censoring)
     if options.count is None:
-        times.check_piles(sheet, window)
+        times.check_piles(sheet, window, options.rt)
     return window

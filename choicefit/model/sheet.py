@@ -44,9 +44,9 @@ def _remarks(table: pd.DataFrame) -> Array:
         return np.zeros(len(table), bool)
     first = table.iloc[:, 0]
     usual = first[~alone].dropna()
-    unusual = alone & ~first.isin(usual).to_numpy() & columns.parse(first.where(alone), "")[1]
+    unusual = alone & ~first.isin(usual).to_numpy() & columns.parse(first.where(alone))[1]
     # In a column of items, every row has a text of its own. And a response may lack its RT.
-    items = usual.nunique() > len(usual) / 5 and columns.parse(usual, "")[1].any()
+    items = usual.nunique() > len(usual) / 5 and columns.parse(usual)[1].any()
     if items or filled.shape[1] == 2:
         unusual &= first.map(
             lambda cell: str(cell).count(" ") > 1 or str(cell)[0] in "`-=*"
@@ -58,11 +58,25 @@ def _remarks(table: pd.DataFrame) -> Array:
 
 def _headers(table: pd.DataFrame) -> Array:
     """Which rows repeat the header, as they do where files were joined end to end."""
-    names = [(i, name) for i, name in enumerate(table.columns) if isinstance(name, str) and name]
-    same = [
-        table.iloc[:, i].to_numpy() == name for i, name in names[:3] if table.dtypes.iloc[i] == "O"
-    ]
-    return np.sum(same, axis=0) >= 2 if len(same) >= 2 else np.zeros(len(table), bool)
+    cells = _own_cells(table)
+    names = {
+        key(name) for name in cells.columns if name and not columns.NUMBER.fullmatch(key(name))
+    }
+    texts = [cells.iloc[:, i] for i in np.flatnonzero(cells.dtypes == "O")[:3]]
+    found = np.zeros(len(table), int)
+    for column in texts:
+        found += column.isin([x for x in cells.columns if key(x) in names]).to_numpy()
+    for row in np.flatnonzero(found >= 2):
+        own = cells.iloc[row].dropna()
+        if any(key(cell) != key(name) for name, cell in own.items()):
+            if sum(key(cell) in names for cell in own) <= len(own) / 2:
+                found[row] = 0
+                continue
+            raise InputError(
+                f"There is another header in {columns.rows_of(cells[row:][:1])}. Give the files "
+                "that were joined here as a folder, where columns are matched by name."
+            )
+    return found >= 2
 
 
 class Sheet:
@@ -137,11 +151,14 @@ class Sheet:
     def values(self, name: str, advice: str = "") -> pd.Series:
         return self.understood(self.column(name, advice), name)
 
-    def part(self, rows: Array) -> "Sheet":
-        """These rows, to look at."""
-        part = copy.copy(self)
-        part.take(np.flatnonzero(rows))
-        return part
+    def has(self, name: str) -> bool:
+        """Whether there is one column of this name."""
+        names = [*self.table.columns]
+        return names.count(name) == 1 or [*map(key, names)].count(key(name)) == 1
+
+    def draft(self) -> "Sheet":
+        """A sheet of the same rows, whose ``data`` can be replaced."""
+        return copy.copy(self)
 
     def take(self, rows: Array) -> None:
         self.table, self.data = self.table.iloc[rows], self.data.iloc[rows].copy()

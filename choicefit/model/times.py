@@ -4,11 +4,14 @@ import math
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from choicefit.compiled import Array
 from choicefit.errors import InputError, unknown
 from choicefit.likelihoods.likelihood import Window
-from choicefit.model.labels import key, text
+from choicefit.model import screens
+from choicefit.model.expressions import quoted
+from choicefit.model.labels import text
 from choicefit.model.options import Options
 from choicefit.model.sheet import Sheet
 from choicefit.simulators.trials import NO_RESPONSE
@@ -20,10 +23,14 @@ _SECONDS, _MILLISECONDS = 20, 100
 _SEVERAL = 5
 # Two sets of RTs are of one kind if their medians are within this factor.
 _ALIKE = 3.0
+# No signed RT is so many times the median.
+_ONSETS = 30
 # Timeouts that are logged with their time differ by up to this share, as screens refresh.
 _JITTER = 0.02
 # A tie is a pile if it is so many times as large as any of this many ties on either side.
 _HIGHER, _NEIGHBOURS = 6, 10
+# A pile with this share of the trials counts among fast RTs too. A range is one at this p-value.
+_LARGE, _CHANCE = 0.05, 1e-6
 # Misses of this share, and at least so many, are hard to believe long after the slowest response.
 _MANY_MISSES = 0.03, 10
 # A tail that dies away has only a few RTs beyond this share of its slowest, and never so many.
@@ -70,9 +77,20 @@ def unit(rt: Array, person: Array, given: str | None) -> tuple[float, str]:
 
 
 def is_code(rt: Array) -> Array:
-    """Zero, and a negative value that most negative RTs have, stand for no time at all."""
+    """Which values stand for no time at all.
+
+    These are zero, a negative value that most negative RTs have, and zero less a stimulus's onset.
+    """
     values, counts = np.unique(rt[rt < 0], return_counts=True)
-    return np.asarray((rt == 0) | np.isin(rt, values[(counts > 1) & (2 * counts > counts.sum())]))
+    far = -_ONSETS * np.median(rt[rt > 0]) if values.size and (rt > 0).any() else -np.inf
+    usual = values[(counts > 1) & (2 * counts > counts.sum())]
+    return np.asarray((rt == 0) | (rt < far) | np.isin(rt, usual))
+
+
+def are_tied(rt: Array) -> bool:
+    """Whether these RTs are as alike as those of timeouts."""
+    low, high = np.quantile(rt, [0.1, 0.9], method="nearest")
+    return bool(low >= high * (1 - _JITTER))
 
 
 def unsigned(sheet: Sheet, answered: Array, name: str) -> Array:
@@ -82,7 +100,7 @@ def unsigned(sheet: Sheet, answered: Array, name: str) -> Array:
     if not negative.any() or not positive.any():
         return np.asarray(rt)
     signed = label[negative].unique()
-    own = len(signed) == 1 and not (label[positive] == signed[0]).any()
+    own = len(signed) == 1 == label[positive].nunique() and not (label[positive] == signed[0]).any()
     if own and np.median(-rt[negative]) > np.median(rt[positive]) / _ALIKE:
         sheet.notes.append(f"The RTs of response {text(signed[0])} are read without their sign.")
         return np.where(negative, -rt, rt)
@@ -97,29 +115,36 @@ def unsigned(sheet: Sheet, answered: Array, name: str) -> Array:
 
 
 def _pile(rt: Array) -> tuple[float, float] | None:
-    """The ends of a slow range that has far more RTs than a distribution would put there."""
+    """The ends of a range that has far more RTs than a distribution would put there."""
     values, counts = np.unique(rt, return_counts=True)
-    for i in np.flatnonzero((counts >= 3) & (values >= np.median(rt)) & (values > values[0])):
-        around = np.r_[counts[max(i - _NEIGHBOURS, 0) : i], counts[i + 1 : i + 1 + _NEIGHBOURS]]
-        high = counts[i] >= max(_HIGHER * around.max(), min(0.01 * rt.size, 20 * around.max()))
-        if (high and i >= _NEIGHBOURS) or (values[i] > 2 * values[i - 1] and i >= _SEVERAL):
+    if values.size <= _SEVERAL:
+        return None
+    slow = (values >= np.median(rt)) & (counts >= 3)
+    for i in np.flatnonzero(slow | (counts >= max(_LARGE * rt.size, 2 * _NEIGHBOURS))):
+        most = np.r_[counts[max(i - _NEIGHBOURS, 0) : i], counts[i + 1 :][:_NEIGHBOURS]].max()
+        high = counts[i] >= max(_HIGHER * most, min(0.01 * rt.size, 20 * most))
+        # A keyboard that is polled seldom makes many high ties in the middle.
+        high &= (_HIGHER * counts >= counts[i]).sum() <= 2 or counts[
+            i + 1 :
+        ].sum() < _LARGE * rt.size
+        if (high and values.size > 2 * _NEIGHBOURS) or (slow[i] and values[i] > 2 * values[i - 1]):
             return values[i], values[i]
     # With a few real outliers, the timeouts are not quite the slowest.
-    top = np.quantile(rt, 0.997, method="lower")
-    near = rt[np.abs(rt / top - 1) <= _JITTER]
-    before = np.sum((rt < top * (1 - _JITTER)) & (rt >= top * (1 - 11 * _JITTER))) / 5
-    if np.unique(near).size > 1 and near.size > 3 * before + 5 * math.sqrt(before + 1) + 3:
-        middle = np.median(near)
-        if values.size > 2 * _NEIGHBOURS and middle > 1.1 * np.quantile(rt, 0.25):
-            return np.quantile(near[near >= middle * (1 - _JITTER / 2)], 0), near.max()
+    top = rt[rt <= np.quantile(rt, 0.997, method="lower") * (1 + _JITTER)].max()
+    start = top * (1 - _JITTER)
+    near = rt[(rt > start) & (rt <= top)]
+    expected = (np.sum((rt <= start) & (rt > start - 5 * _JITTER * top)) + 2) / 5
+    piled = near.size > 3 * expected and special.pdtrc(near.size - 1, expected) < _CHANCE
+    if piled and np.ptp(near) and values.size > 2 * _NEIGHBOURS:
+        return near[near >= np.median(near) * (1 - _JITTER / 2)].min(), top
     return None
 
 
-def check_piles(sheet: Sheet, window: Window) -> None:
+def check_piles(sheet: Sheet, window: Window, name: str) -> None:
     """Refuse timeouts that were logged as responses, unless ``rt_range`` drops them anyway."""
     data = sheet.data
     rt = data["rt"].to_numpy()
-    timed = ~data["miss"].to_numpy() & (rt > 0) & (rt < math.inf)
+    timed = ~data["miss"].to_numpy() & (rt > window.low) & (rt < math.inf)
     if not timed.any() or not (pile := _pile(rt[timed])):
         return
     low, high = pile
@@ -127,18 +152,18 @@ def check_piles(sheet: Sheet, window: Window) -> None:
     if low > window.high:
         sheet.cut_short.update(data["person"][piled])
         return
-    written = text(data["written"][piled].abs().min())
-    advice = f"If that was the deadline, pass deadline={math.floor(low * 1e3 + 1e-6) / 1e3:g}"
-    if low == high and (
-        (rt[timed] > high).mean() > 0.003 or low > 1.5 * rt[timed & (rt < low)].max()
-    ):
-        advice = f"If it means no response, pass missing={written} (--missing)."
-    else:
-        advice += " (--deadline)."
+    written, slower = text(data["written"][piled].abs().min()), (rt[timed] > high).mean()
+    advice = f"If it means no response, pass missing={written} (--missing)."
+    if slower > _LARGE:
+        doubt = screens.singled_out(sheet.table, piled)
+        keep = doubt.keep if doubt else f"{quoted(name)} != {written}"
+        advice = f'If these are not trials, pass where="{keep}" (--where). {advice}'
+    elif low < high or (slower <= 0.003 and low < 1.5 * rt[timed & (rt < low)].max()):
+        deadline = math.floor(low * 1e3 + 1e-6) / 1e3
+        advice = f"If that was the deadline, pass deadline={deadline:g} (--deadline)."
+    about = "about " * bool(low < high)
     sheet.refuse(
-        piled,
-        f"Far more trials than chance allows have an RT of {'about ' * bool(low < high)}{written},",
-        advice,
+        piled, f"Far more trials than chance allows have an RT of {about}{written},", advice
     )
 
 
@@ -173,7 +198,7 @@ def check_deadline(sheet: Sheet, window: Window, factors: list[str]) -> None:
     if window.deadline < window.high:
         groups[""] = np.arange(len(rt))
         groups |= {f" of participant {who}": rows for who, rows in sheet.people().items()}
-    for name in (x for x in factors if key(x) in map(key, sheet.table.columns)):
+    for name in filter(sheet.has, factors):
         levels = rt.groupby(sheet.column(name).to_numpy(), sort=False).indices
         groups |= {f" where {name} is {text(x)}": rows for x, rows in levels.items()}
     # A few RTs beyond a deadline that all trials shared are no sign of a later one.

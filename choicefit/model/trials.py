@@ -121,8 +121,8 @@ def filter_rows(sheet: Sheet, options: Options) -> None:
     if keep.dtype.kind not in "bf" or not np.isin(keep, (0, 1)).all():
         raise InputError(f"where must be true or false for each row, and {options.where!r} is not.")
     dropped = np.broadcast_to(keep == 0, len(sheet.table))
-    if {key(options.rt), key(options.response)} & {*map(key, names)}:
-        sheet.cut_short.update(rows.slower_or_missed(sheet, dropped, options))
+    by_rt = bool({key(options.rt), key(options.response)} & {*map(key, names)})
+    sheet.cut_short.update(rows.filtered_out(sheet, dropped, by_rt, options))
     if key(options.rt) in map(key, names):
         sheet.notes.append("where does not renormalise for fast RTs: trim those with rt_range.")
     if keep.all():
@@ -266,7 +266,7 @@ def prepare(model: Model, data: Any, options: Options) -> Trials:
     if options.where is not None:
         filter_rows(sheet, options)
     everyone = columns.levels_of(sheet.data["person"])
-    window = rows.classify(sheet, model, options, answers.given(sheet, model, options))
+    window = rows.classify(sheet, model, options, *answers.given(sheet, model, options))
     responses = answers.respond(sheet, model, options)
     repeats.check_trials(sheet, options)
     window = _select(sheet, model, options, window)
