@@ -119,7 +119,7 @@ def test_an_archive_is_an_input_and_a_familys_name_is_none(folder, capsys):
 
 def test_no_result_replaces_what_it_was_made_from(folder):
     fit = cf.fit(MODEL, "trials.csv", **HOW).derive("twice = 2 * c")
-    study = cf.recover(MODEL, "trials.csv", n=2, draws=10, seed=1, quiet=True)
+    study = cf.recover(MODEL, "trials.csv", participant="id", n=2, draws=10, seed=1, quiet=True)
     fit.save("fit.nc")
     loaded, before = cf.load("fit.nc"), contents(folder)
     for write, name in (

@@ -96,11 +96,13 @@ def test_without_a_deadline_no_kind_of_miss_is_a_response_or_simply_dropped(name
     assert person.trials + trials.excluded.trials.sum() == SIZE
 
 
-@pytest.mark.parametrize("where", ["rt > 0", "rt < 1200", "response != ''", "late == 0"])
+@pytest.mark.parametrize(
+    "where", ["rt > 0", "rt < 1200", "response != ''", "late == 0 and trial > 99"]
+)
 @pytest.mark.parametrize("deadline", [None, DEADLINE])
 def test_misses_that_a_filter_drops_are_allowed_for_too(where, deadline):
     (person,) = read_trials(MODEL, table().assign(late=LATE), where=where, deadline=deadline).people
-    assert person.slowest == MS[~LATE].max() / 1000
+    assert person.slowest == person.rt.max() > 1.15
 
 
 def test_a_code_is_no_miss_where_it_is_a_real_response_or_rt():
@@ -138,11 +140,10 @@ def test_missing_leaves_a_rating_or_a_confidence_of_zero_alone():
         )
 
 
-def test_a_filter_for_practice_is_not_about_misses():
-    data = table()[~LATE | (np.arange(SIZE) < 50) | (np.arange(SIZE) > 390)]
-    assert (
-        read_trials(MODEL, data, where="trial >= 50", deadline=DEADLINE).people[0].slowest == np.inf
-    )
+@pytest.mark.parametrize("where", ["block == 2", "block == 2 and rt > 0"])
+def test_a_filter_for_another_block_is_not_about_its_misses(where):
+    data = pd.concat([table().assign(block=1), table()[MS < 1000].assign(block=2)])
+    assert read_trials(MODEL, data, where=where).people[0].slowest == np.inf
 
 
 def with_rows(data, **columns):

@@ -158,6 +158,20 @@ class Expression:
         """The result, given an array or number for each of ``references``."""
         return self._evaluate(self._tree, values)
 
+    def conditions(self, values: list[Any]) -> Iterator[tuple[list[str], Any]]:
+        """Each part that ``and`` joins: the names that it has, and its result."""
+
+        def parts(node: ast.expr) -> list[ast.expr]:
+            joined = isinstance(node, ast.BoolOp) and isinstance(node.op, ast.And)
+            return (
+                [x for own in getattr(node, "values", ()) for x in parts(own)] if joined else [node]
+            )
+
+        for part in parts(self._tree):
+            used = {node.id for node in ast.walk(part) if isinstance(node, ast.Name)}
+            names = [x.name for i, x in enumerate(self.references) if f"_{i}" in used]
+            yield names, self._evaluate(part, values)
+
     def labels(self, name: str) -> Iterator[Any]:
         """The labels and numbers that a column is tested to have, or not to have."""
         own = [f"_{i}" for i, x in enumerate(self.references) if x == Reference(name)]

@@ -245,8 +245,13 @@ def _by_time(sheet: Sheet, options: Options) -> Window:
     return window
 
 
-def filtered_out(sheet: Sheet, dropped: Array, by_rt: bool, options: Options) -> list[Any]:
-    """The people who lose their misses with the ``dropped`` rows, or ``by_rt`` their slowest RT."""
+def filtered_out(
+    sheet: Sheet, conditions: list[tuple[list[str], Any]], options: Options
+) -> list[Any]:
+    """The people from whom one of a filter's ``conditions`` takes their misses or slowest RT.
+
+    A condition on something else, such as one that drops practice, does not count.
+    """
     if options.count is not None or not (sheet.has(options.rt) and sheet.has(options.response)):
         return []
     mark(whole := sheet.draft(), None, options, sheet.column(options.response))
@@ -254,11 +259,19 @@ def filtered_out(sheet: Sheet, dropped: Array, by_rt: bool, options: Options) ->
     other, doubts = not_trials(whole, options)
     trial = ~np.any([other, *(doubt.rows for doubt in doubts)], axis=0)
     missed = trial & (~(rt > 0) | (whole.data["silent"] | whole.data["miss"]).to_numpy())
-    slowest = pd.Series(np.where(dropped | missed, np.nan, rt)).groupby(person).transform("max")
-    slower = dropped & ~missed & (rt > slowest.to_numpy())
-    lost = slower & (by_rt or (slower.sum() >= _SEVERAL and times.are_tied(rt[slower])))
-    # A filter that leaves some misses, as one for practice does, is not about them.
-    return list(pd.unique(person[lost | (missed & dropped & (by_rt or dropped[missed].all()))]))
+    fails = np.array([np.broadcast_to(np.equal(keep, 0), rt.shape) for _, keep in conditions])
+    kept = pd.Series(np.where(fails.any(axis=0) | missed, np.nan, rt))
+    slower = ~missed & (rt > kept.groupby(person).transform("max").to_numpy())
+    lost = np.zeros(rt.size, bool)
+    for (names, _), alone in zip(conditions, fails & (fails.sum(axis=0) == 1) & trial, strict=True):
+        if {key(options.rt), key(options.response)} & {*map(key, names)}:
+            lost |= alone & (missed | slower)
+            continue
+        timeouts = alone & slower
+        tied = timeouts.sum() >= _SEVERAL and times.are_tied(rt[timeouts])
+        taken = (alone & missed) | (timeouts & tied)
+        lost |= taken & (2 * taken.sum() > alone.sum())
+    return list(pd.unique(person[lost]))
 
 
 def classify(

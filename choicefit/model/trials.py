@@ -121,8 +121,7 @@ def filter_rows(sheet: Sheet, options: Options) -> None:
     if keep.dtype.kind not in "bf" or not np.isin(keep, (0, 1)).all():
         raise InputError(f"where must be true or false for each row, and {options.where!r} is not.")
     dropped = np.broadcast_to(keep == 0, len(sheet.table))
-    by_rt = bool({key(options.rt), key(options.response)} & {*map(key, names)})
-    sheet.cut_short.update(rows.filtered_out(sheet, dropped, by_rt, options))
+    sheet.cut_short.update(rows.filtered_out(sheet, [*expression.conditions(inputs)], options))
     if key(options.rt) in map(key, names):
         sheet.notes.append("where does not renormalise for fast RTs: trim those with rt_range.")
     if keep.all():
