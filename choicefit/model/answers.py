@@ -10,7 +10,7 @@ from choicefit.errors import InputError, listing
 from choicefit.model import columns
 from choicefit.model.counts import count_columns
 from choicefit.model.labels import key, matches, text
-from choicefit.model.marks import first_key, means_no_response
+from choicefit.model.marks import SEVERAL, first_key, means_no_response
 from choicefit.model.model import Model
 from choicefit.model.options import Options, as_list
 from choicefit.model.responses import (
@@ -67,7 +67,7 @@ def _join_confidence(sheet: Sheet, model: Model, choices: list[Any], options: Op
     choice, most = sheet.data["response"].to_numpy(), model.family.most_responses // 2
     codes = [code for code in as_list(options.missing) if key(code) not in map(key, levels)]
     coded = matches(column.to_numpy(), codes) & (choice >= 0)
-    if not levels and coded.sum() > max(_CODED * (choice >= 0).sum(), 5) and coded.mean() < 1:
+    if not levels and coded.sum() > max(_CODED * (choice >= 0).sum(), SEVERAL) and coded.mean() < 1:
         _check_code(column[coded].iloc[0], column[~coded & (choice >= 0)], options.confidence)
     absent = coded | means_no_response(column, levels)
     column = sheet.understood(column.mask(absent | (choice < 0)), options.confidence)

@@ -13,10 +13,8 @@ from choicefit.model.columns import levels_of
 from choicefit.model.formulas import Formula
 from choicefit.model.labels import key, matches, text
 from choicefit.model.model import Model
-from choicefit.model.order import lures_vary_more
+from choicefit.model.order import SURELY, lures_vary_more
 
-# Lures rated higher than targets by this many standard errors were surely mislabelled.
-_REVERSED = 3.0
 _LURE = re.compile(
     r"new|novel|lure|foil|noise|distract[eo]r|(un|non|not)(studied|seen|target)|absent"
     r"|rearranged|recombined|neu"
@@ -97,7 +95,7 @@ def are_reversed(is_lure: Array, response: Array) -> bool:
     """Whether the lures surely get the higher responses."""
     lures, targets = (response[side & (response >= 0)] for side in (is_lure, ~is_lure))
     error = response.std() * np.sqrt(1 / lures.size + 1 / targets.size)
-    return bool(lures.mean() - targets.mean() > _REVERSED * error)
+    return bool(lures.mean() - targets.mean() > SURELY * error)
 
 
 def check_direction(model: Model, stimuli: pd.Series, labels: list[str], response: Array) -> None:

@@ -9,6 +9,9 @@ import pandas as pd
 from choicefit.compiled import Array
 from choicefit.model.labels import key
 
+SEVERAL = 5
+"""So many rows with one mark are no accident."""
+
 # Labels for no response, without their spaces and punctuation.
 _NO_RESPONSE = re.compile(
     r"|none|null|undefined|nan?|nr|no(resp|response|answer|key|rt)|timed?out|miss(ed|ing)?|omission"

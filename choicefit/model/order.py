@@ -21,7 +21,7 @@ from choicefit.model.options import Options
 from choicefit.model.responses import stray_code
 
 # In standard errors: the data surely contradict the meaning.
-_SURELY = 3.0
+SURELY = 3.0
 # The same, where that meaning was doubtful to begin with.
 _LIKELY = 1.7
 _RESAMPLES = 200
@@ -30,7 +30,7 @@ _OF_ERRORS = re.compile(r"(?<![a-z])(is)?(err|errors?|incorrect|wrong)(?![a-z])"
 
 def _check_accuracy(response: Array, responses: list[Any], name: str) -> None:
     wrong, right = map(text, responses)
-    below = (0.5 - response.mean()) * 2 * np.sqrt(response.size) > _SURELY
+    below = (0.5 - response.mean()) * 2 * np.sqrt(response.size) > SURELY
     if key(right) == "1" and (below or _OF_ERRORS.search(key(name))):
         raise InputError(
             f"With {right} as correct in column {name!r}, {1 - response.mean():.0%} of the "
@@ -50,7 +50,7 @@ def _strengths(model: Model, rules: list[Formula], factors: pd.DataFrame, respon
 
 def _falls(x: Array, y: Array) -> bool:
     """Whether the correlation is surely negative."""
-    return bool(np.mean((x - x.mean()) * y) < -_SURELY * x.std() * y.std() / x.size**0.5 - 1e-12)
+    return bool(np.mean((x - x.mean()) * y) < -SURELY * x.std() * y.std() / x.size**0.5 - 1e-12)
 
 
 def _check_ends(strength: Array, response: Array, responses: list[Any]) -> None:
@@ -65,14 +65,14 @@ def _check_ends(strength: Array, response: Array, responses: list[Any]) -> None:
         )
         (own, other), sizes = by_rating.loc[[end, inner]].to_numpy().T * [[outward], [1]]
         errors = strength.std() / np.sqrt(sizes)
-        if other > 0 and own < -_SURELY * errors[0]:
+        if other > 0 and own < -SURELY * errors[0]:
             raise InputError(
                 f"The rating {text(responses[end])} goes with other stimuli than its neighbour "
                 f"{text(responses[inner])} does. List the ratings in their real order with "
                 "responses=[...] (--responses)."
             )
         # An odd number of ratings from 0 is more often an even number and a code.
-        bar = _LIKELY if key(responses[end]) == "0" and len(responses) % 2 else _SURELY
+        bar = _LIKELY if key(responses[end]) == "0" and len(responses) % 2 else SURELY
         if other > 0 and own < other / 3 and other - own > bar * np.hypot(*errors):
             doubts.append(responses[end])
     if doubts:

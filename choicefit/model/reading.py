@@ -69,13 +69,12 @@ def _everything(folder: File) -> Iterator[File]:
 
 def _tables_in(folder: File, notes: list[str]) -> list[File]:
     """A folder's own tables, or those of its subfolders if it has none."""
-    inside = [entry for entry in _entries(folder) if entry.is_dir()]
+    entries = _entries(folder)
+    inside = [entry for entry in entries if entry.is_dir()]
     if (folder / "dataset_description.json").exists():  # BIDS keeps other tables beside the trials
         people = [entry for entry in inside if entry.name.startswith("sub-")]
         return [x for own in people for x in _everything(own) if _BIDS_TABLE.fullmatch(x.name)]
-    own = [
-        x for x in _entries(folder) if x.is_file() and formats.suffix_of(x.name) in formats.READERS
-    ]
+    own = [x for x in entries if x.is_file() and formats.suffix_of(x.name) in formats.READERS]
     if own and (names := listing(entry.name for entry in inside)):
         notes.append(f"Did not read the subfolders {names}, but a glob with ** would.")
     return own or [x for entry in inside for x in _tables_in(entry, notes)]
@@ -231,11 +230,9 @@ def read(data: Any, layout: Layout) -> pd.DataFrame:
     notes: list[str] = []
     if is_path := isinstance(data, str | os.PathLike):
         table, first = _from_files(data, layout, notes)
-    elif layout.names is None:
-        table = _as_frame(data)
     else:
         table = _as_frame(data)
-        if layout.names or layout.lacking([*table.columns]):
+        if layout.names is not None and (layout.names or layout.lacking([*table.columns])):
             table = table.set_axis(layout.named("The table", table.shape[1]), axis=1)
     check_rows(len(table), "The table")
     tidy = {i: _tidy(table.iloc[:, i].reset_index(drop=True)) for i in range(table.shape[1])}

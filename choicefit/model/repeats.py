@@ -125,27 +125,25 @@ def _check_runs(sheet: Sheet, source: Array, by_person: bool) -> None:
         )
 
 
-def _check_sheets(sheet: Sheet, source: Array) -> None:
+def _check_sheets(sheet: Sheet, places: list[Array]) -> None:
     """Find a sheet that is a sorted or filtered copy of another in its workbook."""
-    places = [*pd.Series(source).groupby(source).indices.values()]
     places = [rows for rows in places if sheet.table.index[rows[0]][1]][:_MOST_SHEETS]
-    each = _hashes(sheet, np.arange(len(source))) if places else source
+    if not places or sheet.data["rt"].isna().all():
+        return
+    each = _hashes(sheet, np.arange(len(sheet.table)))
     for own, other in permutations(places, 2):
         many = np.unique(each[own]).size >= _DIFFERENT and own.size <= other.size
-        if many and np.isin(each[own], each[other]).all() and sheet.data["rt"].notna().any():
+        if many and np.isin(each[own], each[other]).all():
             _refuse_copy(sheet, own[0], other[0])
 
 
-def _check_files(sheet: Sheet, source: Array) -> None:
+def _check_files(sheet: Sheet, places: list[Array]) -> None:
     """Find files that are the same throughout, which ratings without RTs can show too."""
-    places = pd.Series(source).groupby(source).indices
-    first: dict[bytes, list[Array]] = {}
-    for rows in (rows for rows in places.values() if rows.size >= _FEWEST_TRIALS):
-        alike = first.setdefault(sheet.data["response"].to_numpy()[rows].tobytes(), [])
-        for other in alike[:1]:
-            if np.equal(*np.split(_hashes(sheet, np.r_[rows, other]), 2)).all():
-                _refuse_copy(sheet, rows[0], other[0])
-        alike.append(rows)
+    first: dict[bytes, Array] = {}
+    for rows in (rows for rows in places if rows.size >= _FEWEST_TRIALS):
+        other = first.setdefault(sheet.data["response"].to_numpy()[rows].tobytes(), rows)
+        if other is not rows and np.equal(*np.split(_hashes(sheet, np.r_[rows, other]), 2)).all():
+            _refuse_copy(sheet, rows[0], other[0])
 
 
 def _check_rows(sheet: Sheet) -> None:
@@ -177,6 +175,7 @@ def check_trials(sheet: Sheet, options: Options) -> None:
         return
     _check_runs(sheet, source := reading.sources(sheet.table), bool(options.participant))
     if source.any():
-        _check_files(sheet, source)
-        _check_sheets(sheet, source)
+        places = [*pd.Series(source).groupby(source).indices.values()]
+        _check_files(sheet, places)
+        _check_sheets(sheet, places)
     _check_rows(sheet)

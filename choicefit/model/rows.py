@@ -15,14 +15,12 @@ from choicefit.likelihoods.likelihood import Window
 from choicefit.model import columns, reading, screens, times
 from choicefit.model.expressions import quoted
 from choicefit.model.labels import key, matches, text
-from choicefit.model.marks import first_key, means_no_response
+from choicefit.model.marks import SEVERAL, first_key, means_no_response
 from choicefit.model.model import Model
 from choicefit.model.options import Options, as_list
 from choicefit.model.responses import WRONG
 from choicefit.model.sheet import Sheet
 
-# So many rows are no accident.
-_SEVERAL = 5
 # Shares of the trials that are too many to pass as accidents, and as lapses in a go/no-go task.
 _MANY, _WITHHELD = 0.02, 0.1
 # A timeout that is logged with its time is logged at least this near to the deadline.
@@ -32,7 +30,7 @@ _COUNT_THEM = "If they are trials without a response, pass missing='NA' (--missi
 
 
 def _many(rows: Any, share: float = _MANY) -> bool:
-    return bool(np.sum(rows) >= max(_SEVERAL, share * len(rows)))
+    return bool(np.sum(rows) >= max(SEVERAL, share * len(rows)))
 
 
 def _kinds(labels: pd.Series) -> int:
@@ -56,14 +54,18 @@ def _read_times(sheet: Sheet, options: Options, needed: bool) -> tuple[Array, pd
 def _declared(sheet: Sheet, responses: list[Any] | None, options: Options) -> Array:
     """The rows with a ``missing`` code. A code that is also a real response or RT stays one."""
     label, rt, codes = sheet.data["label"], sheet.data["rt"].to_numpy(), as_list(options.missing)
-    result = matches(sheet.data["words"].to_numpy(), codes) if codes else np.zeros(rt.size, bool)
+    if not codes:
+        return np.zeros(rt.size, bool)
+    result = matches(sheet.data["words"].to_numpy(), codes)
+    too_few = (
+        _kinds(label[~matches(label.to_numpy(), codes) & ~sheet.data["silent"].to_numpy()]) < 2
+    )
     sure = sheet.column(options.confidence).to_numpy() if options.confidence else np.array([])
     for code in codes:
         in_label = matches(label.to_numpy(), [code])
         in_rt = rt == (float(key(code)) if columns.NUMBER.fullmatch(key(code)) else np.nan)
         ordinary = in_rt.any() and 0 < rt[in_rt][0] < np.nanmax(rt)
-        others = label[~matches(label.to_numpy(), codes) & ~sheet.data["silent"].to_numpy()]
-        needed = key(code) in map(key, responses) if responses else _kinds(others) < 2
+        needed = key(code) in map(key, responses) if responses else too_few
         own = rt[in_label & ~in_rt]
         if needed:
             real = (own > 0).any() or matches(sure, [code]).any()
@@ -268,7 +270,7 @@ def filtered_out(
             lost |= alone & (missed | slower)
             continue
         timeouts = alone & slower
-        tied = timeouts.sum() >= _SEVERAL and times.are_tied(rt[timeouts])
+        tied = timeouts.sum() >= SEVERAL and times.are_tied(rt[timeouts])
         taken = (alone & missed) | (timeouts & tied)
         lost |= taken & (2 * taken.sum() > alone.sum())
     return list(pd.unique(person[lost]))

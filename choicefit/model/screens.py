@@ -10,7 +10,7 @@ from choicefit.compiled import Array
 from choicefit.model import columns
 from choicefit.model.expressions import quoted
 from choicefit.model.labels import key, text
-from choicefit.model.marks import is_about_a_miss, means_no_response
+from choicefit.model.marks import SEVERAL, is_about_a_miss, means_no_response
 from choicefit.model.options import Options
 
 # Columns that a response fills, and a miss may leave empty.
@@ -22,8 +22,8 @@ _OF_A_RESPONSE = re.compile(
 _OF_A_KIND = re.compile(
     r"(trial|test|zone|screen|event).?(type|part|code|name)|task|sender|procedure"
 )
-# A label that this many rows have is no accident, and a column with more names no kinds.
-_SEVERAL, _MOST_KINDS = 5, 20
+# A column with more labels than this names no kinds.
+_MOST_KINDS = 20
 
 
 class Doubt(NamedTuple):
@@ -72,7 +72,7 @@ def singled_out(table: pd.DataFrame, rows: Array) -> Doubt | None:
             continue
         column = table.iloc[:, place]
         counts = column[_own_labels(column, rows)].value_counts()
-        if len(counts) and counts.iloc[0] >= _SEVERAL:
+        if len(counts) and counts.iloc[0] >= SEVERAL:
             label = text(counts.index[0])
             reason, keep = f"{name} is {label!r}", f"{quoted(name)} != {label!r}"
             return Doubt((column == counts.index[0]).to_numpy(), reason, keep)
@@ -84,7 +84,7 @@ def _lacking(table: pd.DataFrame, unclear: Array, silent: Array, options: Option
     names: list[Any] = [
         x for x in lacking.index[lacking] if x and not _OF_A_RESPONSE.search(key(x))
     ]
-    keep = " or ".join(f"{quoted(x)} != ''" for x in names[:_SEVERAL] or [options.response])
+    keep = " or ".join(f"{quoted(x)} != ''" for x in names[:SEVERAL] or [options.response])
     return Doubt(unclear, f"{names[0] if names else 'a usual column'} is empty", keep)
 
 

@@ -12,6 +12,7 @@ from choicefit.likelihoods.likelihood import Window
 from choicefit.model import screens
 from choicefit.model.expressions import quoted
 from choicefit.model.labels import text
+from choicefit.model.marks import SEVERAL
 from choicefit.model.options import Options
 from choicefit.model.sheet import Sheet
 from choicefit.simulators.trials import NO_RESPONSE
@@ -19,8 +20,6 @@ from choicefit.simulators.trials import NO_RESPONSE
 _PER_SECOND = {"s": 1.0, "ms": 1000.0}
 # A median RT up to the first is in seconds, and from the second in milliseconds.
 _SECONDS, _MILLISECONDS = 20, 100
-# So many trials are no accident.
-_SEVERAL = 5
 # Two sets of RTs are of one kind if their medians are within this factor.
 _ALIKE = 3.0
 # No signed RT is so many times the median.
@@ -41,7 +40,7 @@ _EARLIER = 1.2
 
 def _alike(first: Array, second: Array) -> bool:
     """Whether ``first`` has several different values, of the size of those in ``second``."""
-    if np.unique(first).size < _SEVERAL or not second.size:
+    if np.unique(first).size < SEVERAL or not second.size:
         return False
     return bool(1 / _ALIKE < np.median(first) / np.median(second) < _ALIKE)
 
@@ -117,16 +116,15 @@ def unsigned(sheet: Sheet, answered: Array, name: str) -> Array:
 def _pile(rt: Array) -> tuple[float, float] | None:
     """The ends of a range that has far more RTs than a distribution would put there."""
     values, counts = np.unique(rt, return_counts=True)
-    if values.size <= _SEVERAL:
+    if values.size <= SEVERAL:
         return None
     slow = (values >= np.median(rt)) & (counts >= 3)
     for i in np.flatnonzero(slow | (counts >= max(_LARGE * rt.size, 2 * _NEIGHBOURS))):
         most = np.r_[counts[max(i - _NEIGHBOURS, 0) : i], counts[i + 1 :][:_NEIGHBOURS]].max()
         high = counts[i] >= max(_HIGHER * most, min(0.01 * rt.size, 20 * most))
-        # A keyboard that is polled seldom makes many high ties in the middle.
-        high &= (_HIGHER * counts >= counts[i]).sum() <= 2 or counts[
-            i + 1 :
-        ].sum() < _LARGE * rt.size
+        if high and counts[i + 1 :].sum() >= _LARGE * rt.size:
+            # A keyboard that is polled seldom makes many high ties in the middle.
+            high = (_HIGHER * counts >= counts[i]).sum() <= 2
         if (high and values.size > 2 * _NEIGHBOURS) or (slow[i] and values[i] > 2 * values[i - 1]):
             return values[i], values[i]
     # With a few real outliers, the timeouts are not quite the slowest.
@@ -174,7 +172,7 @@ def check_spread(sheet: Sheet, name: str) -> None:
     rt = pd.Series(data["rt"].to_numpy())
     middle = rt.groupby(person).median().to_numpy()
     tied, total = np.bincount(person, rt == middle[person]), np.bincount(person)
-    for i in np.flatnonzero((total >= 4 * _SEVERAL) & (tied > 0.8 * total)):
+    for i in np.flatnonzero((total >= 4 * SEVERAL) & (tied > 0.8 * total)):
         raise InputError(
             f"{tied[i]:.0f} of the {total[i]} trials of participant {people[i]} have the same RT, "
             f"{middle[i]:g} s. Is {name!r} the column of RTs? If not, name that with rt= (--rt)."

@@ -120,13 +120,13 @@ def filter_rows(sheet: Sheet, options: Options) -> None:
     keep = np.asarray(expression.evaluate(inputs))
     if keep.dtype.kind not in "bf" or not np.isin(keep, (0, 1)).all():
         raise InputError(f"where must be true or false for each row, and {options.where!r} is not.")
-    dropped = np.broadcast_to(keep == 0, len(sheet.table))
-    sheet.cut_short.update(rows.filtered_out(sheet, [*expression.conditions(inputs)], options))
     if key(options.rt) in map(key, names):
         sheet.notes.append("where does not renormalise for fast RTs: trim those with rt_range.")
     if keep.all():
         sheet.notes.append("The where filter keeps every row.")
-    sheet.drop(dropped, "that fail the where filter")
+        return
+    sheet.cut_short.update(rows.filtered_out(sheet, [*expression.conditions(inputs)], options))
+    sheet.drop(np.broadcast_to(keep == 0, len(sheet.table)), "that fail the where filter")
 
 
 def _factors(sheet: Sheet, names: list[str]) -> pd.DataFrame:
@@ -226,7 +226,7 @@ def _select(sheet: Sheet, model: Model, options: Options, window: Window | None)
 
 
 def _people(
-    sheet: Sheet, everyone: list[Any], factors: pd.DataFrame, window: Window, options: Options
+    sheet: Sheet, everyone: list[Any], factors: pd.DataFrame, options: Options
 ) -> list[Person]:
     response, rt = sheet.data["response"].to_numpy(), sheet.data["rt"].to_numpy()
     places, people, end = sheet.people(), [], 0
@@ -281,7 +281,7 @@ def prepare(model: Model, data: Any, options: Options) -> Trials:
         labels = lures.lure_labels(model, stimulus, factors)
         lures.check_direction(model, factors[stimulus], labels, response)
         sheet.notes.append(f"Lures: {stimulus} = {listing(labels)}.")
-    people = _people(sheet, everyone, factors, window, options)
+    people = _people(sheet, everyone, factors, options)
     _note_misses(sheet, people, window)
     return Trials(
         people, rules, responses, window, sheet.excluded, sheet.notes, stimulus or options.stimulus
