@@ -9,7 +9,7 @@ from pathlib import Path
 import pandas as pd
 
 import choicefit as cf
-from choicefit.model.options import Options
+from choicefit.data.options import Options
 from choicefit.model.trials import prepare
 
 from clock import Row, once, seconds

@@ -16,7 +16,7 @@ import pandas as pd
 
 import choicefit as cf
 from choicefit.errors import FailedChecks
-from choicefit.inference.hierarchy import blocked
+from choicefit.hierarchy import demcmc
 
 import populations
 import studies
@@ -97,7 +97,7 @@ def size(folder: Path) -> None:
 
 def reference(folder: Path) -> None:
     """DE-MCMC at the size of Experiment 1, cut short."""
-    setup, blocked.MOST_STEPS = populations.experiment_1(), 6000
+    setup, demcmc.MOST_STEPS = populations.experiment_1(), 6000
     show("demcmc", timed(setup.fit, setup.data(36, seed=1), method="demcmc", seed=1)[1])
 
 

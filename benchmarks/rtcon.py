@@ -10,11 +10,11 @@ import numba
 import numpy as np
 
 import choicefit as cf
-from choicefit.inference import optimise
+from choicefit.data.options import Options
 from choicefit.inference.person import posterior_of
 from choicefit.inference.posterior import Posterior
-from choicefit.model.options import Options
 from choicefit.model.trials import prepare
+from choicefit.samplers import optimise
 
 import studies
 from clock import Row, seconds

@@ -4,14 +4,15 @@ from importlib import import_module, metadata
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from choicefit.analysis.bridge import to_sbi
     from choicefit.analysis.comparison import compare
-    from choicefit.analysis.conventions import convert
+    from choicefit.analysis.convert import convert
     from choicefit.analysis.pictures import plot_training
     from choicefit.analysis.recovery import recover
+    from choicefit.analysis.sbi import to_sbi
     from choicefit.analysis.simulation import simulate
     from choicefit.analysis.tracing import roc
     from choicefit.analysis.validation import validate
+    from choicefit.data.history import add_previous
     from choicefit.errors import InputError
     from choicefit.families.distributions import (
         DDM,
@@ -25,7 +26,6 @@ if TYPE_CHECKING:
     )
     from choicefit.fitting import Fit, fit, load
     from choicefit.model.custom import define_family, parameter
-    from choicefit.model.history import add_previous
     from choicefit.model.model import Model
     from choicefit.model.population import Population
     from choicefit.simulators.custom import normal, uniform
@@ -71,13 +71,13 @@ _HOMES = {
     **dict.fromkeys(("Fit", "fit", "load"), "fitting"),
     **dict.fromkeys(("define_family", "parameter"), "model.custom"),
     **dict.fromkeys(("normal", "uniform"), "simulators.custom"),
-    "to_sbi": "analysis.bridge",
+    "to_sbi": "analysis.sbi",
     "InputError": "errors",
     "Model": "model.model",
     "Population": "model.population",
-    "add_previous": "model.history",
+    "add_previous": "data.history",
     "compare": "analysis.comparison",
-    "convert": "analysis.conventions",
+    "convert": "analysis.convert",
     "plot_training": "analysis.pictures",
     "roc": "analysis.tracing",
     "recover": "analysis.recovery",

@@ -17,15 +17,15 @@ import choicefit
 from choicefit import files
 from choicefit.analysis import demo as example
 from choicefit.analysis import tables
+from choicefit.data import columns
+from choicefit.data.expressions import Comparison
+from choicefit.data.reading import inputs_of
 from choicefit.errors import FailedChecks, InputError, listing
 from choicefit.families import FAMILIES, get_family
 from choicefit.families.custom import CustomFamily
 from choicefit.families.family import Family
 from choicefit.fitting import Fit
-from choicefit.model import columns
-from choicefit.model.expressions import Comparison
 from choicefit.model.formulas import parse
-from choicefit.model.inputs import inputs_of
 from choicefit.model.model import Model
 from choicefit.model.population import Population
 

@@ -61,7 +61,7 @@ _SOURCES = sorted(
         "likelihoods/*.py",
         "networks/features.py",
         "networks/evaluation.py",
-        "inference/hierarchy/routines.py",
+        "hierarchy/linalg.py",
     )
     for path in Path(__file__).parent.glob(pattern)
 )

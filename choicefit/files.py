@@ -4,6 +4,7 @@ import os
 import secrets
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 from choicefit.errors import InputError
 
@@ -47,3 +48,8 @@ def write(
         raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
         partial.unlink(missing_ok=True)
+
+
+def plain(value: Any) -> Any:
+    """What ``json.dumps`` should write for a numpy value, or for a label of any other kind."""
+    return value.tolist() if hasattr(value, "tolist") else str(value)

@@ -10,20 +10,21 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import pandas as pd
 
-from choicefit.analysis import archive, export, pictures, replicas
+from choicefit.analysis import arviz, pictures, replicas
 from choicefit.analysis.patterns import Patterns
 from choicefit.analysis.reports import of_fit
+from choicefit.data.options import Options
+from choicefit.data.reading import inputs_of
 from choicefit.errors import FailedChecks
-from choicefit.inference import derived, hypotheses
-from choicefit.inference.fitting import fit_trials
-from choicefit.inference.journal import Journal, fingerprint
-from choicefit.inference.result import TESTED, Estimates
+from choicefit.estimation import fit_trials
+from choicefit.inference.checkpoint import Checkpoint
 from choicefit.inference.settings import Settings
-from choicefit.model.inputs import inputs_of
 from choicefit.model.model import Model, check_model
-from choicefit.model.options import Options
 from choicefit.model.population import Population
 from choicefit.model.trials import prepare
+from choicefit.results import archive, derived, hypotheses
+from choicefit.results.estimates import TESTED, Estimates
+from choicefit.results.records import fingerprint
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -104,7 +105,7 @@ class Fit(Estimates):
             pointwise: Whether to add ``log_likelihood`` and ``posterior_predictive``. By default
                 they are added unless they would take about a gigabyte or more.
         """
-        return export.to_arviz(self, pointwise)
+        return arviz.to_arviz(self, pointwise)
 
     def save(self, path: File, overwrite: bool = False) -> None:
         """Write one netCDF file, which ``load`` restores and ArviZ opens."""
@@ -210,7 +211,7 @@ def fit(
         print(*trials.notes, sep="\n", flush=True)
     journal = None
     if progress is not None:
-        journal = Journal(progress, fingerprint([(model, trials)], settings.identity), seed)
+        journal = Checkpoint(progress, fingerprint([(model, trials)], settings.identity), seed)
         settings = replace(settings, seed=journal.seed)
     people, group = fit_trials(model, trials, settings, journal, cluster)
     result = Fit(model, trials, people, group, settings.seed, inputs_of(data, network))

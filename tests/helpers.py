@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 import choicefit as cf
+from choicefit.data.options import Options
 from choicefit.families import FAMILIES
 from choicefit.inference.person import posterior_of
-from choicefit.model.options import Options
 from choicefit.model.trials import prepare
 
 TYPICAL = {"v": 1.5, "a": 1.3, "z": 0.5, "t0": 0.35, "sv": 0.8, "st": 0.12, "lapse": 0.02}

@@ -7,9 +7,9 @@ from scipy import stats
 
 import choicefit as cf
 from choicefit.inference import methods
-from choicefit.inference.proposal import Mixture, Proposal
-from choicefit.inference.tempering import anneal
-from choicefit.networks.learned import Learned
+from choicefit.networks.neural_likelihood import NeuralLikelihood
+from choicefit.samplers.proposals import Mixture, Proposal
+from choicefit.samplers.smc import anneal
 
 from helpers import TYPICAL, estimates, posterior, simulate, two_stimuli
 
@@ -55,9 +55,9 @@ def test_the_network_alone_is_close_on_simulated_data(reference):
 
 @pytest.mark.parametrize("error", [0.15, 1.5])
 def test_a_wrong_network_is_flagged_by_npe_and_repaired_by_auto(reference, monkeypatch, error):
-    original = Learned.__call__
+    original = NeuralLikelihood.__call__
     offset = np.array([0, error, 0, 0, 0, error / 5, 0, 0])[:, None, None]
-    monkeypatch.setattr(Learned, "__call__", lambda self, u: original(self, u + offset))
+    monkeypatch.setattr(NeuralLikelihood, "__call__", lambda self, u: original(self, u + offset))
     with pytest.warns(UserWarning, match="FAILED"):
         assert "spot check" in fit(method="npe").checks.note[0]
     result = fit()

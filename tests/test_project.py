@@ -15,8 +15,9 @@ from choicefit.model.model import Model
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
-LAYERS = ["cli", "commands", "fitting", "analysis", "training", "inference", "networks", "model"]
-LAYERS += ["families", "likelihoods", "simulators", "compiled", "files", "errors"]
+LAYERS = ["cli", "commands", "fitting", "analysis", "estimation", "results", "training"]
+LAYERS += ["hierarchy", "inference", "networks", "model", "data", "families", "likelihoods"]
+LAYERS += ["simulators", "samplers", "compiled", "files", "errors"]
 EXAMPLES = [
     pytest.param("\n".join(blocks), id=page.name)
     for page in PAGES

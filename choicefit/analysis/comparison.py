@@ -11,15 +11,16 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from choicefit.analysis import archive, evidence, predictive
+from choicefit.analysis import evidence, predictive
 from choicefit.analysis.reports import of_studies
 from choicefit.compiled import Array
+from choicefit.data.labels import key, text
 from choicefit.errors import FailedChecks, InputError, listing
-from choicefit.inference.importance import PARETO_LIMIT
-from choicefit.inference.result import Estimates
+from choicefit.inference.parallel import one_core, share_out
 from choicefit.inference.settings import threads
-from choicefit.inference.workers import one_core, share_out
-from choicefit.model.labels import key, text
+from choicefit.results import archive
+from choicefit.results.estimates import Estimates
+from choicefit.samplers.importance import PARETO_LIMIT
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -5,13 +5,13 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
+from choicefit.data.options import Options
+from choicefit.estimation import fit_trials
 from choicefit.families.distributions import DDM
-from choicefit.inference.fitting import fit_trials
-from choicefit.inference.result import Estimates
 from choicefit.inference.settings import Settings
 from choicefit.model.model import Model
-from choicefit.model.options import Options
 from choicefit.model.trials import prepare
+from choicefit.results.estimates import Estimates
 
 FORMULAS = ("v ~ stimulus", "a ~ emphasis")
 RESPONSES = ("new", "old")

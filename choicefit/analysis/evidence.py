@@ -7,8 +7,8 @@ from scipy import optimize, special
 
 from choicefit.compiled import Array
 from choicefit.inference.posterior import Posterior
-from choicefit.inference.proposal import Proposal
-from choicefit.inference.result import Estimates
+from choicefit.results.estimates import Estimates
+from choicefit.samplers.proposals import Proposal
 
 _PROPOSED, _MOST_DRAWS = 4000, 4000
 # Prior draws are made until this many keep to the constraints, or there have been so many rounds.

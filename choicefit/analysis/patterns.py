@@ -13,14 +13,14 @@ import pandas as pd
 
 from choicefit.analysis.replicas import replicate
 from choicefit.compiled import Array
+from choicefit.data.labels import find_column, text
+from choicefit.data.options import as_list
 from choicefit.errors import unknown
 from choicefit.inference.goodness import LEVELS
-from choicefit.inference.result import Estimates
 from choicefit.model.coding import conditions, group
 from choicefit.model.design import CORRECT
-from choicefit.model.labels import find_column, text
-from choicefit.model.options import as_list
 from choicefit.model.trials import Trials
+from choicefit.results.estimates import Estimates
 
 # A number with more levels is cut into quarters, and factors are pooled to keep to so many cells.
 _MOST_LEVELS, _MOST_CELLS = 12, 36

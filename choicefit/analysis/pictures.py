@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from choicefit.analysis import rocs, tracing
 from choicefit.analysis.patterns import Patterns, shown_factors
+from choicefit.data.labels import key
 from choicefit.errors import InputError, unknown
-from choicefit.inference.result import Estimates
-from choicefit.model.labels import key
+from choicefit.results.estimates import Estimates
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

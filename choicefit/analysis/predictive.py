@@ -10,7 +10,7 @@ from arviz_stats.base import array_stats
 from scipy import special
 
 from choicefit.compiled import Array
-from choicefit.inference.result import Estimates
+from choicefit.results.estimates import Estimates
 
 COLUMNS = ("lpd", "p_waic", "loo", "k")
 _MOST_DRAWS = 2000

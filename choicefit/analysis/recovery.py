@@ -12,13 +12,14 @@ from choicefit.analysis.findings import Findings
 from choicefit.analysis.reports import of_studies
 from choicefit.analysis.sources import Truths
 from choicefit.analysis.studies import Study, prior_sds, run_all
+from choicefit.data.options import Options, as_list
+from choicefit.data.reading import inputs_of
 from choicefit.errors import InputError, unknown, whole_number
-from choicefit.inference.journal import Journal, fingerprint
+from choicefit.inference.checkpoint import Checkpoint
 from choicefit.inference.settings import Settings
-from choicefit.model.inputs import inputs_of
 from choicefit.model.model import Model, check_model
-from choicefit.model.options import Options, as_list
 from choicefit.model.plans import plan
+from choicefit.results.records import fingerprint
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -103,7 +104,7 @@ def recover(
     journal = None
     if progress is not None:
         problems = [(own.model, own.trials) for pair in pairs for own in pair]
-        journal = Journal(progress, fingerprint(problems, given.sets, settings.identity), seed)
+        journal = Checkpoint(progress, fingerprint(problems, given.sets, settings.identity), seed)
         settings = replace(settings, seed=journal.seed)
     studies = [Study(made, fitted, given, settings) for made, fitted in pairs]
     first = studies[0].target.design(0)

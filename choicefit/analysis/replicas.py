@@ -7,9 +7,9 @@ import pandas as pd
 
 from choicefit.compiled import Array
 from choicefit.errors import InputError, whole_number
-from choicefit.inference.result import Estimates
 from choicefit.model.design import CORRECT
-from choicefit.model.truths import draw_trials
+from choicefit.model.true_values import draw_trials
+from choicefit.results.estimates import Estimates
 
 # The rows that ``predict`` makes unless it is told how many draws to use.
 _PREDICTED_ROWS, _PREDICTED_DRAWS = 2_000_000, 100

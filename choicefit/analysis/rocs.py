@@ -8,8 +8,8 @@ import pandas as pd
 from scipy import special
 
 from choicefit.compiled import Array
+from choicefit.data.labels import text
 from choicefit.errors import unknown
-from choicefit.model.labels import text
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -8,13 +8,13 @@ import pandas as pd
 
 from choicefit.analysis.replicas import as_columns
 from choicefit.analysis.sources import Truths
+from choicefit.data.labels import key
+from choicefit.data.options import Options
 from choicefit.errors import InputError
 from choicefit.inference.settings import seed_from
-from choicefit.model.labels import key
 from choicefit.model.model import Model, check_model
-from choicefit.model.options import Options
 from choicefit.model.plans import plan
-from choicefit.model.truths import draw_trials
+from choicefit.model.true_values import draw_trials
 
 
 def simulate(

@@ -9,17 +9,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from choicefit.analysis import archive
 from choicefit.compiled import Array
+from choicefit.data import columns, reading
+from choicefit.data.delimited import Layout
+from choicefit.data.labels import find_column, key, text
 from choicefit.errors import InputError, whole_number
-from choicefit.inference.result import Estimates
-from choicefit.model import columns, givens, reading
-from choicefit.model.delimited import Layout
+from choicefit.model import true_values
 from choicefit.model.design import Design
-from choicefit.model.labels import find_column, key, text
 from choicefit.model.model import Model
 from choicefit.model.outputs import Label
-from choicefit.model.truths import draw_scores
+from choicefit.model.true_values import draw_scores
+from choicefit.results import archive
+from choicefit.results.estimates import Estimates
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,7 @@ class Truths:
         return {owners[i] if named else i + 1: i for i in range(count)}
 
     def response_count(self, model: Model) -> int | None:
-        return givens.response_count(model.family, self.sets[0][1]) if self.sets else None
+        return true_values.response_count(model.family, self.sets[0][1]) if self.sets else None
 
     def coefficients(
         self, i: int, design: Design, responses: list[Any], rng: np.random.Generator
@@ -99,7 +100,7 @@ class Truths:
         """Set ``i``, counting round and round, as valid coefficients (dimension, 1)."""
         if not self.sets:
             return design.scoring.coefficients(draw_scores(design, rng))
-        values = givens.flatten(design.family, responses, self.sets[i % len(self.sets)][1])
-        coefficients = givens.coefficients_for(design, values, self.typed)
+        values = true_values.flatten(design.family, responses, self.sets[i % len(self.sets)][1])
+        coefficients = true_values.coefficients_for(design, values, self.typed)
         design.family.check(design.wiring.values(coefficients))
         return coefficients

@@ -9,15 +9,15 @@ from tqdm.auto import tqdm
 from choicefit.analysis.findings import Trial
 from choicefit.analysis.sources import Truths
 from choicefit.errors import InputError
-from choicefit.inference.journal import Journal
+from choicefit.inference.checkpoint import Checkpoint
+from choicefit.inference.parallel import network_for, share_out
 from choicefit.inference.person import fit_person
-from choicefit.inference.result import summarised
 from choicefit.inference.settings import Settings
-from choicefit.inference.workers import network_for, share_out
 from choicefit.model.design import Design
 from choicefit.model.outputs import Label
 from choicefit.model.plans import Plan
-from choicefit.model.truths import draw_trials
+from choicefit.model.true_values import draw_trials
+from choicefit.results.estimates import summarised
 
 # People in one task, and the fewest for whom starting processes pays.
 _BATCH, _FOR_PROCESSES = (10, 30), 80
@@ -86,7 +86,7 @@ def prior_sds(design: Design) -> dict[Label, float]:
 
 
 def run_all(
-    studies: list[Study], n: int, settings: Settings, journal: Journal | None, cluster: Any
+    studies: list[Study], n: int, settings: Settings, journal: Checkpoint | None, cluster: Any
 ) -> list[Trial]:
     kept = journal.finished() if journal else {}
     done, tasks = {item: Trial.restored(*entry) for item, entry in kept.items()}, []

@@ -10,18 +10,18 @@ import pandas as pd
 from choicefit.analysis.patterns import shown_factors
 from choicefit.analysis.rocs import DATA, MODEL, ROC, Curve
 from choicefit.compiled import Array
+from choicefit.data.columns import levels_of
+from choicefit.data.labels import find_column, key, matches, text
+from choicefit.data.options import Options, as_list
 from choicefit.errors import InputError, listing, unknown
-from choicefit.inference.result import Estimates
 from choicefit.likelihoods.likelihood import Likelihood
 from choicefit.model.coding import conditions, group
-from choicefit.model.columns import levels_of
 from choicefit.model.design import Design
-from choicefit.model.labels import find_column, key, matches, text
-from choicefit.model.lures import are_reversed, usual_lures
 from choicefit.model.model import Model
-from choicefit.model.options import Options, as_list
+from choicefit.model.stimuli import are_reversed, usual_lures
 from choicefit.model.trials import Trials, prepare
-from choicefit.model.truths import draw_trials
+from choicefit.model.true_values import draw_trials
+from choicefit.results.estimates import Estimates
 
 # Posterior draws, and the trials in each cell that stand in for a missing likelihood.
 _DRAWS, _SIMULATED = 200, 2000

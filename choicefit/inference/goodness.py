@@ -10,9 +10,9 @@ import numpy as np
 from scipy import sparse, special
 
 from choicefit.compiled import Array
+from choicefit.data.aggregated import Quantiles
 from choicefit.families.family import Family
 from choicefit.likelihoods.likelihood import Cells, Likelihood, Window
-from choicefit.model.quantiles import Quantiles
 
 LEVELS = np.array([0.1, 0.3, 0.5, 0.7, 0.9])
 STATISTICS = ("g2", "chi2")

@@ -9,15 +9,16 @@ import numpy as np
 
 from choicefit.compiled import Array
 from choicefit.errors import listing
-from choicefit.inference import demcmc, doubts, estimates, importance, peaks
-from choicefit.inference.chains import LEAST_ESS
+from choicefit.inference import diagnostics, modes, point_estimates
 from choicefit.inference.correct import Correction
 from choicefit.inference.goodness import STATISTICS
-from choicefit.inference.importance import Draws, effective_size, normalised, resample
 from choicefit.inference.neural import Neural
 from choicefit.inference.posterior import CellLikelihood, LogDensity, Posterior
-from choicefit.inference.proposal import Proposal
-from choicefit.inference.tempering import temper
+from choicefit.samplers import importance, mcmc
+from choicefit.samplers.importance import Draws, effective_size, normalised, resample
+from choicefit.samplers.mcmc import LEAST_ESS
+from choicefit.samplers.proposals import Proposal
+from choicefit.samplers.smc import temper
 
 Generator = np.random.Generator
 
@@ -138,11 +139,11 @@ def _screened(
     if network:
         proposal, screen, raw_errors = _corrected(posterior, network, _ROUNDS, rng)
     if not (proposal and screen):
-        proposal = peaks.laplace(posterior, posterior.exact, peaks.STARTS, rng)
+        proposal = modes.laplace(posterior, posterior.exact, modes.STARTS, rng)
     # A decision network that is right here can be trusted to search elsewhere too.
     trusted = raw_errors is not None and effective_size(raw_errors) > _TRUSTED * _PROBES
     scout = network.likelihood if network and network.alone is not None and trusted else None
-    rivals = peaks.rivals(posterior, proposal, bool(network and not screen), rng, scout)
+    rivals = modes.rivals(posterior, proposal, bool(network and not screen), rng, scout)
     draws = importance.draw(exact, proposal, count, rng, screen) if screen and not rivals else None
     if scout and posterior.cells.rt.size > _COSTLY and (draws is None or draws.trouble):
         draws = _settle(exact, [proposal, *rivals], count, rng, 2, posterior.density(scout))
@@ -192,17 +193,17 @@ def uncorrected(
     """The networks' posterior for a family without a likelihood, with the checks that remain."""
     assert network
     proposal = network.peak(posterior, rng)
-    starts = [proposal, *peaks.rivals(posterior, proposal, False, rng, network.likelihood)]
+    starts = [proposal, *modes.rivals(posterior, proposal, False, rng, network.likelihood)]
     draws = _settle(posterior.density(network.likelihood), starts, count, rng, tries=3)
-    trouble = draws.trouble or doubts.trouble(posterior, network, draws.points, rng)
-    return Outcome(replace(draws, trouble=trouble, notes=(doubts.NOTE, *draws.notes)), "npe")
+    trouble = draws.trouble or diagnostics.trouble(posterior, network, draws.points, rng)
+    return Outcome(replace(draws, trouble=trouble, notes=(diagnostics.NOTE, *draws.notes)), "npe")
 
 
 def reference(posterior: Posterior, network: None, count: int, rng: Generator) -> Outcome:
     """DE-MCMC on the exact likelihood."""
-    exact, chains = posterior.density(posterior.exact), demcmc.chain_count(posterior.dimension)
-    starts = peaks.random_starts(posterior, posterior.exact, chains, rng)
-    run = demcmc.sample(exact, np.resize(starts, (chains, posterior.dimension)), count, rng)
+    exact, chains = posterior.density(posterior.exact), mcmc.chain_count(posterior.dimension)
+    starts = modes.random_starts(posterior, posterior.exact, chains, rng)
+    run = mcmc.sample(exact, np.resize(starts, (chains, posterior.dimension)), count, rng)
     note = f"{chains} chains of {run.steps} steps; R-hat {run.rhat:.3f}"
     notes = note, f"effective size {run.ess:.0f}"
     draws = replace(run.draws(count, rng), points=run.by_chain(count), notes=notes)
@@ -214,7 +215,7 @@ def reference(posterior: Posterior, network: None, count: int, rng: Generator) -
 def _missed_a_peak(posterior: Posterior, points: Array, rng: Generator) -> bool:
     """Chains that all sit on one peak agree with each other, so R-hat cannot see a second."""
     exact, visited = posterior.density(posterior.exact), Proposal.fit(points, np.ones(len(points)))
-    if not (rivals := peaks.rivals(posterior, visited, False, rng)):
+    if not (rivals := modes.rivals(posterior, visited, False, rng)):
         return False
     mixture = importance.adapt_each(exact, [visited, *rivals], rng)
     everywhere = importance.draw(exact, mixture, _SPOT_DRAWS, rng).points
@@ -225,9 +226,9 @@ def estimate(
     method: str, posterior: Posterior, network: None, count: int, rng: Generator
 ) -> Outcome:
     """The point of maximum likelihood, or of least G² or chi-square."""
-    peak = estimates.best(posterior, method, rng)
+    peak = point_estimates.best(posterior, method, rng)
     trouble = "" if peak.converged else "the optimiser had not converged"
-    if names := estimates.unbounded(posterior, method, peak.point):
+    if names := point_estimates.unbounded(posterior, method, peak.point):
         trouble = (
             f"the best fit is at infinity, or is not unique, for {listing(names, 6)}; use "
             "method='auto', whose priors keep it finite"

@@ -1,30 +1,72 @@
-"""What a family's networks make of one person, in two passes.
-
-First, the posterior network looks at each cell alone, and the fit starts where the cells best
-agree. Second, the decision network reads the trials at those shared values, however far the other
-cells have pulled them from this one's own posterior.
-"""
+"""What a family's networks make of one person."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from choicefit.compiled import Array
-from choicefit.inference import optimise, peaks
-from choicefit.inference.compose import composed
+from choicefit.compiled import Array, kernel
+from choicefit.inference import modes
 from choicefit.inference.posterior import CellLikelihood, Posterior, Residuals
-from choicefit.inference.proposal import Proposal
+from choicefit.networks.evaluation import Density
 from choicefit.networks.features import Description
-from choicefit.networks.learned import Learned
+from choicefit.networks.neural_likelihood import NeuralLikelihood
 from choicefit.networks.views import view_of
+from choicefit.samplers import optimise
+from choicefit.samplers.proposals import Proposal
 
 if TYPE_CHECKING:
     from choicefit.networks.storage import Trained
 
+# Dividing by the training prior magnifies whatever lies far out in it, once for every cell, so the
+# division stops growing at this many SDs.
+_REACH = 4.0
+
 Generator = np.random.Generator
 
 _DRAWS = 128
+
+
+@kernel
+def _targets(
+    coordinates: Array, cell: Array, gain: Array, offset: Array, order: Array, prior: Array
+) -> tuple[Array, Array]:
+    """Each piece's targets (pieces, axes, draws), and minus the log of the training prior."""
+    (pieces, axes), draws = order.shape, coordinates.shape[2]
+    targets, surprise = np.empty((pieces, axes, draws)), np.zeros((pieces, draws))
+    for piece, j in np.ndindex(pieces, axes):
+        u, slope, intercept = (
+            coordinates[order[piece, j], cell[piece]],
+            gain[piece, j],
+            offset[piece, j],
+        )
+        mean, per_sd = prior[0, j], 1 / prior[1, j]
+        for i in range(draws):
+            targets[piece, j, i] = slope * u[i] + intercept
+            surprise[piece, i] += 0.5 * min(((u[i] - mean) * per_sd) ** 2, _REACH**2)
+    return targets, surprise
+
+
+def composed(
+    trained: "Trained", posterior: Posterior, cell: Array, pieces: Description
+) -> CellLikelihood:
+    """A cell's likelihood is the product of its pieces'. Cells without a piece are exact."""
+    family, taught = posterior.family, posterior.family.taught
+    priors = [trained.card["prior"][taught.slots[slot].name] for slot, _ in taught.axes]
+    prior = np.array([[axis[name] for axis in priors] for name in ("mean", "sd")])
+    density, (covered, firsts) = Density.of(trained.network, pieces.features), np.unique(cell, True)
+    rest = np.setdiff1d(np.arange(posterior.design.cells), covered)
+    others = posterior.cells.select(rest)
+
+    def likelihood(values: Array) -> Array:
+        targets, terms = _targets(family.to_coordinates(values), cell, *pieces[1:], prior)
+        result = np.empty(values.shape[1:])
+        result[covered] = np.add.reduceat(terms + density(targets), firsts)
+        if rest.size:
+            result[rest] = family.exact.of_cells(values[:, rest], others)
+        return result
+
+    return likelihood
 
 
 @dataclass(frozen=True)
@@ -46,7 +88,7 @@ class Neural:
             if np.isfinite(f(start.point[None])).all():
                 peak = optimise.maximise_along(f, start.point, precision, nats)
                 return Proposal.around(peak.point, optimise.laplace(f, peak))
-        return peaks.laplace(posterior, self.likelihood, 1, rng, nats)
+        return modes.laplace(posterior, self.likelihood, 1, rng, nats)
 
     def _disagreement(self, posterior: Posterior) -> Residuals:
         """How far scores put each piece from a normal fitted to its own posterior."""
@@ -80,7 +122,7 @@ def neural(trained: "Trained | None", posterior: Posterior, rng: Generator) -> N
         if not trained.decisions:
             return Neural(composed(trained, posterior, *pieces))
         first = pieces[0], _alone(trained, pieces[1], rng)
-        return Neural(Learned(trained.decisions, family, cells), *first)
+        return Neural(NeuralLikelihood(trained.decisions, family, cells), *first)
     if family.likelihood or not trained.decisions:
         return None
-    return Neural(Learned(trained.decisions, family, cells))
+    return Neural(NeuralLikelihood(trained.decisions, family, cells))

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from choicefit.compiled import Array
+from choicefit.data.labels import pairs_of
 from choicefit.errors import InputError, listing
 from choicefit.families.parameter import CRITERION
 from choicefit.inference.goodness import Bins
@@ -15,7 +16,6 @@ from choicefit.inference.neural import neural
 from choicefit.inference.posterior import Posterior
 from choicefit.likelihoods.likelihood import Cells
 from choicefit.model.design import Design
-from choicefit.model.labels import pairs_of
 from choicefit.model.model import Model
 from choicefit.model.outputs import Label
 from choicefit.model.trials import Person, Trials

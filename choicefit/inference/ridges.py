@@ -10,13 +10,13 @@ from dataclasses import replace
 import numpy as np
 
 from choicefit.compiled import Array
-from choicefit.inference import importance, optimise, peaks
-from choicefit.inference.chains import run_chains
-from choicefit.inference.demcmc import Ensemble
-from choicefit.inference.flow import Flow
-from choicefit.inference.importance import Draws, flattened, resample
+from choicefit.inference import modes
 from choicefit.inference.posterior import CellLikelihood, LogDensity, Posterior
-from choicefit.inference.tempering import guided_move
+from choicefit.samplers import importance, optimise
+from choicefit.samplers.flow import Flow
+from choicefit.samplers.importance import Draws, flattened, resample
+from choicefit.samplers.mcmc import Ensemble, run_chains
+from choicefit.samplers.smc import guided_move
 
 Generator = np.random.Generator
 
@@ -36,7 +36,7 @@ _CHAINS, _JUMPS, _MOST_STEPS = 64, 4, 6000
 def _along(posterior: Posterior, rng: Generator) -> Array:
     """Points on every ridge that the family's readings lead to, and far along each."""
     centre = np.zeros(posterior.dimension)
-    starts = [centre, *peaks.rival_starts(posterior, posterior.exact, centre)]
+    starts = [centre, *modes.rival_starts(posterior, posterior.exact, centre)]
     found = [optimise.least_squares(posterior.guide, x, 1e-3)[0].point for x in starts]
     target = 0 * posterior.guide(centre[None])[0]
     for i in range(_MEMBERS):

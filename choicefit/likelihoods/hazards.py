@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from choicefit.compiled import Array, inline, routine
-from choicefit.likelihoods.lanes import LANES
 from choicefit.likelihoods.leaky import OVERSHOOT, probits
 from choicefit.likelihoods.normal import PEAK, mills
 from choicefit.likelihoods.quadrature import MOST_NODES, RULES, lagrange
+from choicefit.likelihoods.simd import LANES
 from choicefit.likelihoods.vector_math import exp, log, log1p
 from choicefit.simulators.rtcon import STEP, dynamics, ratings
 

@@ -15,9 +15,9 @@ import math
 import numpy as np
 
 from choicefit.compiled import Array, inline, routine
-from choicefit.likelihoods.lanes import LANES, multiply
 from choicefit.likelihoods.normal import PEAK, survivor_probit, upper_tail
 from choicefit.likelihoods.quadrature import RULES
+from choicefit.likelihoods.simd import LANES, multiply
 from choicefit.likelihoods.vector_math import exp, expm1, log1p
 
 OVERSHOOT = 0.5825971579

@@ -7,11 +7,11 @@ import pandas as pd
 from scipy import linalg
 
 from choicefit.compiled import Array
+from choicefit.data.labels import text
+from choicefit.data.limits import MOST_VALUES
 from choicefit.errors import InputError
 from choicefit.families.parameter import CRITERION
 from choicefit.model.formulas import Term
-from choicefit.model.labels import text
-from choicefit.model.limits import MOST_VALUES
 
 _ROUNDING = 1e-12
 

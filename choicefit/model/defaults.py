@@ -3,11 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
+from choicefit.data.expressions import Selector
+from choicefit.data.labels import text
 from choicefit.errors import InputError
 from choicefit.families.parameter import ACCUMULATOR, CRITERION, MATCH, Parameter
-from choicefit.model.expressions import Selector
 from choicefit.model.formulas import Formula, Variable, parse
-from choicefit.model.labels import text
 
 DRIFT, DRIFT_SD, DRIFT_SUM = "v", "sv", "drift_sum"
 

@@ -7,17 +7,16 @@ import numpy as np
 import pandas as pd
 
 from choicefit.compiled import Array
+from choicefit.data.limits import MOST_VALUES
 from choicefit.errors import InputError, listing
 from choicefit.families.parameter import ACCUMULATOR, CRITERION, MATCH
 from choicefit.model.binding import bind
 from choicefit.model.coding import conditions, group
 from choicefit.model.formulas import Formula
-from choicefit.model.limits import MOST_VALUES
 from choicefit.model.model import Model
 from choicefit.model.outputs import Label, Outputs
+from choicefit.model.parameter_map import Free, ParameterMap
 from choicefit.model.priors import SCORES, Scoring
-from choicefit.model.steps import Free
-from choicefit.model.wiring import Wiring
 
 CORRECT = " correct"
 """The column of each trial's correct response number. No formula can spell its name."""
@@ -41,7 +40,7 @@ class Design:
         weights = np.bincount(self.cell).repeat(self._elements)
         self.steps, pinned = bind(model, rules, self.table, weights)
         self._check_elements()
-        self.wiring = Wiring(
+        self.wiring = ParameterMap(
             self.family, model.names, self.steps, first.size, self._elements, len(self.table)
         )
         self.references = [

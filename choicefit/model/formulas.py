@@ -3,15 +3,9 @@
 import re
 from dataclasses import dataclass
 
+from choicefit.data.expressions import NAME, SELECTOR, Expression, Selector, parse_selector
+from choicefit.data.limits import LONGEST
 from choicefit.errors import InputError
-from choicefit.model.expressions import (
-    NAME,
-    SELECTOR,
-    Expression,
-    Selector,
-    parse_selector,
-)
-from choicefit.model.limits import LONGEST
 
 _STATEMENT = re.compile(rf"\s*({NAME})\s*({SELECTOR})?\s*([~=])(?!=)(.*)", re.DOTALL)
 _TOKEN = re.compile(rf"(C|linear)\s*\(\s*({NAME})\s*\)|({NAME})|(\S)")

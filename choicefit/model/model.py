@@ -10,14 +10,14 @@ from typing import Any
 
 from scipy import stats
 
+from choicefit.data.labels import key
+from choicefit.data.options import as_list
 from choicefit.errors import InputError, listing, unknown
 from choicefit.families import get_family
 from choicefit.families.family import Family
 from choicefit.families.parameter import ACCUMULATOR, Parameter
 from choicefit.model import defaults
 from choicefit.model.formulas import Formula, parse
-from choicefit.model.labels import key
-from choicefit.model.options import as_list
 from choicefit.model.priors import Prior
 
 

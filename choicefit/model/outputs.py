@@ -10,9 +10,8 @@ from choicefit.compiled import Array
 from choicefit.families.parameter import REAL
 from choicefit.model.coding import conditions, group
 from choicefit.model.formulas import Formula
+from choicefit.model.parameter_map import Free, ParameterMap
 from choicefit.model.priors import Link
-from choicefit.model.steps import Free
-from choicefit.model.wiring import Wiring
 
 # A value computed from a covariate differs in every trial, and listing those helps nobody.
 _MOST_REPORTED = 64
@@ -49,7 +48,7 @@ class Output:
     row: int = 0
 
 
-def _every_output(wiring: Wiring, table: pd.DataFrame, dimension: int) -> list[Output]:
+def _every_output(wiring: ParameterMap, table: pd.DataFrame, dimension: int) -> list[Output]:
     outputs, plain = [], Link(*REAL)
     for i, step in enumerate(wiring.steps):
         rows = table.iloc[step.rows]
@@ -78,19 +77,19 @@ def _every_output(wiring: Wiring, table: pd.DataFrame, dimension: int) -> list[O
 class Outputs:
     """Values that a wiring's coefficients stand for, on the natural scale."""
 
-    def __init__(self, wiring: Wiring, each: list[Output], dimension: int) -> None:
+    def __init__(self, wiring: ParameterMap, each: list[Output], dimension: int) -> None:
         self._wiring, self.each, self._dimension = wiring, each, dimension
         self.labels = [output.label for output in each]
         self._cells = np.unique([o.row // wiring.elements for o in each if o.weights is None])
         self._reader = wiring.stacked(self._cells) if self._cells.size else None
 
     @classmethod
-    def every(cls, wiring: Wiring, table: pd.DataFrame, dimension: int) -> "Outputs":
+    def every(cls, wiring: ParameterMap, table: pd.DataFrame, dimension: int) -> "Outputs":
         """All values, the fixed ones included."""
         return cls(wiring, _every_output(wiring, table, dimension), dimension)
 
     @classmethod
-    def varying(cls, wiring: Wiring, table: pd.DataFrame, probes: Array) -> "Outputs":
+    def varying(cls, wiring: ParameterMap, table: pd.DataFrame, probes: Array) -> "Outputs":
         """All that differ between the ``probes``, which are coefficients: those not fixed."""
         every = cls.every(wiring, table, len(probes))
         values = every.values(probes)

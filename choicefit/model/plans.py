@@ -9,19 +9,19 @@ import numpy as np
 import pandas as pd
 
 from choicefit.compiled import Array
+from choicefit.data import columns, reading, repeats
+from choicefit.data.delimited import Layout
+from choicefit.data.limits import MOST_CELLS, MOST_ROWS
+from choicefit.data.options import Options, as_list
+from choicefit.data.responses import infer_responses, infer_scale
+from choicefit.data.rows import mark, not_trials
+from choicefit.data.sheet import Sheet
 from choicefit.errors import InputError, listing, whole_number
 from choicefit.families.parameter import MATCH
 from choicefit.likelihoods.likelihood import Window
-from choicefit.model import columns, reading, repeats
 from choicefit.model.coding import group
-from choicefit.model.delimited import Layout
 from choicefit.model.design import Design
-from choicefit.model.limits import MOST_CELLS, MOST_ROWS
 from choicefit.model.model import Model
-from choicefit.model.options import Options, as_list
-from choicefit.model.responses import infer_responses, infer_scale
-from choicefit.model.rows import mark, not_trials
-from choicefit.model.sheet import Sheet
 from choicefit.model.trials import Person, Trials, bind_columns, filter_rows
 
 _USUAL_TRIALS = 100

@@ -9,23 +9,30 @@ import numpy as np
 import pandas as pd
 
 from choicefit.compiled import Array
+from choicefit.data import aggregated, columns, reading, repeats, rows, times
+from choicefit.data import responses as answers
+from choicefit.data.aggregated import unfold
+from choicefit.data.delimited import Layout
+from choicefit.data.expressions import Expression
+from choicefit.data.labels import key, text
+from choicefit.data.options import Options, as_list, count_columns
+from choicefit.data.responses import number_responses
+from choicefit.data.sheet import Sheet
 from choicefit.errors import InputError, listing
 from choicefit.families.family import Family
 from choicefit.families.parameter import ACCUMULATOR, CRITERION, MATCH
 from choicefit.likelihoods.likelihood import LIMIT, Window
-from choicefit.model import answers, columns, lures, order, quantiles, reading, repeats, rows, times
-from choicefit.model.counts import count_columns, unfold
-from choicefit.model.delimited import Layout
+from choicefit.model import stimuli
+from choicefit.model.checks import (
+    check_comparisons,
+    check_elements,
+    check_factors,
+    check_sizes,
+    with_origins,
+)
 from choicefit.model.design import CORRECT
-from choicefit.model.expressions import Expression
-from choicefit.model.factors import check_comparisons, check_elements, check_factors, check_sizes
 from choicefit.model.formulas import Formula
-from choicefit.model.labels import key, text
 from choicefit.model.model import Model
-from choicefit.model.options import Options, as_list
-from choicefit.model.origins import with_origins
-from choicefit.model.responses import number_responses
-from choicefit.model.sheet import Sheet
 from choicefit.simulators.trials import NO_RESPONSE
 
 
@@ -41,7 +48,7 @@ class Person:
     factors: pd.DataFrame
     response: Array
     rt: Array
-    table: quantiles.Quantiles | None = None
+    table: aggregated.Quantiles | None = None
     slowest: float = math.inf
     """Their slowest RT, if they had misses that no deadline explains."""
 
@@ -167,7 +174,7 @@ def bind_columns(
     if options.stimulus is not None:
         sheet.column(options.stimulus)
     rules = model.rules(options.stimulus, options.accuracy_coded, responses)
-    stimulus = lures.stimulus_column(model, rules, options.stimulus)
+    stimulus = stimuli.stimulus_column(model, rules, options.stimulus)
     factors = _factors(sheet, list(dict.fromkeys(model.columns(rules) + as_list(stimulus))))
     elements = elements_of(model.family, responses)
     if MATCH in elements and any(MATCH in model.columns_of(rule) for rule in rules):
@@ -181,14 +188,14 @@ def bind_columns(
     for name, value in dict(pair for rule in rules for pair in rule.origins).items():
         sheet.notes.append(f"Intercepts are reported at {name} = {text(value)}.")
     if stimulus:
-        rules += lures.lure_rules(model, stimulus, lures.lure_labels(model, stimulus, factors))
+        rules += stimuli.lure_rules(model, stimulus, stimuli.lure_labels(model, stimulus, factors))
     return factors, rules, stimulus
 
 
 def _layout(model: Model, options: Options) -> Layout:
     counts = [name for names in count_columns(options) for name in names]
     timed = model.family.timed or options.selects_by_rt
-    needed = quantiles.quantile_columns(options) or [options.rt] * timed
+    needed = aggregated.quantile_columns(options) or [options.rt] * timed
     stages = [options.response, *as_list(options.confidence)]
     needed += counts if len(counts) > 1 else [*stages, *counts]
     return Layout(
@@ -200,7 +207,7 @@ def _checked(model: Model, options: Options) -> Options:
     family = model.family
     if options.accuracy_coded and family.ordinal:
         raise InputError(f"The {family.title} needs the responses given, not accuracy_coded.")
-    if quantiles.quantile_columns(options) and not family.timed:
+    if aggregated.quantile_columns(options) and not family.timed:
         raise InputError(f"The {family.title} has no response times: leave quantiles out.")
     if options.confidence_levels and not options.confidence:
         raise InputError("confidence_levels needs the column of confidence, as confidence=.")
@@ -212,7 +219,7 @@ def _checked(model: Model, options: Options) -> Options:
 def _select(sheet: Sheet, model: Model, options: Options, window: Window | None) -> Window:
     """Keep the trials that the model is to explain."""
     if options.quantiles:
-        return quantiles.time_rows(sheet, options)
+        return aggregated.time_rows(sheet, options)
     if window and model.family.timed:
         times.check_deadline(sheet, window, model.columns(model.rules(options.stimulus)))
     if window:
@@ -233,7 +240,7 @@ def _people(
     own = [places.get(who, np.arange(0)) for who in everyone]
     factors = factors.iloc[np.concatenate(own)]  # slices of it are much quicker than choices
     for who, at in zip(everyone, own, strict=True):
-        table = quantiles.table_of(sheet, at, options) if options.quantiles else None
+        table = aggregated.table_of(sheet, at, options) if options.quantiles else None
         # A censored trial has no RT, so this leaves out whoever has one.
         cut = who in sheet.cut_short and not table and at.size and np.ptp(rt[at]) > 0
         slowest = float(rt[at].max()) if cut else math.inf
@@ -261,7 +268,7 @@ def prepare(model: Model, data: Any, options: Options) -> Trials:
     options = _checked(model, options)
     sheet = Sheet(reading.read(data, _layout(model, options)), options)
     if count_columns(options):
-        (quantiles.weigh if options.quantiles else unfold)(sheet, options)
+        (aggregated.weigh if options.quantiles else unfold)(sheet, options)
     if options.where is not None:
         filter_rows(sheet, options)
     everyone = columns.levels_of(sheet.data["person"])
@@ -276,10 +283,10 @@ def prepare(model: Model, data: Any, options: Options) -> Trials:
     if model.family.timed and options.count is None:
         times.check_spread(sheet, options.rt)
     response = sheet.data["response"].to_numpy()
-    order.check(model, rules, factors, response, responses, options)
+    stimuli.check(model, rules, factors, response, responses, options)
     if stimulus:
-        labels = lures.lure_labels(model, stimulus, factors)
-        lures.check_direction(model, factors[stimulus], labels, response)
+        labels = stimuli.lure_labels(model, stimulus, factors)
+        stimuli.check_direction(model, factors[stimulus], labels, response)
         sheet.notes.append(f"Lures: {stimulus} = {listing(labels)}.")
     people = _people(sheet, everyone, factors, options)
     _note_misses(sheet, people, window)

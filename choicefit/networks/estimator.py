@@ -7,15 +7,15 @@ import torch
 from sbi.neural_nets.estimators import ConditionalDensityEstimator
 from torch import Tensor
 
-from choicefit.networks.network import CellNetwork
+from choicefit.networks.posterior import PosteriorNetwork
 
 
 class CellEstimator(ConditionalDensityEstimator):
     """q(a cell's parameters | its features), both in the units of ``features.describe``."""
 
-    net: CellNetwork
+    net: PosteriorNetwork
 
-    def __init__(self, network: CellNetwork) -> None:
+    def __init__(self, network: PosteriorNetwork) -> None:
         sizes = network.sizes
         super().__init__(network, torch.Size([sizes.targets]), torch.Size([sizes.features]))
 

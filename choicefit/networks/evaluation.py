@@ -1,7 +1,7 @@
 """A network's density at many points, compiled for the samplers.
 
-It equals ``CellNetwork.log_prob``, whose overhead and rounding would swamp a numerical gradient.
-Only the couplings' small moves are in single precision here.
+It equals ``PosteriorNetwork.log_prob``, whose overhead and rounding would swamp a numerical
+gradient. Only the couplings' small moves are in single precision here.
 """
 
 import math
@@ -13,7 +13,7 @@ from choicefit.compiled import Array, inline, kernel, routine
 from choicefit.likelihoods.vector_math import exp, log
 
 if TYPE_CHECKING:
-    from choicefit.networks.network import CellNetwork
+    from choicefit.networks.posterior import PosteriorNetwork
 
 LONGEST_STRETCH = 3.0
 """One coupling stretches or shrinks an axis by at most this many nats."""
@@ -35,7 +35,7 @@ class Density(NamedTuple):
     target_sd: Array
 
     @classmethod
-    def of(cls, network: "CellNetwork", features: Array) -> "Density":
+    def of(cls, network: "PosteriorNetwork", features: Array) -> "Density":
         """For a network that needs no gradients."""
         conditions = network(network.feature_mean.new_tensor(features))
         context, location, log_weights, shift, log_scale, shear = (

@@ -18,8 +18,8 @@ import torch
 from choicefit import files
 from choicefit.errors import InputError
 from choicefit.families.family import Family
-from choicefit.networks.decisions import DecisionNetwork, DecisionSizes
-from choicefit.networks.network import CellNetwork, Sizes
+from choicefit.networks.likelihood import LikelihoodNetwork, LikelihoodSizes
+from choicefit.networks.posterior import PosteriorNetwork, Sizes
 from choicefit.networks.views import view_of
 
 FORMAT = 2
@@ -33,9 +33,9 @@ _DECISIONS = "decisions."
 class Trained:
     """A family's networks, and their card, which holds the prior that composition divides by."""
 
-    network: CellNetwork
+    network: PosteriorNetwork
     card: dict[str, Any]
-    decisions: DecisionNetwork | None = None
+    decisions: LikelihoodNetwork | None = None
     """Families without response times have none, and nor have files of format 1."""
 
 
@@ -44,7 +44,7 @@ def shape_for(family: Family) -> tuple[int, int]:
     return view_of(family).size(family.taught.responses), len(family.taught.axes)
 
 
-def _halved(network: CellNetwork) -> dict[str, torch.Tensor]:
+def _halved(network: PosteriorNetwork) -> dict[str, torch.Tensor]:
     return {name: x.half() if x.ndim > 1 else x for name, x in network.state_dict().items()}
 
 
@@ -94,8 +94,8 @@ def _restored(card: dict[str, Any], state: dict[str, torch.Tensor], family: Fami
     if not all(x.isfinite().all() for x in state.values()):
         raise ValueError("some weights are not finite")
     with torch.random.fork_rng(devices=[]):  # building layers must not use up the user's seed
-        network, second = CellNetwork(sizes), card.get("decision_sizes")
-        decisions = second and DecisionNetwork(DecisionSizes(**second))
+        network, second = PosteriorNetwork(sizes), card.get("decision_sizes")
+        decisions = second and LikelihoodNetwork(LikelihoodSizes(**second))
     if decisions:
         own = {name: state.pop(_DECISIONS + name) for name in decisions.state_dict()}
         decisions.requires_grad_(False).load_state_dict(own)

@@ -11,19 +11,19 @@ import pandas as pd
 from tqdm.auto import tqdm
 
 from choicefit.compiled import Array
+from choicefit.data.options import Options
 from choicefit.errors import InputError
 from choicefit.families.family import Family
 from choicefit.inference import methods
-from choicefit.inference.importance import adapt_each, draw, effective_size, normalised
 from choicefit.inference.neural import neural
 from choicefit.inference.posterior import Posterior
 from choicefit.likelihoods.likelihood import Cells, Window
 from choicefit.model.design import Design
 from choicefit.model.model import Model
-from choicefit.model.options import Options
 from choicefit.model.plans import plan
-from choicefit.model.truths import draw_scores, draw_trials
+from choicefit.model.true_values import draw_scores, draw_trials
 from choicefit.networks.storage import Trained
+from choicefit.samplers.importance import adapt_each, draw, effective_size, normalised
 
 Generator = np.random.Generator
 

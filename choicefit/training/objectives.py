@@ -10,9 +10,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from choicefit.families.family import Family
-from choicefit.networks.decisions import DecisionNetwork
 from choicefit.networks.estimator import CellEstimator
-from choicefit.networks.network import CellNetwork
+from choicefit.networks.likelihood import LikelihoodNetwork
+from choicefit.networks.posterior import PosteriorNetwork
 from choicefit.networks.views import binomials
 from choicefit.training import stream
 
@@ -31,7 +31,7 @@ class Objective(Protocol):
     """Whether its network may multiply in bfloat16."""
 
     @property
-    def network(self) -> CellNetwork | DecisionNetwork: ...
+    def network(self) -> PosteriorNetwork | LikelihoodNetwork: ...
 
     def examples(self, count: int, rng: Generator, device: str) -> list[Tensor]: ...
 
@@ -39,12 +39,12 @@ class Objective(Protocol):
 
 
 @dataclass(frozen=True)
-class Truth:
+class NPELoss:
     """Neural posterior estimation: maximise q at the parameters that made each cell."""
 
     half_precision: ClassVar[bool] = True
     family: Family
-    network: CellNetwork
+    network: PosteriorNetwork
 
     def examples(self, count: int, rng: Generator, device: str) -> list[Tensor]:
         make = partial(stream.described_cells, self.family, device=device)
@@ -55,7 +55,7 @@ class Truth:
         return CellEstimator(self.network).loss(targets, features)
 
 
-class Counts(Truth):
+class Counts(NPELoss):
     """For a binomial, also make log q differ from the exact log posterior by a constant.
 
     The variance of that difference is what a fit loses in efficiency, summed over its cells.
@@ -108,7 +108,7 @@ class Decisions:
 
     half_precision: ClassVar[bool] = False
     family: Family
-    network: DecisionNetwork
+    network: LikelihoodNetwork
 
     def examples(self, count: int, rng: Generator, device: str) -> list[Tensor]:
         # These cells are small, so a CPU takes them in one group.

@@ -11,7 +11,7 @@ from choicefit.errors import InputError
 from choicefit.families.family import Family
 from choicefit.likelihoods.likelihood import Window
 from choicefit.networks.features import describe
-from choicefit.networks.learned import FARTHEST
+from choicefit.networks.neural_likelihood import FARTHEST
 from choicefit.networks.views import view_of
 from choicefit.simulators.streams import key_from
 from choicefit.simulators.trials import Simulator

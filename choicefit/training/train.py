@@ -12,18 +12,18 @@ import numpy as np
 import torch
 
 from choicefit import files
+from choicefit.data.reading import inputs_of
 from choicefit.errors import InputError, unknown, whole_number
 from choicefit.families import get_family
 from choicefit.families.family import Family
 from choicefit.inference.budget import Budget
-from choicefit.model.inputs import inputs_of
 from choicefit.networks import storage
-from choicefit.networks.decisions import DecisionNetwork, DecisionSizes
-from choicefit.networks.network import CellNetwork, Sizes
+from choicefit.networks.likelihood import LikelihoodNetwork, LikelihoodSizes
+from choicefit.networks.posterior import PosteriorNetwork, Sizes
 from choicefit.networks.views import view_of
 from choicefit.training import devices, loop, stream
 from choicefit.training.assessment import assess
-from choicefit.training.objectives import Counts, Decisions, Objective, Truth
+from choicefit.training.objectives import Counts, Decisions, NPELoss, Objective
 from choicefit.training.recipes import RECIPES, Recipe
 
 # The shares of a time budget by which each stage ends. The rest is for measuring.
@@ -36,9 +36,9 @@ _GENTLER = 0.4
 
 def _objectives(
     family: Family, recipe: Recipe, seed: int, earlier: storage.Trained | None
-) -> tuple[Truth, Decisions | None]:
+) -> tuple[NPELoss, Decisions | None]:
     """Each with its network: the earlier one, or else a new one."""
-    kind = Truth if family.timed else Counts
+    kind = NPELoss if family.timed else Counts
     if earlier:
         further = Decisions(family, earlier.decisions) if earlier.decisions else None
         return kind(family, earlier.network), further
@@ -47,13 +47,13 @@ def _objectives(
     sizes = Sizes(features, axes, recipe.width, recipe.blocks, recipe.components, couplings)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
-        first = kind(family, CellNetwork(sizes))
+        first = kind(family, PosteriorNetwork(sizes))
         sample = min(_SAMPLE, recipe.posterior.pool)
         first.network.standardise(*first.examples(sample, np.random.default_rng(seed), "cpu")[:2])
         if not family.timed:
             return first, None
         width = 16 * max(round((axes - 3) * 2 / 3), 3)  # about ten units an input, in whole vectors
-        second = DecisionNetwork(DecisionSizes(axes - 3, family.responses, width))
+        second = LikelihoodNetwork(LikelihoodSizes(axes - 3, family.responses, width))
     second.input_mean[:], second.input_sd[:] = torch.tensor(family.training_prior[:, :-3])
     return first, Decisions(family, second)
 

@@ -8,11 +8,11 @@ import pandas as pd
 from choicefit.analysis.patterns import chosen_people
 from choicefit.analysis.plots import style
 from choicefit.analysis.plots.style import BLUE, GREY, ORANGE, Figure, plain
+from choicefit.data.labels import text
+from choicefit.data.options import as_list
 from choicefit.errors import InputError, unknown
-from choicefit.inference.result import Estimates
-from choicefit.model.labels import text
-from choicefit.model.options import as_list
 from choicefit.model.outputs import Label
+from choicefit.results.estimates import Estimates
 
 _MOST_PANELS, _MOST_PAIRED, _MOST_NAMED = 36, 7, 24
 _GROUPS = [

@@ -1,10 +1,10 @@
 """The methods paragraphs, with their citations."""
 
+from choicefit.data.labels import text
 from choicefit.errors import listing
-from choicefit.inference.result import Estimates
-from choicefit.model.labels import text
 from choicefit.model.model import Model
 from choicefit.model.trials import Trials
+from choicefit.results.estimates import Estimates
 
 METHODS = {
     "auto": "Posteriors were proposed by neural networks, where those applied, and "

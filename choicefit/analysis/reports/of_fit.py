@@ -9,7 +9,7 @@ from choicefit.analysis.patterns import MISS, Patterns
 from choicefit.analysis.reports import methods
 from choicefit.analysis.reports.page import Page, versions
 from choicefit.errors import InputError, listing
-from choicefit.inference.result import Estimates
+from choicefit.results.estimates import Estimates
 
 _CAPTIONS = {
     "rates": "Response rates and any RT quantiles: data, and 95% predictive intervals.",

@@ -13,7 +13,7 @@ import pandas as pd
 
 from choicefit import files
 from choicefit.analysis import tables
-from choicefit.model.labels import text
+from choicefit.data.labels import text
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

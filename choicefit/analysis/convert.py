@@ -1,0 +1,160 @@
+"""Parameters in the conventions of other tools."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from choicefit.analysis.patterns import shown_factors
+from choicefit.compiled import Array
+from choicefit.errors import InputError, unknown
+from choicefit.families import get_family
+from choicefit.families.parameter import ACCUMULATOR
+from choicefit.results.estimates import Estimates
+
+Values = dict[str, Array]
+OURS, NOISE = "choicefit", "s"
+_DRAWS = 500
+
+
+class Entry(NamedTuple):
+    """Their value is ours times ``scale`` plus ``offset``. Both read earlier entries' values."""
+
+    ours: str
+    theirs: str
+    scale: Callable[[Values], Any] = lambda p: 1.0
+    offset: Callable[[Values], Any] = lambda p: 0.0
+
+
+def _noisy(ours: str, theirs: str) -> Entry:
+    return Entry(ours, theirs, lambda p: p[NOISE])
+
+
+def _absolute(ours: str, theirs: str) -> Entry:
+    return Entry(ours, theirs, lambda p: p["a"] * p[NOISE])
+
+
+_LOWER_EDGE = [Entry("st", "st0"), Entry("t0", "t0", offset=lambda p: -p["st"] / 2)]
+_AS_HDDM = [*(Entry(x, x) for x in ("v", "z", "sv", "sz", "st")), Entry("t0", "t")]
+_TOOLS: dict[str, dict[str, list[Entry]]] = {
+    "ratcliff": {
+        "ddm": [
+            *map(_noisy, ("v", "a", "sv"), ("v", "a", "eta")),
+            *map(_absolute, ("z", "sz"), ("z", "sz")),
+            *map(Entry, ("t0", "st"), ("Ter", "st")),
+        ]
+    },
+    "rtdists": {
+        "ddm": [
+            *(_noisy(x, x) for x in ("v", "a", "sv")),
+            *(_absolute(x, x) for x in ("z", "sz")),
+            *_LOWER_EDGE,
+        ],
+        "lba": [
+            *map(Entry, ("v", "sv", "A"), ("mean_v", "sd_v", "A")),
+            Entry("B", "b", offset=lambda p: p["A"]),
+            *_LOWER_EDGE,
+        ],
+    },
+    "hddm": {"ddm": [Entry("a", "a"), *_AS_HDDM]},
+    "hssm": {"ddm": [Entry("a", "a", lambda p: 0.5), *_AS_HDDM]},
+    "emc2": {
+        "ddm": [
+            *(_noisy(x, x) for x in ("v", "a", "sv")),
+            Entry("z", "Z"),
+            Entry("sz", "SZ", lambda p: 0.5 / np.minimum(p["z"], 1 - p["z"])),
+            *_LOWER_EDGE,
+        ],
+        "lba": [Entry(x, x) for x in ("v", "sv", "A", "B", "t0")],
+        "race": [*(_noisy(x, x) for x in ("v", "A", "B")), Entry("t0", "t0")],
+    },
+}
+_NOISES = {"ratcliff": 0.1}
+# What a set of values may leave out. A start point left out is midway.
+_ABSENT = {"z": 0.5, "sv": 0.0, "sz": 0.0, "st": 0.0, "A": 0.0}
+
+
+def _entries(tool: str, family: str) -> list[Entry]:
+    if tool not in _TOOLS:
+        raise unknown("convention", tool, [OURS, *_TOOLS])
+    if family not in _TOOLS[tool]:
+        raise unknown(f"{tool} convention for the family", family, _TOOLS[tool])
+    return _TOOLS[tool][family]
+
+
+def _to_ours(given: Values, tool: str, family: str) -> Values:
+    entries = _entries(tool, family)
+    names = [entry.theirs for entry in entries] + [NOISE] * (tool not in ("hddm", "hssm"))
+    for name in given.keys() - {*names}:
+        raise unknown(f"{tool} parameter", name, names)
+    known: dict[str, Any] = _ABSENT | {NOISE: given.get(NOISE, _NOISES.get(tool, 1.0))}
+    for entry in (entry for entry in entries if entry.theirs in given):
+        known[entry.ours] = (given[entry.theirs] - entry.offset(known)) / entry.scale(known)
+    return {entry.ours: known[entry.ours] for entry in entries if entry.theirs in given}
+
+
+def _from_ours(given: Values, tool: str, family: str) -> Values:
+    entries = _entries(tool, family)
+    for name in given.keys() - {entry.ours for entry in entries} - {"lapse"}:
+        if name not in _ABSENT or np.any(given[name]):
+            raise InputError(f"The {family} of {tool} has no counterpart of {name}.")
+    known: dict[str, Any] = _ABSENT | given | {NOISE: _NOISES.get(tool, 1.0)}
+    return {
+        e.theirs: given[e.ours] * e.scale(known) + e.offset(known)
+        for e in entries
+        if e.ours in given
+    }
+
+
+def _converted(values: Values, source: str, target: str, family: str) -> Values:
+    try:
+        values = values if source == OURS else _to_ours(values, source, family)
+        return values if target == OURS else _from_ours(values, target, family)
+    except KeyError as error:
+        raise InputError(f"Converting these values needs {error} too.") from None
+
+
+def _of_fit(fit: Estimates, target: str) -> pd.DataFrame:
+    """Each draw is converted before the mean is taken."""
+    tables = []
+    for i in fit.fitted:
+        design, factors = fit.posterior(i).design, shown_factors(fit.trials, [i])
+        named = design.family.named(fit.parameters(i, design, fit.spread(_DRAWS)))
+        values = _converted(named, OURS, target, design.family.name)
+        cells, size = factors.iloc[np.unique(design.cell, True)[1]], max(map(len, named.values()))
+        for element in range(size):
+            keys = {ACCUMULATOR: fit.trials.responses[element]} if size > 1 else {}
+            means = {name: x[element % len(x)].mean(axis=1) for name, x in values.items()}
+            tables.append(cells.assign(**keys, **means))
+            tables[-1].insert(0, "participant", fit.people[i].participant, allow_duplicates=True)
+    return pd.concat(tables, ignore_index=True)
+
+
+def convert(values: Any, to: str = OURS, *, source: str = OURS, family: str = "ddm") -> Any:
+    """Parameters from the convention ``source`` in that of ``to``.
+
+    The conventions are "choicefit", "ratcliff", "rtdists", "hddm", "hssm" and "emc2".
+
+    Args:
+        values: A dict of numbers or arrays, or a data frame with a column for each parameter. Or a
+            fit, which gives the posterior mean for each participant and cell.
+
+    >>> convert({"a": 2.0, "z": 0.25, "t0": 0.5, "st": 0.25}, "rtdists")
+    {'a': 2.0, 'z': 0.5, 'st0': 0.25, 't0': 0.375}
+    """
+    source, to = str(source).lower(), str(to).lower()
+    if isinstance(values, Estimates):
+        return _of_fit(values, to)
+    if not isinstance(values, Mapping | pd.DataFrame):
+        raise InputError(
+            f"values must be a dict, a data frame or a fit, not {type(values).__name__}."
+        )
+    try:
+        given = {str(name): np.asarray(values[name], dtype=float) for name in values}
+    except (TypeError, ValueError) as error:
+        raise InputError(f"Give only the parameters, as numbers: {error}") from None
+    result = _converted(given, source, to, get_family(family).name)
+    if isinstance(values, pd.DataFrame):
+        return pd.DataFrame(result, values.index)
+    return {name: np.asarray(x).tolist() if np.ndim(x) == 0 else x for name, x in result.items()}

@@ -1,0 +1,1 @@
+"""Reading a table of trials, and deciding what each row is."""

@@ -1,0 +1,67 @@
+"""Fitting data that have been read and checked: each person on their own, or all together."""
+
+from typing import Any
+
+from tqdm.auto import tqdm
+
+from choicefit.errors import InputError
+from choicefit.hierarchy.joint_fit import fit_together
+from choicefit.hierarchy.summary import GroupFit
+from choicefit.inference.checkpoint import Checkpoint
+from choicefit.inference.goodness import STATISTICS
+from choicefit.inference.parallel import network_for, share_out
+from choicefit.inference.person import PersonFit, fit_person, on_one_scale, unfitted
+from choicefit.inference.settings import Settings
+from choicefit.model.model import Model
+from choicefit.model.trials import Trials
+from choicefit.results import records
+
+
+def _fit_alone(model: Model, trials: Trials, settings: Settings, first: bool) -> PersonFit:
+    """Nobody but the ``first`` is begun once the time is up."""
+    if settings.budget.spent and not first:
+        return unfitted(trials.people[0], settings.method, InputError("The time ran out."))
+    with network_for(model.family.sized(len(trials.responses)), settings) as trained:
+        return fit_person(model, trials, settings.method, trained, settings.draws, settings.seed)
+
+
+def _fit_apart(
+    model: Model, trials: Trials, settings: Settings, journal: Checkpoint | None, cluster: Any
+) -> list[PersonFit]:
+    kept, total = journal.finished() if journal else {}, len(trials.people)
+    done = {i: records.to_person(*entry) for i, entry in kept.items()}
+    if done and not settings.quiet:
+        print(f"Going on from an earlier run, which finished {len(done)} of {total}.", flush=True)
+    left = [i for i in range(total) if i not in done]
+    first = next((i for i in left if trials.people[i].rt.size), None)
+    tasks = [(i, (model, trials.only(i), settings, i == first)) for i in left]
+    results = share_out(_fit_alone, tasks, min(settings.jobs, total), cluster)
+    for i, person in tqdm(
+        results, "Fitting", len(tasks), False, unit="person", disable=settings.quiet
+    ):
+        done[i] = person
+        if journal and person.error is None:
+            journal.add(i, records.of_person(person), person.values)
+    people = [done[i] for i in range(total)]
+    errors = [person.error for person in people if person.error]
+    if len(errors) == total:
+        raise errors[0]
+    return on_one_scale(people)
+
+
+def fit_trials(
+    model: Model,
+    trials: Trials,
+    settings: Settings,
+    journal: Checkpoint | None = None,
+    cluster: Any = None,
+) -> tuple[list[PersonFit], GroupFit | None]:
+    """Each person's fit, and the population's if there is one."""
+    if trials.people[0].table and settings.method not in STATISTICS:
+        raise InputError("A table of quantiles is fitted by method='chi2' or 'g2' (--method).")
+    if settings.population and cluster is not None:
+        raise InputError("A hierarchical fit runs on one machine, so leave cluster out.")
+    with network_for(model.family.sized(len(trials.responses)), settings) as trained:
+        if settings.population:
+            return fit_together(model, trials, trained, settings, journal)
+        return _fit_apart(model, trials, settings, journal, cluster), None

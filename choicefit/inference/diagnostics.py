@@ -1,0 +1,88 @@
+"""Checks of a fit that no exact likelihood can correct. Each returns why it fails, if it does."""
+
+import numpy as np
+from scipy import special, stats
+
+from choicefit.compiled import Array
+from choicefit.errors import listing
+from choicefit.inference.neural import Neural
+from choicefit.inference.posterior import Posterior
+from choicefit.model.true_values import draw_trials
+from choicefit.networks.neural_likelihood import NeuralLikelihood
+
+Generator = np.random.Generator
+
+NOTE = "uncorrected: the family has no likelihood"
+
+# The chance of each test's false alarm, for a whole person.
+_ALARM = 1e-3
+# Beyond this many prior SDs, the decision network has had little training.
+_REACH = 3.5
+# The network's errors grow with the trials, and it is not measured on more than half of these.
+_MOST_TRIALS = 10_000
+# Bins between a cell's own quantiles, and the trials simulated for each of its own.
+_LEVELS, _SIMULATED = np.array([0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95]), 20
+# A misfit of this G² a trial is like noise in the smaller cells of training, so it is let pass.
+_USUAL_MISFIT = 0.04
+
+
+def _outside_training(posterior: Posterior, values: Array, prior: Array) -> list[str]:
+    """The non-decision time and lapses are no inputs of the network, so they may be anywhere."""
+    family, (mean, sd) = posterior.family, prior
+    distances = np.abs(family.to_coordinates(values)[:-3].mean(axis=2).T - mean) / sd
+    return [family.slots[j].name for j in np.flatnonzero(distances.max(axis=0) > _REACH)]
+
+
+def _cannot_be_made(posterior: Posterior, cell: int, values: Array, rng: Generator) -> float:
+    """The p-value of a cell's trials, against simulations from the parameters that suit it best."""
+    cells, each = posterior.cells, range(posterior.family.responses)
+    own = [cells.rt[cells.edges[cell, r] : cells.edges[cell, r + 1]] for r in each]
+    size, inner = cells.answered[cell] + cells.censored[cell], np.concatenate(own)
+    edges = np.r_[0, np.unique(np.quantile(inner, _LEVELS)), np.inf]
+    rows = np.zeros(_SIMULATED * max(size, 100), int)
+    response, rt = draw_trials(posterior.family, values[:, None, None], rows, cells.window, rng)
+    observed, made = (
+        np.r_[np.ravel([np.histogram(x, edges)[0] for x in times]), late]
+        for times, late in (
+            (own, cells.censored[cell]),
+            ([rt[response == r] for r in each], (response < 0).sum()),
+        )
+    )
+    g2 = 2 * special.kl_div(observed, (made + 0.5) * size / rows.size).sum()
+    return float(stats.chi2.sf(g2 / (1 + 1 / _SIMULATED) - _USUAL_MISFIT * size, observed.size - 1))
+
+
+def _of_cells(posterior: Posterior, network: Neural, values: Array, rng: Generator) -> list[str]:
+    """Each cell's best parameters come from its own posterior, or else from the joint one."""
+    assert network.alone is not None and network.cell is not None
+    family, cells = posterior.family, np.unique(network.cell)
+    own = np.repeat(values[..., :1], network.alone.shape[2], axis=2)
+    own[:, network.cell] = family.from_coordinates(network.alone.swapaxes(0, 1))
+    options = np.concatenate([values, own], axis=2)
+    logliks, level = network.likelihood(options), _ALARM / cells.size
+    best = options[:, np.arange(len(logliks)), logliks.argmax(axis=1)]
+    deviances = 2 * (logliks.max(axis=1) - logliks[:, : values.shape[2]].mean(axis=1))
+    findings = {
+        "data unlike anything in training": [
+            cell for cell in cells if _cannot_be_made(posterior, cell, best[:, cell], rng) < level
+        ],
+        "cells conflict over shared or fixed values": [
+            cell for cell in cells if stats.chi2.sf(deviances[cell], len(family.axes)) < level
+        ],
+    }
+    return [
+        f"{finding} ({listing(posterior.design.cell_names(np.array(which)), 3)})"
+        for finding, which in findings.items()
+        if which
+    ]
+
+
+def trouble(posterior: Posterior, network: Neural, scores: Array, rng: Generator) -> str:
+    values = posterior.family.clip(posterior.design.values(scores[:100]))
+    found = _of_cells(posterior, network, values, rng) if network.alone is not None else []
+    assert isinstance(network.likelihood, NeuralLikelihood)
+    if names := _outside_training(posterior, values, network.likelihood.prior):
+        found.append(f"values unlike anything in training ({listing(names)})")
+    if posterior.cells.rt.size > _MOST_TRIALS:
+        found.append(f"with over {_MOST_TRIALS:,} trials, the network's own error may show")
+    return "; ".join(found)

@@ -1,0 +1,235 @@
+"""A fit as one netCDF file, in ArviZ's layout. docs/saving.md describes the format."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import zlib
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import combinations
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Final
+
+import numpy as np
+
+import choicefit
+from choicefit import files
+from choicefit.compiled import Array
+from choicefit.data.labels import text
+from choicefit.errors import InputError
+from choicefit.hierarchy.moments import Moment
+from choicefit.hierarchy.summary import GroupFit
+from choicefit.model.outputs import Label
+from choicefit.model.population import Population
+from choicefit.results import records
+from choicefit.results.estimates import Estimates
+
+if TYPE_CHECKING:
+    import xarray
+
+# The clock starts after the imports, which are slow on a network drive, and again for each item.
+# Numbers are not read, since no value of theirs can harm HDF5, so an item takes milliseconds.
+_READ_STRUCTURE = """
+import faulthandler, sys, h5py
+
+def read(name, item):
+    faulthandler.dump_traceback_later(5, exit=True)
+    dict(item.attrs)
+    if isinstance(item, h5py.Dataset) and item.dtype.hasobject:
+        item[()]
+
+with h5py.File(sys.argv[1], "r", locking=False) as file:
+    read("/", file)
+    file.visititems(read)
+"""
+
+FORMAT = 2
+"""Raise this, and migrate older files in ``load``, whenever a file's contents change meaning."""
+
+_ENGINE: Final = "h5netcdf"
+_ARRAYS = ("values", "correlations", "priors")
+_GROUPS = ("posterior", "observed_data", "group_priors")
+
+
+def check_structure(path: Path) -> None:
+    """HDF5 can crash, or loop for ever, on a damaged file. So another process reads it first."""
+    command = [sys.executable, "-P", "-c", _READ_STRUCTURE, str(path)]
+    same_packages = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
+    if subprocess.run(command, input=b"", capture_output=True, env=same_packages).returncode:
+        raise ValueError("it is damaged, cut short, or another kind of file")
+
+
+def checksum(record: str, groups: Iterable["xarray.DataTree"]) -> str:
+    """That of the contents and not of the bytes, so it survives being saved again by xarray."""
+    total = zlib.crc32(record.encode())
+    for group in groups:
+        for name in sorted(group.variables, key=str):
+            values = group[str(name)].to_numpy()
+            total = zlib.crc32(f"{name}{values.shape}".encode(), total)
+            if values.dtype.kind in "biuf":  # NaNs have many bit patterns
+                content = np.where(np.isnan(values), np.nan, values).astype("<f8").tobytes()
+            else:
+                content = "\n".join(map(str, values.flat)).encode()
+            total = zlib.crc32(content, total)
+    return f"{total:08x}"
+
+
+class _Variables:
+    """ArviZ has a variable for each parameter, with its conditions along an axis."""
+
+    def __init__(self, chains: int, draws: int) -> None:
+        self._shape = chains, draws // chains
+        self.data: dict[str, Any] = {}
+        self.coords: dict[str, Any] = {
+            "chain": range(self._shape[0]),
+            "draw": range(self._shape[1]),
+        }
+
+    def add(self, name: str, conditions: list[str], values: Array, axes: list[str]) -> str:
+        """Store values (draws, ..., conditions), under the nearest name that netCDF allows."""
+        name = re.sub(r"\W", "_", name)
+        while {name, f"{name}_condition"} & {*self.data, *self.coords, "participant"}:
+            name += "_"
+        values, axes = values.reshape(*self._shape, *values.shape[1:]), ["chain", "draw", *axes]
+        if conditions == [""]:
+            self.data[name] = axes, values[..., 0]
+        else:
+            self.data[name] = [*axes, f"{name}_condition"], values
+            self.coords[f"{name}_condition"] = conditions
+        return name
+
+
+def shared_chains(fit: Estimates) -> int:
+    """How many chains everyone's draws lie in, or 1 if people differ in that."""
+    chains, *others = {fit.people[i].chains for i in fit.fitted}
+    return 1 if others else chains
+
+
+def _posterior(fit: Estimates) -> tuple[_Variables, dict[str, Any]]:
+    """The variables, and the variable and the place in it of each parameter and condition."""
+    people = [fit.people[i] for i in fit.fitted]
+    draws, chains = len(people[0].values), shared_chains(fit)
+    variables = _Variables(1 if draws % chains else chains, draws)  # no draw may be lost
+    places: dict[str, list[Any]] = {"people": [], "group": []}
+    variables.coords["participant"] = [text(person.participant) for person in people]
+    labels = dict.fromkeys(label for person in people for label in person.labels)
+    for name in dict.fromkeys(label.parameter for label in labels):
+        own = {label: j for j, label in enumerate(x for x in labels if x.parameter == name)}
+        values = np.full((draws, len(people), len(own)), np.nan)
+        for i, person in enumerate(people):
+            for label, column in zip(person.labels, person.values.T, strict=True):
+                if label in own:
+                    values[:, i, own[label]] = column
+        stored = variables.add(name, [label.condition for label in own], values, ["participant"])
+        places["people"] += [[*label, stored, j] for label, j in own.items()]
+    names = fit.group.names if fit.group else []
+    for name, statistic in dict.fromkeys((x.parameter, x.statistic) for x in names):
+        assert fit.group
+        chosen = [i for i, x in enumerate(names) if (x.parameter, x.statistic) == (name, statistic)]
+        conditions, values = [names[i].condition for i in chosen], fit.group.values[:, chosen]
+        stored = variables.add(f"group_{statistic}_{name}", conditions, values, [])
+        places["group"] += [[i, stored, j] for j, i in enumerate(chosen)]
+    if fit.group and fit.group.correlations is not None:
+        pairs = [f"{a} & {b}" for a, b in combinations(fit.group.correlated, 2)]
+        places["correlations"] = [
+            variables.add("group_link_correlation", pairs, fit.group.correlations, [])
+        ]
+    return variables, places
+
+
+def to_tree(fit: Estimates) -> "xarray.DataTree":
+    import xarray  # a quarter of a second, which most fits need not wait for
+
+    (variables, places), (trials, arrays) = _posterior(fit), records.of_trials(fit.trials)
+    group = fit.group and {name: x for name, x in vars(fit.group).items() if name not in _ARRAYS}
+    if fit.group and group and (choices := fit.group.choices):
+        group["choices"] = {"truncated": choices.truncated, "shared": choices.shared}
+    priors = fit.group and fit.group.priors
+    record = {
+        "model": records.of_model(fit.model),
+        "trials": trials,
+        "people": list(map(records.of_person, fit.people)),
+        "group": group,
+        "places": places,
+        "seed": fit.seed,
+    }
+    about = {"choicefit_format": FORMAT, "choicefit_version": choicefit.__version__}
+    observed = {name: (("trial", "level")[: x.ndim], x) for name, x in arrays.items()}
+    tree = xarray.DataTree.from_dict(
+        {
+            "/": xarray.Dataset(
+                attrs=about | {"choicefit": json.dumps(record, default=files.plain)}
+            ),
+            "posterior": xarray.Dataset(variables.data, variables.coords),
+            "observed_data": xarray.Dataset(observed),
+        }
+        | (
+            {}
+            if priors is None
+            else {"group_priors": xarray.Dataset({"quantiles": (("parameter", "score"), priors)})}
+        )
+    )
+    tree.attrs["choicefit_checksum"] = _checksum(tree)
+    return tree
+
+
+def _checksum(tree: "xarray.DataTree") -> str:
+    """Groups that a user has added are left out."""
+    groups = (tree.children[name] for name in _GROUPS if name in tree.children)
+    return checksum(tree.attrs["choicefit"], groups)
+
+
+def save(fit: Estimates, path: Path, overwrite: bool) -> None:
+    # A loaded fit may go back to its own file, since it holds all that the file did.
+    inputs = [x for x in fit.inputs if x != fit.loaded_from]
+    files.write(path, to_tree(fit).to_netcdf(engine=_ENGINE), overwrite, inputs)
+
+
+def _from_tree[AnyFit: Estimates](tree: "xarray.DataTree", kind: type[AnyFit]) -> AnyFit:
+    record = json.loads(tree.attrs["choicefit"])
+    stored = {name: x.to_numpy() for name, x in tree["posterior"].data_vars.items()}
+    count, people = tree["posterior"].sizes["chain"] * tree["posterior"].sizes["draw"], []
+    places = {(name, condition): at for name, condition, *at in record["places"]["people"]}
+    total, place = tree["posterior"].sizes["participant"], 0
+    for own in record["people"]:
+        at = [places[tuple(label)] for label in own["labels"]]
+        columns = [stored[name].reshape(count, total, -1)[:, place, j] for name, j in at]
+        people.append(records.to_person(own, np.column_stack(columns or [np.empty((0, 0))])))
+        place += own["fitted"]
+    if group := record["group"]:
+        at = sorted(record["places"]["group"])
+        group |= {name: np.array(group[name], dtype=float) for name in ("ess", "rhat")}
+        group["values"] = np.column_stack([stored[x].reshape(count, -1)[:, j] for _, x, j in at])
+        # Format 1 has none of the rest: its population was independent, and kept no priors.
+        for name in record["places"].get("correlations", []):
+            group["correlations"] = stored[name].reshape(count, stored[name].shape[-1])
+        if group.get("choices"):
+            group["choices"], group["priors"] = (
+                Population(**group["choices"]),
+                tree["group_priors"]["quantiles"].to_numpy(),
+            )
+        group["correlated"] = [Label(*label) for label in group.get("correlated", [])]
+        group = GroupFit(**group | {"names": [Moment(*name) for name in group["names"]]})
+    arrays = {str(name): x.to_numpy() for name, x in tree["observed_data"].variables.items()}
+    trials = records.to_trials(record["trials"], arrays)
+    return kind(records.to_model(record["model"]), trials, people, group, record["seed"])
+
+
+def load[AnyFit: Estimates](path: Path, kind: type[AnyFit]) -> AnyFit:
+    import xarray
+
+    if not (path := path.expanduser()).is_file():
+        raise InputError(f"There is no file {path}.")
+    try:
+        check_structure(path := path.resolve())
+        with xarray.open_datatree(path, engine=_ENGINE) as tree:
+            if tree.attrs["choicefit_format"] > FORMAT:
+                raise ValueError(f"it needs choicefit {tree.attrs['choicefit_version']} or later")
+            # Format 1 has no checksum.
+            if tree.attrs.get("choicefit_checksum") not in (None, _checksum(tree)):
+                raise ValueError("it is damaged, since its contents do not match its checksum")
+            return replace(_from_tree(tree, kind), inputs=(path,), loaded_from=path)
+    except (OSError, LookupError, TypeError, ValueError, AttributeError, RuntimeError) as error:
+        raise InputError(f"{path} is not a whole fit saved by choicefit: {error!s}") from None
