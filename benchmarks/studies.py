@@ -67,8 +67,8 @@ def speed_acc(folder: Path, family: str = "ddm") -> Study:
         formulas += ["sv ~ stim_cat", *(f"{name} ~ condition" for name in BY_EMPHASIS)]
     else:
         formulas = ["v ~ stim_cat * frequency", "B ~ condition", "t0 ~ condition"]
-    options = {"where": "response != 'error'", "rt_range": (0.18, 3)}
-    data = pd.read_csv(folder / "speed_acc.csv.gz")
+    options = {"rt_range": (0.18, 3)}
+    data = pd.read_csv(folder / "speed_acc.csv.gz").query("response != 'error'")
     return Study(formulas, ["nonword", "word"], data, options, family)
 
 

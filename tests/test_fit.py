@@ -8,8 +8,8 @@ from scipy import stats
 import choicefit as cf
 from choicefit.inference import methods
 from choicefit.networks.neural_likelihood import NeuralLikelihood
-from choicefit.samplers.proposals import Mixture, Proposal
-from choicefit.samplers.smc import anneal
+from choicefit.samplers import smc
+from choicefit.samplers.triangular import TriangularMap
 
 from helpers import TYPICAL, estimates, posterior, simulate, two_stimuli
 
@@ -81,14 +81,15 @@ def test_auto_matches_demcmc_on_awkward_data(data, model):
 
 
 @pytest.mark.parametrize(("guesses", "time"), [(60, 0.28), (110, 0.22), (150, 0.15)])
-def test_a_cluster_of_fast_guesses_does_not_leave_auto_on_a_lower_peak(guesses, time):
+def test_a_cluster_of_fast_guesses_does_not_leave_auto_on_a_lower_mode(guesses, time):
     data, rng = two_stimuli(200, guesses, t0=0.5), np.random.default_rng(guesses)
     rows = rng.permutation(400)[:guesses]
     data.loc[rows, "rt"] = np.abs(rng.normal(time, 0.035, guesses))
     data.loc[rows, "response"] = rng.integers(2, size=guesses)
-    # DE-MCMC misses peaks here too, so the reference is annealed from the prior.
-    target, prior = posterior(MODEL, data), Proposal.around(np.zeros(8), np.eye(8))
-    points = anneal(target.density(target.exact), Mixture([prior], np.ones(1)), 8000, rng)[0]
+    # DE-MCMC misses modes here too, so the reference is annealed from the prior.
+    target, prior = posterior(MODEL, data), TriangularMap.around(np.zeros(8), np.eye(8))
+    f = target.density()
+    points = smc.anneal(f, prior, smc.weigh(f, prior, 8000, rng), 8000, rng).state.points
     exact = target.design.report(points)
     for seed in range(3):
         assert methods.largest_shift(estimates(fit(data, seed=seed))["mean"], exact) < 0.2

@@ -20,7 +20,7 @@ from choicefit.inference.parallel import one_core, share_out
 from choicefit.inference.settings import threads
 from choicefit.results import archive
 from choicefit.results.estimates import Estimates
-from choicefit.samplers.importance import PARETO_LIMIT
+from choicefit.samplers.weights import PARETO_LIMIT
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -8,7 +8,7 @@ from scipy import optimize, special
 from choicefit.compiled import Array
 from choicefit.inference.posterior import Posterior
 from choicefit.results.estimates import Estimates
-from choicefit.samplers.proposals import Proposal
+from choicefit.samplers.triangular import TriangularMap
 
 _PROPOSED, _MOST_DRAWS = 4000, 4000
 # Prior draws are made until this many keep to the constraints, or there have been so many rounds.
@@ -17,7 +17,7 @@ _VALID, _ROUNDS = 4000, 50
 
 def _log_valid_share(posterior: Posterior, rng: np.random.Generator) -> tuple[float, float]:
     """The log of the prior's mass inside the constraints, and its variance."""
-    inside = posterior.density(lambda values: np.zeros(values.shape[1:]), prior=False)
+    inside = posterior.using(lambda values: np.zeros(values.shape[1:])).density(prior=False)
     valid = tried = 0
     while valid < _VALID and tried < _ROUNDS * _VALID:
         valid += np.isfinite(inside(rng.normal(size=(_VALID, posterior.dimension)))).sum()
@@ -55,10 +55,10 @@ def of_person(fit: Estimates, person: int) -> tuple[float, float]:
     )
     # A proposal flatters the draws that it was fitted to, so the other half is used.
     seen, unseen = np.array_split(scores, 2)
-    f, proposal = posterior.density(posterior.exact), Proposal.fit(seen, np.ones(len(seen)))
+    f, proposal = posterior.density(), TriangularMap.matching(seen, np.ones(len(seen)))
     points, log_q = proposal.sample(_PROPOSED, rng)
     at_proposals = np.r_[f(points) - log_q, np.full(_PROPOSED - len(points), -np.inf)]
     effective = len(unseen) * min(own.ess / len(own.values), 1.0)
-    log_z, variance = _bridge(f(unseen) - proposal.log_density(unseen), at_proposals, effective)
+    log_z, variance = _bridge(f(unseen) - proposal.log_prob(unseen), at_proposals, effective)
     log_share, more = _log_valid_share(posterior, rng)
     return log_z - 0.5 * design.dimension * math.log(2 * math.pi) - log_share, variance + more

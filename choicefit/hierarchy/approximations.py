@@ -11,8 +11,8 @@ from choicefit.hierarchy.likelihood import Experiment
 from choicefit.hierarchy.moves import Chains
 from choicefit.hierarchy.reparameterisation import Frame, Normals, Sites, warped
 from choicefit.inference.budget import Budget
-from choicefit.samplers.importance import flattened
-from choicefit.samplers.proposals import Proposal
+from choicefit.samplers.optimise import Normal
+from choicefit.samplers.weights import flattened
 
 Generator = np.random.Generator
 
@@ -58,12 +58,12 @@ class Predictive(NamedTuple):
         return Normals(self.means[None], np.linalg.inv(self.covariance)[None])
 
 
-def site_of(proposal: Proposal, place: Callable[[Array], Array]) -> Sites:
+def site_of(proposal: Normal, place: Callable[[Array], Array]) -> Sites:
     """The likelihood that a normal over standard normal scores implies. ``place`` maps those."""
-    size = proposal.dimension
+    size = proposal.mean.size
     centre, *beside = place(proposal.mean + 1e-3 * np.eye(size + 1, size, -1))
     back = np.linalg.pinv((beside - centre) / 1e-3)
-    precision = np.linalg.inv(proposal.linear @ proposal.linear.T) - np.eye(size)
+    precision = np.linalg.inv(proposal.covariance) - np.eye(size)
     return Sites(centre, np.full(size, 1e-9), back @ precision @ back.T, back @ proposal.mean)
 
 

@@ -20,6 +20,7 @@ from choicefit.inference import modes
 from choicefit.inference.budget import Budget
 from choicefit.samplers import mcmc
 from choicefit.samplers.mcmc import RHAT_LIMIT
+from choicefit.samplers.moves import circle, crossed, jittered
 
 if TYPE_CHECKING:
     from choicefit.networks.storage import Trained
@@ -58,7 +59,7 @@ class Sampler:
         experiment, positions = target.experiment, []
         shape = mcmc.chain_count(experiment.dimension), experiment.dimension
         for posterior in map(experiment.posterior, range(experiment.people)):
-            scores = modes.random_starts(posterior, posterior.exact, shape[0], rng)
+            scores = modes.random_starts(posterior, shape[0], rng)
             positions.append(experiment.pooling.place(np.resize(scores, shape)))
         return State(starts.chains_at(target, np.stack(positions, axis=1), rng), mcmc.BurnIn())
 
@@ -111,7 +112,7 @@ class Sampler:
 
     def _steps(self, points: Array, moving: Array, others: Array) -> Array:
         own, lots = points[moving], self._rng.random((moving.size, points.shape[1], 1))
-        steps = mcmc.crossed(points, moving, others, self._rng) - own
+        steps = crossed(points, moving, others, self._rng) - own
         return np.asarray(steps * 0.01 ** np.maximum(1 - lots / _SHORT, 0))
 
     @contextmanager
@@ -138,9 +139,9 @@ class Sampler:
     def step(self) -> None:
         burn_in, rng = self.state.burn_in, self._rng
         if burn_in.migrates(rng):
-            circle = mcmc.circle(len(self.chains.group), rng)
+            circle = circle(len(self.chains.group), rng)
             with self._some(circle) as own:
-                moved = mcmc.jittered(np.roll(own.positions, 1, axis=0), rng)
+                moved = jittered(np.roll(own.positions, 1, axis=0), rng)
                 self._offer_people(own, moved - own.positions)
         self._cross_over()
         burn_in.add(float(self.chains.logliks.sum(axis=1).mean()))

@@ -11,7 +11,7 @@ from choicefit.hierarchy.likelihood import Experiment
 from choicefit.hierarchy.linalg import dot
 from choicefit.hierarchy.population import Density, Group, log_priors
 from choicefit.hierarchy.reparameterisation import Frame, Sites
-from choicefit.samplers.proposals import Noise
+from choicefit.samplers.transport import StudentT
 
 Generator = np.random.Generator
 
@@ -63,7 +63,7 @@ def _move(latent: Array, scales: Array, rng: Generator) -> tuple[Array, Array]:
     """New latent vectors (..., dimension), with which ``scales`` broadcast; and Hastings ratios."""
     size = latent.shape[-1]
     steps = (scales + np.zeros(latent.shape)).reshape(-1, size)
-    after, hastings = _moved(latent.reshape(-1, size), steps, Noise(size).freedom, rng)
+    after, hastings = _moved(latent.reshape(-1, size), steps, StudentT(size).freedom, rng)
     return after.reshape(latent.shape), hastings.reshape(latent.shape[:-1])
 
 

@@ -13,7 +13,7 @@ from choicefit.hierarchy.moves import Chains, NonCentred, Slow, Target
 from choicefit.hierarchy.reparameterisation import Sites
 from choicefit.hierarchy.starts import follow, rival_site
 from choicefit.inference.budget import Budget
-from choicefit.samplers.proposals import Proposal
+from choicefit.samplers.optimise import Normal
 
 if TYPE_CHECKING:
     from choicefit.networks.storage import Trained
@@ -88,7 +88,7 @@ class Sampler:
     def start(target: Target, trained: "Trained | None", budget: Budget, rng: Generator) -> State:
         """Chains around each person's own mode, or around the priors' if the time is up."""
         experiment, place = target.experiment, target.experiment.pooling.place
-        prior = Proposal.around(np.zeros(experiment.dimension), np.eye(experiment.dimension))
+        prior = Normal(np.zeros(experiment.dimension), np.eye(experiment.dimension))
 
         def begin(person: int, rng: Generator) -> tuple[Sites, Array]:
             posterior = experiment.posterior(person)

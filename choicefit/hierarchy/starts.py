@@ -15,9 +15,10 @@ from choicefit.hierarchy.reparameterisation import Sites
 from choicefit.inference import modes
 from choicefit.inference.neural import neural
 from choicefit.inference.posterior import Posterior
+from choicefit.inference.search import other_modes, search_for
 from choicefit.model.priors import SCORES, Scoring
-from choicefit.samplers import optimise
-from choicefit.samplers.proposals import Proposal
+from choicefit.samplers.optimise import Normal
+from choicefit.samplers.triangular import TriangularMap
 
 if TYPE_CHECKING:
     from choicefit.networks.storage import Trained
@@ -31,26 +32,21 @@ _LEVELS = (0.5, 0.25, 0.75, 0.1, 0.9, 0.0, 1.0)
 _LOST = 4.0
 
 
-def first_proposal(posterior: Posterior, trained: "Trained | None", rng: Generator) -> Proposal:
+def first_proposal(posterior: Posterior, trained: "Trained | None", rng: Generator) -> Normal:
     """A normal over one person's scores: the network's peak, moved up the exact likelihood."""
     if network := neural(trained, posterior, rng):
-        start = network.peak(posterior, rng).mean
+        start = network.mode(rng).mean
     else:
-        start = modes.random_starts(posterior, posterior.exact, 1, rng)[0]
-    if posterior.family.ridged:
-        peak, precision = optimise.least_squares(posterior.guide, start, 1e-3)
-        return Proposal.around(peak.point, np.linalg.inv(precision))
-    f = posterior.density(posterior.exact, soft=True)
-    peak = optimise.maximise(f, start, 0.3)
-    return Proposal.around(peak.point, optimise.laplace(f, peak))
+        start = modes.random_starts(posterior, 1, rng)[0]
+    return search_for(posterior).approximate(posterior, start[None], 0.3)
 
 
-def valid_scores(posterior: Posterior, proposal: Proposal, count: int, rng: Generator) -> Array:
+def valid_scores(posterior: Posterior, proposal: Normal, count: int, rng: Generator) -> Array:
     """``count`` draws at which the person's trials are possible, from the better half."""
-    f, points = posterior.density(posterior.exact), proposal.sample(8 * count, rng)[0]
+    f, points = posterior.density(), TriangularMap.around(*proposal).sample(8 * count, rng)[0]
     heights = f(points)
     points = points[np.argsort(-heights)[: np.isfinite(heights).sum()]]
-    points = points if len(points) else modes.random_starts(posterior, posterior.exact, count, rng)
+    points = points if len(points) else modes.random_starts(posterior, count, rng)
     return np.resize(points, (count, posterior.dimension))
 
 
@@ -94,10 +90,17 @@ def rival_site(
     posterior.design.scoring = Scoring(pooling.coefficients(tables))
     scores = (draws - mean) / sd
     spread = np.atleast_2d(np.cov(scores, rowvar=False)) + 1e-3 * np.eye(mean.size)
-    known = Proposal.around(scores.mean(axis=0), spread)
-    if not (rivals := modes.rivals(posterior, known, doubtful, rng)):
+    known = Normal(scores.mean(axis=0), spread)
+    if not (
+        rivals := other_modes(
+            posterior,
+            known,
+            modes.Effort.SURVEY if doubtful else modes.Effort.SURVEY_IF_RUGGED,
+            rng,
+        )
+    ):
         return None
-    log_probs = posterior.density(posterior.exact, soft=True)(np.array([x.mean for x in rivals]))
+    log_probs = posterior.density(soft=True)(np.array([x.mean for x in rivals]))
     return site_of(rivals[log_probs.argmax()], lambda scores: mean + sd * scores)
 
 

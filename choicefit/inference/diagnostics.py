@@ -16,7 +16,7 @@ NOTE = "uncorrected: the family has no likelihood"
 
 # The chance of each test's false alarm, for a whole person.
 _ALARM = 1e-3
-# Beyond this many prior SDs, the decision network has had little training.
+# Beyond this many prior SDs, the likelihood network has had little training.
 _REACH = 3.5
 # The network's errors grow with the trials, and it is not measured on more than half of these.
 _MOST_TRIALS = 10_000
@@ -54,12 +54,12 @@ def _cannot_be_made(posterior: Posterior, cell: int, values: Array, rng: Generat
 
 def _of_cells(posterior: Posterior, network: Neural, values: Array, rng: Generator) -> list[str]:
     """Each cell's best parameters come from its own posterior, or else from the joint one."""
-    assert network.alone is not None and network.cell is not None
+    assert network.separate is not None and network.cell is not None
     family, cells = posterior.family, np.unique(network.cell)
-    own = np.repeat(values[..., :1], network.alone.shape[2], axis=2)
-    own[:, network.cell] = family.from_coordinates(network.alone.swapaxes(0, 1))
+    own = np.repeat(values[..., :1], network.separate.shape[2], axis=2)
+    own[:, network.cell] = family.from_coordinates(network.separate.swapaxes(0, 1))
     options = np.concatenate([values, own], axis=2)
-    logliks, level = network.likelihood(options), _ALARM / cells.size
+    logliks, level = posterior.likelihood(options), _ALARM / cells.size
     best = options[:, np.arange(len(logliks)), logliks.argmax(axis=1)]
     deviances = 2 * (logliks.max(axis=1) - logliks[:, : values.shape[2]].mean(axis=1))
     findings = {
@@ -77,11 +77,13 @@ def _of_cells(posterior: Posterior, network: Neural, values: Array, rng: Generat
     ]
 
 
-def trouble(posterior: Posterior, network: Neural, scores: Array, rng: Generator) -> str:
+def failure(network: Neural, scores: Array, rng: Generator) -> str:
+    """Why draws of ``scores`` from the networks' posterior cannot be trusted, if they cannot."""
+    posterior = network.posterior
     values = posterior.family.clip(posterior.design.values(scores[:100]))
-    found = _of_cells(posterior, network, values, rng) if network.alone is not None else []
-    assert isinstance(network.likelihood, NeuralLikelihood)
-    if names := _outside_training(posterior, values, network.likelihood.prior):
+    found = _of_cells(posterior, network, values, rng) if network.separate is not None else []
+    assert isinstance(posterior.likelihood, NeuralLikelihood)
+    if names := _outside_training(posterior, values, posterior.likelihood.prior):
         found.append(f"values unlike anything in training ({listing(names)})")
     if posterior.cells.rt.size > _MOST_TRIALS:
         found.append(f"with over {_MOST_TRIALS:,} trials, the network's own error may show")

@@ -1,51 +1,49 @@
-"""Finding a posterior's peaks.
+"""Finding a posterior's modes.
 
 There can be several. A cluster of fast trials may be guesses, or the first of the real responses,
-and a sampler that starts near one reading never learns of the other.
+and a sampler that starts near one of these explanations never learns of the other.
 """
+
+from enum import IntEnum
 
 import numpy as np
 
 from choicefit.compiled import Array
 from choicefit.errors import InputError
-from choicefit.inference.posterior import CellLikelihood, Posterior
-from choicefit.likelihoods.likelihood import Cells
-from choicefit.samplers import optimise
-from choicefit.samplers.proposals import Mixture, Proposal
-from choicefit.samplers.smc import anneal
+from choicefit.inference.posterior import Posterior
+from choicefit.samplers import optimise, smc
+from choicefit.samplers.optimise import Normal
+from choicefit.samplers.protocols import Generator
+from choicefit.samplers.triangular import TriangularMap
+from choicefit.samplers.tuning import TUNING
 
-Generator = np.random.Generator
-
-STARTS = 4
-"""Climbs from random starts, where no network shows the way."""
-
-# A climb has joined a known peak once it is within this many SDs of it on every axis.
-_SAME_PEAK = 3.0
-# A peak this many nats lower could not matter, even if it were much wider.
-_NEGLIGIBLE = 10.0
-RUGGED = 25.0
-"""A second peak within this many nats of the first suggests that there are more."""
-
-# Climbs after a survey; its particles × trials × dimension, if affordable; and its most trials.
-_SURVEYED, _SURVEY_WORK, _SURVEYED_TRIALS = 6, 1e7, 6000
-# The relative tolerance with which a start is drawn to the family's suggested values.
-_PULL = 0.05
+# The relative tolerance with which a start is drawn to one of the family's initial guesses.
+_TOLERANCE = 0.05
 
 
-def random_starts(
-    posterior: Posterior, likelihood: CellLikelihood, count: int, rng: Generator, prior: bool = True
-) -> Array:
+class Effort(IntEnum):
+    """How hard to look for other modes. Each level includes those before it."""
+
+    NONE = 0
+    GUESSES = 1
+    """Climb from the family's initial guesses."""
+    SURVEY_IF_RUGGED = 2
+    """If they lead to a second mode of some height, also climb from a ``survey``."""
+    SURVEY = 3
+
+
+def random_starts(posterior: Posterior, count: int, rng: Generator, prior: bool = True) -> Array:
     """Up to ``count`` good points from around the prior's centre, and at least one."""
-    f = posterior.density(likelihood, prior)
+    f = posterior.density(prior)
     starts = optimise.best_starts(f, posterior.dimension, count, rng)
     if not len(starts):  # many constraints at once, as on criteria, leave little room to hit
-        soft = posterior.density(likelihood, soft=True)
+        soft = posterior.density(soft=True)
         climbs = [
             optimise.maximise(soft, x, 0.1)
             for x in optimise.best_starts(soft, posterior.dimension, 1, rng)
         ]
         near = np.array(
-            [rng.normal(peak.point, 0.01) for peak in climbs for _ in range(20 * count)]
+            [rng.normal(mode.point, 0.01) for mode in climbs for _ in range(20 * count)]
         )
         starts = near[np.isfinite(f(near))][:count]
     if not len(starts):
@@ -57,98 +55,89 @@ def random_starts(
     return starts
 
 
-def rival_starts(posterior: Posterior, likelihood: CellLikelihood, centre: Array) -> Array:
-    """``centre``, moved as near as the formulas allow to each reading that the family suggests."""
+def initial_guesses(posterior: Posterior, centre: Array) -> Array:
+    """``centre``, moved as near as the formulas allow to each of the family's initial guesses."""
     names, starts = [p.name for p in posterior.family.slots], []
-    for reading in posterior.family.readings(posterior.cells.rt) if posterior.cells.rt.size else []:
-        slots = [names.index(name) for name in reading]
-        wanted = np.array(list(reading.values()))[:, None, None]
+    for guess in posterior.family.readings(posterior.cells.rt) if posterior.cells.rt.size else []:
+        slots = [names.index(name) for name in guess]
+        wanted = np.array(list(guess.values()))[:, None, None]
 
         def nearness(values: Array, slots: list[int] = slots, wanted: Array = wanted) -> Array:
-            miss = np.log(values[slots] / wanted + 1e-9) / _PULL
+            miss = np.log(values[slots] / wanted + 1e-9) / _TOLERANCE
             return -0.5 * (miss * miss).sum(axis=0) / values.shape[1]
 
-        pull = posterior.density(nearness, prior=False, soft=True)
-        starts.append(optimise.maximise(pull, centre, 1.0, 12).point)
+        f = posterior.using(nearness).density(prior=False, soft=True)
+        starts.append(optimise.maximise(f, centre, 1.0, 12).point)
     points = np.reshape(starts, (-1, centre.size))
-    return points[np.isfinite(posterior.density(likelihood, soft=True)(points))]
+    return points[np.isfinite(posterior.density(soft=True)(points))]
 
 
-def laplace(
-    posterior: Posterior,
-    likelihood: CellLikelihood,
-    climbs: int,
-    rng: Generator,
-    nats: float = 0.1,
-) -> Proposal:
-    """The normal approximation at the highest peak that some climbs from random starts reach.
+def laplace(posterior: Posterior, starts: Array, nats: float = 0.1) -> Normal:
+    """The Laplace approximation at the highest mode that climbs from ``starts`` reach.
 
     A climb ends when it gains under so many ``nats``.
     """
-    starts = random_starts(posterior, likelihood, climbs, rng)
-    f = posterior.density(likelihood, soft=True)
-    peak = optimise.highest([optimise.maximise(f, x, nats) for x in starts])
-    return Proposal.around(peak.point, optimise.laplace(f, peak))
+    f = posterior.density(soft=True)
+    return optimise.laplace(f, optimise.highest([optimise.maximise(f, x, nats) for x in starts]))
 
 
-def _thinned(cells: Cells) -> Cells:
-    """Every so many of each response's sorted trials. The peaks stay about where they are."""
-    step = 1 + cells.rt.size // _SURVEYED_TRIALS
+def thinned(posterior: Posterior) -> Posterior:
+    """A cheaper posterior with about the same modes: every so many of the sorted trials."""
+    cells = posterior.cells
+    if (step := 1 + cells.rt.size // TUNING.survey_trials) == 1:
+        return posterior
     edges, censored = (cells.edges + (step - 1) // 2) // step, cells.censored // step
-    return cells._replace(rt=cells.rt[step // 2 :: step].copy(), edges=edges, censored=censored)
+    rt = cells.rt[step // 2 :: step].copy()
+    return Posterior(posterior.design, cells._replace(rt=rt, edges=edges, censored=censored))
 
 
-def survey(posterior: Posterior, likelihood: CellLikelihood, rng: Generator) -> Array:
-    """Starts from a population annealed from the prior: slow, but blind to no kind of peak."""
-    if likelihood == posterior.exact:
-        posterior = Posterior(posterior.design, _thinned(posterior.cells))
-        likelihood = posterior.exact
-    size, f = posterior.dimension, posterior.density(likelihood)
-    prior = Mixture([Proposal.around(np.zeros(size), np.eye(size))], np.ones(1))
-    particles = int(
-        np.clip(_SURVEY_WORK / (size * posterior.cells.rt.size + 1), 500 + 10 * size, 3500)
-    )
-    points = anneal(f, prior, particles, rng)[0]
-    return points[np.argsort(-f(points))[:: max(len(points) // _SURVEYED, 1)]]
+def survey(posterior: Posterior, rng: Generator) -> Array:
+    """Starts from particles annealed from the prior: slow, but blind to no kind of mode."""
+    size, f = posterior.dimension, posterior.density()
+    prior = TriangularMap.around(np.zeros(size), np.eye(size))
+    affordable = TUNING.survey_work / (size * posterior.cells.rt.size + 1)
+    count = int(np.clip(affordable, 500 + 10 * size, 3500))
+    weighted = smc.weigh(f, prior, count, rng)
+    if not np.isfinite(weighted.log_weights).any():
+        return weighted.points[:0]
+    points, log_prob = smc.anneal(f, prior, weighted, count, rng).state
+    return points[np.argsort(-log_prob)[:: count // TUNING.survey_climbs]]
 
 
-def rivals(
+def other_modes(
     posterior: Posterior,
-    known: Proposal,
-    doubtful: bool,
+    known: Normal,
+    effort: Effort,
     rng: Generator,
-    scout: CellLikelihood | None = None,
-) -> list[Proposal]:
-    """Normal approximations at other peaks of the posterior that may hold real mass.
+    surrogate: Posterior | None = None,
+) -> list[Normal]:
+    """Laplace approximations at the modes besides ``known`` that may hold real mass.
 
-    The family's readings are always climbed. If one of them shows the posterior to be rugged, or
-    ``known`` is ``doubtful``, a survey follows, unless the family is too costly for one. A cheap
-    ``scout`` may search in place of the exact likelihood, which then finishes what it finds.
+    A cheaper ``surrogate`` can do the searching. ``posterior`` then finishes what it finds.
     """
-    likelihood = posterior.exact if posterior.family.likelihood or not scout else scout
-    scout, points = scout or likelihood, known.sample(300, rng)[0]
-    f, rough = (posterior.density(x, soft=True) for x in (likelihood, scout))
-    regions, found = [(points.mean(axis=0), points.std(axis=0))], []
-    heights = [f(regions[0][0][None])[0]]
+    if effort == Effort.NONE:
+        return []
+    searched = surrogate or posterior
+    f, rough = posterior.density(soft=True), searched.density(soft=True)
+    modes, log_probs = [known], [f(known.mean[None])[0]]
 
     def is_known(x: Array) -> bool:
-        return any(np.all(np.abs(x - mean) < _SAME_PEAK * sd) for mean, sd in regions)
+        return any(np.all(np.abs(x - mode.mean) < TUNING.same_mode * mode.sd) for mode in modes)
 
     def climb(starts: Array) -> None:
         for start in starts:
-            peak = optimise.maximise(rough, start, 0.1, until=is_known)
-            if scout != likelihood and f(peak.point[None])[0] > max(heights) - 2 * RUGGED:
-                peak = optimise.maximise(f, peak.point, 0.1, until=is_known)
-            if is_known(peak.point):
-                continue
-            heights.append(f(peak.point[None])[0])
-            if heights[-1] > max(heights) - _NEGLIGIBLE:
-                covariance = optimise.laplace(f, peak)
-                regions.append((peak.point, np.sqrt(np.diag(covariance))))
-                found.append(Proposal.around(peak.point, covariance))
+            mode = optimise.maximise(rough, start, 0.1, until=is_known)
+            if searched is not posterior:
+                mode = mode._replace(log_prob=f(mode.point[None])[0])
+                if mode.log_prob > max(log_probs) - 2 * TUNING.rugged:
+                    mode = optimise.maximise(f, mode.point, 0.1, until=is_known)
+            if not is_known(mode.point):
+                log_probs.append(mode.log_prob)
+                if mode.log_prob > max(log_probs) - TUNING.negligible:
+                    modes.append(optimise.laplace(f, mode))
 
-    climb(rival_starts(posterior, scout, regions[0][0]))
-    rugged = max(heights[1:], default=-np.inf) > heights[0] - RUGGED
-    if (doubtful or rugged) and not posterior.family.ridged:
-        climb(survey(posterior, scout, rng))
-    return found
+    climb(initial_guesses(searched, known.mean))
+    rugged = max(log_probs[1:], default=-np.inf) > log_probs[0] - TUNING.rugged
+    if effort >= (Effort.SURVEY_IF_RUGGED if rugged else Effort.SURVEY):
+        climb(survey(surrogate or thinned(posterior), rng))
+    return modes[1:]

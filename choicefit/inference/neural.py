@@ -7,13 +7,13 @@ import numpy as np
 
 from choicefit.compiled import Array, kernel
 from choicefit.inference import modes
-from choicefit.inference.posterior import CellLikelihood, Posterior, Residuals
+from choicefit.inference.posterior import LogLikelihood, Posterior
 from choicefit.networks.evaluation import Density
 from choicefit.networks.features import Description
 from choicefit.networks.neural_likelihood import NeuralLikelihood
 from choicefit.networks.views import view_of
 from choicefit.samplers import optimise
-from choicefit.samplers.proposals import Proposal
+from choicefit.samplers.optimise import Normal, Residuals
 
 if TYPE_CHECKING:
     from choicefit.networks.storage import Trained
@@ -49,7 +49,7 @@ def _targets(
 
 def composed(
     trained: "Trained", posterior: Posterior, cell: Array, pieces: Description
-) -> CellLikelihood:
+) -> LogLikelihood:
     """A cell's likelihood is the product of its pieces'. Cells without a piece are exact."""
     family, taught = posterior.family, posterior.family.taught
     priors = [trained.card["prior"][taught.slots[slot].name] for slot, _ in taught.axes]
@@ -71,40 +71,39 @@ def composed(
 
 @dataclass(frozen=True)
 class Neural:
-    """A stand-in for the exact likelihood, and any first pass."""
+    """A person's posterior with the neural likelihood, and what the posterior network saw."""
 
-    likelihood: CellLikelihood
+    posterior: Posterior
     cell: Array | None = None
-    """The cell of each piece that the posterior network saw."""
-    alone: Array | None = None
-    """Coordinates (pieces, axes, draws) from each piece's own posterior."""
+    """The cell of each piece of the trials that the posterior network saw."""
+    separate: Array | None = None
+    """Coordinates (pieces, axes, draws) from the posterior of each piece by itself."""
 
-    def peak(self, posterior: Posterior, rng: Generator, nats: float = 0.1) -> Proposal:
-        """The normal approximation at the stand-in's peak."""
-        f = posterior.density(self.likelihood, soft=True)
-        if self.alone is not None:
+    def mode(self, rng: Generator, nats: float = 0.1) -> Normal:
+        """The Laplace approximation, climbed from where the pieces' posteriors agree best."""
+        posterior, f = self.posterior, self.posterior.density(soft=True)
+        if self.separate is not None:
             centre = np.zeros(posterior.dimension)
-            start, precision = optimise.least_squares(self._disagreement(posterior), centre, 1e-2)
+            start, precision = optimise.least_squares(self._disagreement(), centre, 1e-2)
             if np.isfinite(f(start.point[None])).all():
-                peak = optimise.maximise_along(f, start.point, precision, nats)
-                return Proposal.around(peak.point, optimise.laplace(f, peak))
-        return modes.laplace(posterior, self.likelihood, 1, rng, nats)
+                return optimise.laplace(f, optimise.maximise_along(f, start.point, precision, nats))
+        return modes.laplace(posterior, modes.random_starts(posterior, 1, rng), nats)
 
-    def _disagreement(self, posterior: Posterior) -> Residuals:
-        """How far scores put each piece from a normal fitted to its own posterior."""
-        assert self.alone is not None
-        mean = self.alone.mean(axis=2, keepdims=True)
-        covariance = (self.alone - mean) @ (self.alone - mean).mT / _DRAWS
+    def _disagreement(self) -> Residuals:
+        """How far scores put each piece from a normal fitted to its separate posterior."""
+        assert self.separate is not None
+        mean = self.separate.mean(axis=2, keepdims=True)
+        covariance = (self.separate - mean) @ (self.separate - mean).mT / _DRAWS
         whitener = np.linalg.inv(np.linalg.cholesky(covariance + 1e-9 * np.eye(mean.shape[1])))
 
-        def misses(values: Array) -> Array:
-            coordinates = posterior.family.to_coordinates(values).swapaxes(0, 1)[self.cell]
+        def errors(values: Array) -> Array:
+            coordinates = self.posterior.family.to_coordinates(values).swapaxes(0, 1)[self.cell]
             return (whitener @ (coordinates - mean)).reshape(-1, values.shape[2])
 
-        return posterior.residuals(misses, True)
+        return self.posterior.residuals(errors, True)
 
 
-def _alone(trained: "Trained", pieces: Description, rng: Generator) -> Array:
+def _separate(trained: "Trained", pieces: Description, rng: Generator) -> Array:
     import torch  # the networks have loaded it by now
 
     generator = torch.Generator().manual_seed(int(rng.integers(2**63)))
@@ -118,11 +117,12 @@ def neural(trained: "Trained | None", posterior: Posterior, rng: Generator) -> N
         return None
     family, cells = posterior.family, posterior.cells
     pieces = view_of(family).pieces(family, cells, trained.card["trials"][1], rng)
-    if pieces and np.unique(pieces[0]).size >= len(cells.edges) / 2:
-        if not trained.decisions:
-            return Neural(composed(trained, posterior, *pieces))
-        first = pieces[0], _alone(trained, pieces[1], rng)
-        return Neural(NeuralLikelihood(trained.decisions, family, cells), *first)
-    if family.likelihood or not trained.decisions:
+    seen = pieces if pieces and np.unique(pieces[0]).size >= len(cells.edges) / 2 else None
+    if not trained.decisions:
+        return Neural(posterior.using(composed(trained, posterior, *seen))) if seen else None
+    if family.likelihood and not seen:
         return None
-    return Neural(NeuralLikelihood(trained.decisions, family, cells))
+    posterior = posterior.using(NeuralLikelihood(trained.decisions, family, cells))
+    if not seen:
+        return Neural(posterior)
+    return Neural(posterior, seen[0], _separate(trained, seen[1], rng))

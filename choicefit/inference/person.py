@@ -125,19 +125,20 @@ def fit_person(
     try:
         posterior = posterior_of(model, trials, person, design)
         network = neural(trained, posterior, rng)
-        exact = posterior.family.likelihood is not None
-        outcome = (METHODS[method] if exact else uncorrected)(posterior, network, count, rng)
-        scores, trouble = outcome.draws.points, outcome.draws.trouble
+        fit = METHODS[method]
+        if network and not posterior.family.likelihood:
+            posterior, fit = network.posterior, uncorrected
+        outcome = fit(posterior, network, count, rng)
+        scores, failure = outcome.draws.points, outcome.draws.failure
         if not len(scores):
-            raise InputError(f"Sampling failed: {trouble}.")
-        notes = [trouble, *outcome.draws.notes, *_about_priors(posterior, scores)]
-        likelihood = network.likelihood if network and not exact else posterior.exact
-        logliks = posterior.density(likelihood, prior=False)(scores[:LOGLIK_DRAWS])
+            raise InputError(f"Sampling failed: {failure}.")
+        notes = [failure, *outcome.draws.notes, *_about_priors(posterior, scores)]
+        logliks = posterior.density(prior=False)(scores[:LOGLIK_DRAWS])
         return PersonFit(
             person.identifier,
             person.trials,
             outcome.method,
-            not trouble,
+            not failure,
             "; ".join(filter(None, notes)),
             outcome.efficiency,
             math.nan if person.table else float(logliks.mean()),

@@ -1,7 +1,9 @@
 """One person's posterior, as log densities over scores (see ``model.priors``)."""
 
+import copy
 from collections.abc import Callable
 from functools import cached_property, partial
+from typing import Protocol
 
 import numpy as np
 
@@ -9,59 +11,71 @@ from choicefit.compiled import Array
 from choicefit.inference.goodness import Bins
 from choicefit.likelihoods.likelihood import Cells
 from choicefit.model.design import Design
-
-LogDensity = Callable[[Array], Array]
-"""From points (n, dimension) to their log densities (n,), up to a constant."""
-
-Residuals = Callable[[Array], Array]
-"""From points (n, dimension) to (n, terms), whose squares add up to minus twice a log density."""
-
-CellLikelihood = Callable[[Array], Array]
-"""From valid parameters (slots, cells, draws) to log-likelihoods (cells, draws)."""
+from choicefit.samplers.optimise import Residuals
+from choicefit.samplers.protocols import LogDensity
 
 # Cells times draws in one batch: small enough to stay in the cache, and to bound memory.
 _BATCH = 8192
 # Nats per squared unit past a constraint. Steep enough to stop an optimiser within about 1e-3.
 _WALL = 1e4
 # The outer quantiles hold the non-decision time and the lapses near their exact estimates.
-_GUIDE_LEVELS = np.array([0.02, 0.1, 0.3, 0.6, 0.85, 0.97])
+_QUANTILE_LEVELS = np.array([0.02, 0.1, 0.3, 0.6, 0.85, 0.97])
+
+
+class LogLikelihood(Protocol):
+    """The log-likelihood of each of a person's cells, whether exact or neural."""
+
+    def __call__(self, values: Array, /) -> Array:
+        """From valid parameters (slots, cells, draws) to log-likelihoods (cells, draws)."""
 
 
 class Posterior:
-    """The prior times a likelihood for each cell: the exact one, or a stand-in."""
+    """The prior times a likelihood, which is the family's exact one unless ``using`` gives another.
+
+    Args:
+        design: The map from scores to each cell's parameters.
+        cells: The person's trials.
+    """
 
     def __init__(self, design: Design, cells: Cells) -> None:
         self.design, self.cells, self.family = design, cells, design.family
         self.dimension = design.dimension
+        self.likelihood: LogLikelihood = lambda values: design.family.exact.of_cells(values, cells)
 
-    def exact(self, values: Array) -> Array:
-        return self.family.exact.of_cells(values, self.cells)
+    def using(self, likelihood: LogLikelihood) -> "Posterior":
+        """The same prior and trials with another likelihood."""
+        other = copy.copy(self)
+        other.likelihood = likelihood
+        return other
 
     @cached_property
     def bins(self) -> Bins:
         return Bins.of_trials(self.cells, self.family.timed)
 
-    def residuals(self, misses: Callable[[Array], Array], prior: bool) -> Residuals:
-        """The ``misses`` (terms, draws) at valid parameters, the walls and the prior."""
+    def residuals(self, errors: Callable[[Array], Array], prior: bool) -> Residuals:
+        """The ``errors`` (terms, draws) at valid parameters, then the constraints and the prior."""
 
         def of_scores(scores: Array) -> Array:
             values = self.design.values(scores)
             nearest = self.family.clip(values)
             beyond = np.sqrt(2 * _WALL) * (values - nearest).reshape(-1, len(scores))
-            return np.concatenate([misses(nearest), beyond, *[scores.T] * prior]).T
+            return np.concatenate([errors(nearest), beyond, *[scores.T] * prior]).T
 
         return of_scores
 
     @cached_property
-    def guide(self) -> Residuals:
-        """A stand-in for the posterior that least squares can climb. The scores come last."""
-        bins = Bins.of_trials(self.cells, True, _GUIDE_LEVELS)
+    def quantile_residuals(self) -> Residuals:
+        """G² and the prior: a rough posterior for least squares. The scores come last."""
+        bins = Bins.of_trials(self.cells, True, _QUANTILE_LEVELS)
         return self.residuals(partial(bins.residuals, "g2", self.family), True)
 
-    def density(
-        self, likelihood: CellLikelihood, prior: bool = True, soft: bool = False
-    ) -> LogDensity:
-        """The log density. It is -inf past a constraint, or a steep slope if ``soft``."""
+    def density(self, prior: bool = True, soft: bool = False) -> LogDensity:
+        """The log density over scores.
+
+        Args:
+            prior: Without it, this is the log-likelihood.
+            soft: Past a constraint, fall steeply for an optimiser, and not to minus infinity.
+        """
 
         def of_batch(scores: Array) -> Array:
             values = self.design.values(scores)
@@ -72,7 +86,7 @@ class Posterior:
                 allowed = beyond < (np.inf if soft else 1e-24)
                 result = np.full(len(scores), -np.inf)
                 chosen = nearest if allowed.all() else nearest.compress(allowed, axis=-1)
-                result[allowed] = likelihood(chosen).sum(axis=0) - _WALL * beyond[allowed]
+                result[allowed] = self.likelihood(chosen).sum(axis=0) - _WALL * beyond[allowed]
             if prior:
                 result -= 0.5 * np.einsum("nd,nd->n", scores, scores)
             return np.where(result < np.inf, result, -np.inf)

@@ -13,7 +13,7 @@ from torch.nn import functional
 from torch.optim.adam import adam
 
 from choicefit.compiled import Array
-from choicefit.samplers.proposals import Latent
+from choicefit.samplers.transport import Transport, unskew
 
 _UNITS_PER_AXIS, _BATCH, _RATE = 5, 256, 0.007
 _FIRST_STEPS, _LATER_STEPS = 400, 110
@@ -32,30 +32,26 @@ def _misfit(log_q: Tensor, depths: Tensor, half_weight: float, attract: bool) ->
     errors = depths - log_q
     with torch.no_grad():
         errors_about_median = errors - errors[depths >= depths.median()].median()
-        height = depths + (-errors_about_median).clamp(min=0)
-        weights = 1 / (1 + (height.clamp(max=0) / half_weight) ** 2)
+        higher = depths + (-errors_about_median).clamp(min=0)
+        weights = 1 / (1 + (higher.clamp(max=0) / half_weight) ** 2)
         central = weights**2 / (1 + (errors_about_median / 4) ** 2)
     level = central @ errors / central.sum()
     sizes = (1 + (errors - level) ** 2).sqrt()
     return _GROSS * weights @ (sizes / _GROSS).log1p() / weights.sum() + attract * level
 
 
-class Flow(Latent):
+class Flow(Transport):
     """z = e + skew (√(1 + e²) - 1), with e = (u - shift) / scale, is drawn from a Student t.
 
     u is the point in the units of a normal approximation, loosest axis first. An axis's shift,
     scale and skew depend on the earlier axes alone.
     """
 
-    def __init__(
-        self, points: Array, weights: Array, rng: np.random.Generator, effort: int = 1
-    ) -> None:
-        """``effort`` multiplies the hidden units and the batch, and divides the learning rate."""
-        self._batch, self._rate = effort * _BATCH, _RATE / effort
+    def __init__(self, points: Array, weights: Array, rng: np.random.Generator) -> None:
         self._mean, covariance = weights @ points, np.cov(points.T, aweights=weights)
         size, order = self._mean.size, np.argsort(-np.diag(covariance))
         self._root = np.linalg.cholesky(covariance[np.ix_(order, order)])[np.argsort(order)]
-        width = effort * _UNITS_PER_AXIS * int(np.clip(size, 12, 40))
+        width = _UNITS_PER_AXIS * int(np.clip(size, 12, 40))
         # Most hidden units see only the first few axes, along which the ridge runs.
         axis, sees = torch.arange(size), (torch.linspace(0, 0.99, width) ** 1.7 * size).floor()
         reach, self._order = torch.cat([torch.tensor([-1]), axis, sees]).sort(stable=True)
@@ -86,7 +82,7 @@ class Flow(Latent):
         shift, scale, skew = (self._features(u) @ last).chunk(3, 1)
         return shift, 3 * torch.tanh(0.1 * scale), 0.8 * torch.tanh(0.2 * skew)
 
-    def _latent(self, u: Tensor, last: Tensor) -> tuple[Tensor, Tensor]:
+    def _noise(self, u: Tensor, last: Tensor) -> tuple[Tensor, Tensor]:
         """z, and the log determinant of the map to it."""
         shift, log_scale, skew = self._conditionals(u, last)
         e = (u - shift) * (-log_scale).exp()
@@ -109,52 +105,47 @@ class Flow(Latent):
         return basis, self._masks[2] * torch.cat([scales, torch.ones(2 * len(scales))])
 
     @torch.enable_grad()
-    def fit(
-        self, points: Array, heights: Array, rng: np.random.Generator, first: bool = False
+    def regress(
+        self, points: Array, log_probs: Array, rng: np.random.Generator, first: bool = False
     ) -> None:
-        """Make the log density, before the t widens it, differ from ``heights`` by a constant.
+        """Make the log density, before the t widens it, differ from ``log_probs`` by a constant.
 
         The ``first`` fit is longer, and also draws the flow's mass to the points.
         """
         steps = _FIRST_STEPS if first else _LATER_STEPS
-        usable, half_weight = np.isfinite(heights), 0.6 * self._mean.size
-        u, heights = self._whitened(points[usable]), heights[usable]
-        depths = torch.from_numpy((heights - np.quantile(heights, 0.98)).clip(-1e4)).float()
+        usable, half_weight = np.isfinite(log_probs), 0.6 * self._mean.size
+        u, log_probs = self._whitened(points[usable]), log_probs[usable]
+        depths = torch.from_numpy((log_probs - np.quantile(log_probs, 0.98)).clip(-1e4)).float()
         basis, units = self._units(u[depths >= depths.median()])
         change = torch.zeros_like(self._last, requires_grad=True)
         # Adam's class, unlike its function, loads torch's compiler, which needs a writable folder.
         weights = [change, *self._hidden]
         means, squares = ([torch.zeros_like(x) for x in weights] for _ in range(2))
         counts = [torch.zeros(()) for _ in weights]
-        batches = torch.from_numpy(rng.integers(len(u), size=(steps, self._batch)))
+        batches = torch.from_numpy(rng.integers(len(u), size=(steps, _BATCH)))
         for step, rows in enumerate(batches):
             pace = min((step + 1) / 20, 1, 2 - 2 * step / steps)
-            z, gain = self._latent(u[rows], torch.addmm(self._last, basis, change * units))
+            z, gain = self._noise(u[rows], torch.addmm(self._last, basis, change * units))
             misfit = _misfit(gain - 0.5 * (z * z).sum(1), depths[rows], half_weight, first)
             gradients = list(torch.autograd.grad(misfit, weights))
             if gradients[0].sum().isfinite():
                 with torch.no_grad():
-                    rate = self._rate * pace
+                    rate = _RATE * pace
                     adam(weights, gradients, means, squares, [], counts, lr=rate, **_ADAM)
         self._last += basis @ (change.detach() * units)
 
     @torch.no_grad()
-    def pull(self, points: Array) -> Array:
-        return self._latent(self._whitened(points), self._last)[0].double().numpy()
+    def inverse(self, points: Array) -> tuple[Array, Array]:
+        z, gain = (x.double().numpy() for x in self._noise(self._whitened(points), self._last))
+        return z, self.base.log_prob(z) + gain - np.linalg.slogdet(self._root)[1]
 
     @torch.no_grad()
-    def log_density(self, points: Array) -> Array:
-        z, gain = (x.double().numpy() for x in self._latent(self._whitened(points), self._last))
-        return self.noise.log_density(z) + gain - np.linalg.slogdet(self._root)[1]
-
-    @torch.no_grad()
-    def push(self, latent: Array) -> tuple[Array, Array]:
-        z, u = torch.from_numpy(latent).float(), torch.zeros(latent.shape)
+    def forward(self, noise: Array) -> tuple[Array, Array]:
+        z, u = torch.from_numpy(noise).float(), torch.zeros(noise.shape)
         for j in range(self.dimension):
-            own = self._conditionals(u, self._last[:, j :: self.dimension])
-            shift, log_scale, skew = (x[:, 0] for x in own)
-            y, rest = z[:, j] + skew, 1 - skew * skew
-            e = (y - skew * (y * y + rest).sqrt()) / rest
+            of_axis = self._conditionals(u, self._last[:, j :: self.dimension])
+            shift, log_scale, skew = (x[:, 0] for x in of_axis)
+            e = unskew(z[:, j] + skew, skew)
             u[:, j] = (shift + log_scale.exp() * e).clamp(-_FARTHEST, _FARTHEST)
         points = self._mean + u.double().numpy() @ self._root.T
-        return points, self.log_density(points)
+        return points, self.log_prob(points)

@@ -1,113 +1,214 @@
-"""Sequential Monte Carlo from a proposal to a log density (Del Moral, Doucet & Jasra 2006)."""
+"""Adaptive sequential Monte Carlo from a proposal to a target (Del Moral, Doucet & Jasra 2006).
 
-from functools import partial
+If the weights are even enough to reach the target in one step, this is importance sampling. So
+``sample`` first tries that, fitting the proposal again after each try, and only then tempers.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from choicefit.compiled import Array
-from choicefit.inference.posterior import LogDensity
-from choicefit.samplers.importance import (
-    Draws,
-    batch_size,
+from choicefit.samplers.moves import CrankNicolson, accept, crossover
+from choicefit.samplers.protocols import Draws, Generator, LogDensity, Proposal, State, Target
+from choicefit.samplers.tuning import TUNING, Tuning
+from choicefit.samplers.weights import (
+    PARETO_LIMIT,
+    distinct_draws,
+    effective_size,
     largest_power,
     normalised,
-    refit,
+    pareto_shape,
     resample,
 )
-from choicefit.samplers.mcmc import Ensemble, crossed, run_chains
-from choicefit.samplers.proposals import Latent, Mixture, Proposal
-
-Generator = np.random.Generator
-
-_MOST_STAGES, _MOST_MOVES = 60, 12
-_CHAINS, _MOST_STEPS = 48, 20_000
-# Steps on a screen for each exact one, and the most exact ones.
-_CHEAP_STEPS, _MOST_SCREENED = 10, 1500
 
 
-def guided_move(ensemble: Ensemble, guide: Latent, scale: float) -> float:
-    """Move every point by a step shaped like ``guide``, and return the share that moved."""
-    rng, count = ensemble.rng, len(ensemble.points)
-    step = np.minimum(scale * np.exp(rng.uniform(-1.5, 1, (count, 1))), 1.0)
-    latent = guide.pull(ensemble.points)
-    points, log_q = guide.push(guide.noise.nudge(latent, step, rng))
-    return ensemble.offer(np.arange(count), points, guide.push(latent)[1] - log_q)
+class Weighted(NamedTuple):
+    """Draws from a proposal, with the log of a target's density over the proposal's."""
+
+    points: Array
+    log_weights: Array
+
+    def resampled(self, count: int, rng: Generator) -> Draws:
+        chosen = resample(normalised(self.log_weights), count, rng)
+        ess = count**2 / (np.bincount(chosen) ** 2).sum()
+        return Draws(self.points[chosen], min(ess, effective_size(self.log_weights)))
 
 
-def _mix(ensemble: Ensemble, guide: Proposal, scale: float) -> float:
-    """Move until the points have mostly forgotten their start. Returns the tuned scale."""
-    start = guide.pull(ensemble.points)
-    for _ in range(_MOST_MOVES):
-        scale = min(scale * np.exp(2 * (guided_move(ensemble, guide, scale) - 0.35)), 3.0)
-        if np.mean(start * guide.pull(ensemble.points)) < 0.3 * np.mean(start * start):
+def weigh(f: LogDensity, proposal: Proposal, count: int, rng: Generator) -> Weighted:
+    points, log_q = proposal.sample(count, rng)
+    return Weighted(points, f(points) - log_q)
+
+
+def adapt(f: LogDensity, proposal: Proposal, rng: Generator) -> tuple[Proposal, Weighted]:
+    """Fit ``proposal`` to weighted draws while that helps. Also returns the last of those draws."""
+    size, before = TUNING.batch(proposal.dimension), 0.0
+    for _ in TUNING.budgets:
+        weighted = weigh(f, proposal, size, rng)
+        proposal, share = proposal.fit(*weighted, rng), effective_size(weighted.log_weights) / size
+        if share > TUNING.efficient or TUNING.efficient / 3 < share < 1.3 * before:
             break
-    return scale
+        before = share
+    return proposal, weighted
+
+
+def _shortfall(log_weights: Array, wanted: int) -> float:
+    """By what share the proposals must grow to give so many nearly distinct draws."""
+    weights = normalised(log_weights)
+    return wanted / distinct_draws(weights, TUNING.repeats) - 1 if weights.any() else np.inf
+
+
+def _rejection_bar(log_weights: Array) -> float:
+    """The log weight above which lies a tenth of the mass."""
+    ordered = np.sort(log_weights)
+    return float(ordered[np.searchsorted(np.cumsum(normalised(ordered)), 0.9)])
+
+
+def importance(
+    target: Target, proposal: Proposal, count: int, budget: float, rng: Generator
+) -> tuple[Weighted, bool]:
+    """Weighted draws, and whether they can give ``count`` nearly independent ones.
+
+    The target's surrogate turns away many light proposals before the target sees them, and the
+    survivors' weights allow for that (rejection control: Liu, Chen & Wong 1998).
+
+    Args:
+        budget: It gives up once the draws still missing would need this many times its first batch.
+            If the surrogate's weights show that, it returns those, and never asks the target.
+    """
+    wanted, proposed, bar = max(count, TUNING.fewest_draws), 0, None
+    size, batches = max(TUNING.batch(proposal.dimension), wanted), []
+    affordable = budget * size
+    while True:
+        (points, log_q), proposed = proposal.sample(size, rng), proposed + size
+        if target.surrogate:
+            promise = target.surrogate(points) - log_q
+            if bar is None and proposed * _shortfall(promise, wanted) > affordable:
+                return Weighted(points, promise), False
+            bar = _rejection_bar(promise) if bar is None else bar
+            log_chance = np.clip(promise - bar, np.log(TUNING.least_chance), 0.0)
+            passed = accept(rng, log_chance)
+            points, log_q = points[passed], (log_q + log_chance)[passed]
+        batches.append((points, target.log_prob(points) - log_q))
+        weighted = Weighted(*map(np.concatenate, zip(*batches, strict=True)))
+        if (shortfall := _shortfall(weighted.log_weights, wanted)) <= 0:
+            return weighted, pareto_shape(weighted.log_weights) <= PARETO_LIMIT
+        if proposed * shortfall > affordable or proposed > 2 * affordable + wanted:
+            return weighted, False
+        size = int(proposed * min(1.03 * shortfall + 0.03, 1.5)) + 200
+
+
+class _Change(NamedTuple):
+    """How particles compare with their start, in each value and in its distance from the mean."""
+
+    correlation: float
+    """The highest correlation."""
+    drift: float
+    """The largest change of a mean, in standard errors."""
+
+    @classmethod
+    def between(cls, start: Array, now: Array) -> "_Change":
+        centre = now.mean(axis=0)
+        a, b = (np.vstack([x, np.abs(x)]) for x in ((start - centre).T, (now - centre).T))
+        drift = np.sqrt(len(now)) * np.abs((b - a).mean(axis=1)) / ((b - a).std(axis=1) + 1e-100)
+        a, b = (x - x.mean(axis=1, keepdims=True) for x in (a, b))
+        # Particles that all sit on one point have not mixed.
+        correlation = (np.vecdot(a, b) + 1e-12) / (
+            np.sqrt(np.vecdot(a, a) * np.vecdot(b, b)) + 1e-12
+        )
+        return cls(float(correlation.max()), float(drift.max()))
+
+
+class Particles(NamedTuple):
+    """Equally weighted points, with the proposal and step size that shape their moves."""
+
+    state: State
+    proposal: Proposal
+    scale: float = 1.0
+
+
+def _mix(
+    particles: Particles, target: Target, most: int, limit: float, rng: Generator
+) -> tuple[Particles, _Change]:
+    """Move ``most`` times, or until the correlation with the start is under ``limit``."""
+    state, proposal, scale = particles
+    for step in range(1, most + 1):
+        state, share = CrankNicolson(proposal, scale)(rng, state, target)
+        scale = min(scale * np.exp(2 * (share - TUNING.acceptance)), CrankNicolson.LARGEST)
+        if step % TUNING.moves_per_crossover == 0:
+            state = crossover(rng, state, target)[0]
+        if (change := _Change.between(particles.state.points, state.points)).correlation < limit:
+            break
+    return Particles(state, proposal, scale), change
 
 
 def anneal(
-    f: LogDensity, base: Mixture, size: int, rng: Generator
-) -> tuple[Array, Proposal, float]:
-    """Carry ``size`` particles through base^(1 - β) f^β. Also returns the last guide and scale."""
+    f: LogDensity, base: Proposal, weighted: Weighted, size: int, rng: Generator
+) -> Particles:
+    """Carry ``size`` particles through base^(1 - β) f^β, from ``weighted`` draws of ``base``.
+
+    β rises as far at a time as the weights allow, and at the last of the stages it goes to 1.
+    """
 
     def bridge(points: Array) -> Array:
-        return beta * f(points) + (1 - beta) * base.log_density(points)
+        return beta * f(points) + ((1 - beta) * base.log_prob(points) if beta < 1 else 0.0)
 
-    beta, guide, scale = 0.0, base.parts[0], 1.0
-    points = base.sample(size, rng)[0]
-    for _ in range(_MOST_STAGES):
-        log_ratio = f(points) - base.log_density(points)
-        if not (usable := np.isfinite(log_ratio).sum()):
-            return points[:0], guide, scale
-        rise = largest_power(log_ratio, 0.4 * usable, 1 - beta)
-        beta += rise
-        guide = refit(points, rise * log_ratio, guide)
-        points = points[resample(normalised(rise * log_ratio), len(points), rng)]
-        particles = Ensemble(bridge, points, rng)
-        scale, points = _mix(particles, guide, scale), particles.points
-        if beta > 1 - 1e-12:
+    (points, log_ratio), log_q = weighted, base.log_prob(weighted.points)
+    beta, proposal, scale = 0.0, base, 1.0
+    for stages_left in reversed(range(TUNING.stages)):
+        kept = TUNING.kept_share * min(np.isfinite(log_ratio).sum(), size) * (stages_left > 0)
+        rise = largest_power(log_ratio, kept, 1 - beta)
+        beta = 1.0 if rise == 1 - beta else beta + rise
+        proposal = proposal.fit(points, rise * log_ratio, rng)
+        chosen = resample(normalised(rise * log_ratio), size, rng)
+        particles = Particles(
+            State(points[chosen], (log_q + beta * log_ratio)[chosen]), proposal, scale
+        )
+        particles = _mix(particles, Target(bridge), TUNING.moves, TUNING.rough_correlation, rng)[0]
+        if beta == 1:
             break
-    return points, refit(points, np.zeros(len(points)), guide), scale
+        (points, log_prob), _, scale = particles
+        log_q = base.log_prob(points)
+        log_ratio = (log_prob - log_q) / beta
+    return particles
 
 
-def _screened_step(
-    chains: Ensemble, screen: LogDensity, guide: Proposal, scale: float, particles: Array
-) -> Array:
-    """Take many cheap steps on ``screen``, then accept or refuse them all by the chains' density.
-
-    This is the surrogate transition method (Liu 2001, section 9.4.3). The cheap steps must be
-    reversible as a whole, so each one's kind is random, and no chain looks at another.
-    """
-    rng, everyone = chains.rng, np.arange(len(chains.points))
-    inner = Ensemble(screen, chains.points, rng)
-    before = inner.heights.copy()
-    for is_guided in rng.random(_CHEAP_STEPS) < 0.4:
-        if is_guided:
-            guided_move(inner, guide, scale)
-        else:
-            both = np.concatenate([inner.points, particles])[:, None]
-            others = np.arange(everyone.size, len(both))
-            inner.offer(everyone, crossed(both, everyone, others, rng)[:, 0])
-    chains.offer(everyone, inner.points, before - inner.heights)
-    return chains.cross_over()  # frees a chain from where the screen fits badly
-
-
-def temper(
-    f: LogDensity, base: Mixture, count: int, rng: Generator, screen: LogDensity | None = None
+def converge(
+    particles: Particles, target: Target, rng: Generator, tuning: Tuning = TUNING
 ) -> Draws:
-    """``count`` draws from ``f``: annealed particles start chains, which R-hat then judges.
+    """Move in ever longer stages, until the particles forget one's start and have stopped drifting.
 
-    A cheap ``screen`` that is close to ``f`` does most of the work.
+    Particles that lack a far tail can forget their start long before they fill it. So the proposal
+    is fitted to them again before each stage, and two stages in a row must show no drift.
     """
-    points, guide, scale = anneal(screen or f, base, batch_size(base.parts[0].mean.size), rng)
-    if not len(points):
-        return Draws(points, 0.0, "no proposal had a positive density")
-    chains = Ensemble(f, points[:_CHAINS], rng)
-    if screen:
-        cheap = partial(_screened_step, chains, screen, guide, scale, points)
-        return run_chains(cheap, count, 100, _MOST_SCREENED).draws(count, rng)
+    length, steps, steady, size = tuning.moves, 0, 0, len(particles.state.points)
+    while steps < tuning.most_moves:
+        proposal = particles.proposal.fit(particles.state.points, np.zeros(size), rng)
+        particles = particles._replace(proposal=proposal)
+        particles, (correlation, drift) = _mix(particles, target, length, tuning.correlation, rng)
+        steps, steady = steps + length, (steady + 1) * (drift < tuning.drift)
+        if correlation >= tuning.correlation:
+            length = int(1.5 * length)
+        elif steady >= 2:
+            return Draws(particles.state.points, size)
+    failure = f"the particles had not converged (correlation with their start {correlation:.2f})"
+    return Draws(particles.state.points, size * (1 - correlation) / (1 + correlation), failure)
 
-    def step() -> Array:
-        guided_move(chains, guide, scale)
-        return chains.cross_over()  # frees a chain from where the guide fits badly
 
-    return run_chains(step, count, 400, _MOST_STEPS).draws(count, rng)
+def sample(
+    target: Target, proposal: Proposal, count: int, rng: Generator, tuning: Tuning = TUNING
+) -> Draws:
+    """``count`` nearly independent draws from ``target``, starting from ``proposal``."""
+    for attempt, budget in enumerate(tuning.budgets, 1):
+        weighted, enough = importance(target, proposal, count, budget, rng)
+        if enough:
+            return weighted.resampled(count, rng)
+        if attempt < len(tuning.budgets):
+            proposal = proposal.fit(*weighted, rng)
+    if target.surrogate:  # tempering needs the plain weights
+        weighted = weigh(target.log_prob, proposal, tuning.batch(proposal.dimension), rng)
+    if not np.isfinite(weighted.log_weights).any():
+        return Draws(weighted.points[:0], 0.0, "no proposal had a positive density")
+    size = max(count, tuning.batch(proposal.dimension))
+    draws = converge(anneal(target.log_prob, proposal, weighted, size, rng), target, rng, tuning)
+    return draws.first(count).noting("reached by tempering")

@@ -1,0 +1,104 @@
+"""How to climb a posterior and build a proposal for it. Each family names the way that suits it."""
+
+from dataclasses import replace
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from choicefit.compiled import Array
+from choicefit.inference import modes
+from choicefit.inference.modes import Effort
+from choicefit.inference.posterior import Posterior
+from choicefit.samplers import optimise
+from choicefit.samplers.mixture import Mixture
+from choicefit.samplers.optimise import Mode, Normal
+from choicefit.samplers.protocols import Generator, Proposal
+from choicefit.samplers.triangular import TriangularMap
+from choicefit.samplers.tuning import TUNING, Tuning
+
+
+class Start(NamedTuple):
+    """What is known of a posterior before it is sampled."""
+
+    mode: Normal
+    proposal: Proposal
+    effort: Effort
+    """How hard to look for other modes."""
+    surrogate: Posterior | None = None
+    """A cheaper posterior that is known to be close, around ``mode`` at least."""
+
+    @classmethod
+    def at(cls, mode: Normal, effort: Effort, surrogate: Posterior | None = None) -> "Start":
+        return cls(mode, TriangularMap.around(*mode), effort, surrogate)
+
+
+class Search(Protocol):
+    tuning: Tuning
+    most_effort: Effort
+    """The widest search for modes that the cost of the likelihood allows."""
+
+    def approximate(self, posterior: Posterior, starts: Array, nats: float = 0.1) -> Normal:
+        """A normal at the best mode that ``starts`` lead to, to within about so many ``nats``."""
+
+    def maximum_likelihood(self, posterior: Posterior, start: Array) -> Mode:
+        """The climb first follows the prior as well, which keeps it off the edges."""
+
+    def proposal(self, posterior: Posterior, start: Start, rng: Generator) -> Proposal:
+        """A proposal that reaches every part of the posterior."""
+
+
+class ModeSearch:
+    """Climb by gradients, and propose from a mixture with a component at each mode."""
+
+    tuning, most_effort = TUNING, Effort.SURVEY
+
+    approximate = staticmethod(modes.laplace)
+
+    def maximum_likelihood(self, posterior: Posterior, start: Array) -> Mode:
+        near = optimise.maximise(posterior.density(soft=True), start, 0.1).point
+        return optimise.maximise(posterior.density(prior=False, soft=True), near, 1e-4, 2000)
+
+    def proposal(self, posterior: Posterior, start: Start, rng: Generator) -> Proposal:
+        others = modes.other_modes(posterior, start.mode, start.effort, rng, start.surrogate)
+        if not others:
+            return start.proposal
+        return Mixture.of([start.proposal, *(TriangularMap.around(*mode) for mode in others)])
+
+
+class RidgeSearch:
+    """For a costly likelihood with thin, curved ridges: least squares on quantiles, and a flow."""
+
+    tuning, most_effort = replace(TUNING, budgets=TUNING.flow_budgets), Effort.GUESSES
+
+    def approximate(self, posterior: Posterior, starts: Array, nats: float = 0.1) -> Normal:
+        mode, precision = optimise.least_squares(posterior.quantile_residuals, starts[0], 1e-3)
+        return Normal(mode.point, np.linalg.inv(precision))
+
+    def maximum_likelihood(self, posterior: Posterior, start: Array) -> Mode:
+        near, precision = optimise.least_squares(posterior.quantile_residuals, start, 1e-3)
+        f = posterior.density(prior=False, soft=True)
+        return optimise.maximise_along(f, near.point, precision, 1e-2, 2000)
+
+    def proposal(self, posterior: Posterior, start: Start, rng: Generator) -> Proposal:
+        from choicefit.samplers import ridge  # needs torch, which "demcmc" and "ml" do without
+
+        centre, residuals = np.zeros(posterior.dimension), posterior.quantile_residuals
+        along = ridge.along_ridges(
+            residuals, [centre, *modes.initial_guesses(posterior, centre)], rng
+        )
+        centres = np.concatenate([along, start.proposal.sample(TUNING.ridge_hints, rng)[0]])
+        return ridge.RidgeFlow(posterior.density(), residuals, centres, rng)
+
+
+_SEARCHES: dict[str, Search] = {"mixture": ModeSearch(), "flow": RidgeSearch()}
+
+
+def search_for(posterior: Posterior) -> Search:
+    return _SEARCHES["flow" if posterior.family.ridged else "mixture"]
+
+
+def other_modes(
+    posterior: Posterior, known: Normal, effort: Effort, rng: Generator
+) -> list[Normal]:
+    """``modes.other_modes``, with no more effort than the family's likelihood allows."""
+    return modes.other_modes(posterior, known, min(effort, search_for(posterior).most_effort), rng)

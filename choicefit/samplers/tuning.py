@@ -1,0 +1,106 @@
+"""The constants that tune the sampling of one posterior, and the reason for each."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """These change how long a fit takes and how strict its checks are, but not its target."""
+
+    # Importance sampling
+    budgets: tuple[float, ...] = (3, 4, 6, 9, 12, 16)
+    """For each try, the further batches beyond which it is cheaper to fit the proposal again."""
+    repeats: float = 0.025
+    """Sampling goes on until resampling would repeat no more than this share of the draws."""
+    fewest_draws: int = 500
+    """Fewer would say too little about the tail of the weights."""
+    least_chance: float = 0.03
+    """Every proposal passes a surrogate this often, or mass that it misses would never be seen."""
+    efficient: float = 0.3
+    """A proposal that was fitted to weights with this efficiency needs no further round."""
+
+    # Tempering
+    kept_share: float = 0.4
+    """The effective share of the particles that one rise in temperature leaves."""
+    stages: int = 60
+    """The most stages of weighting, fitting and moving."""
+    moves: int = 12
+    """The most moves in a stage, before the proposal is fitted again."""
+    moves_per_crossover: int = 4
+    """A crossover after so many moves frees particles from where the proposal fits badly."""
+    most_moves: int = 1500
+    """The most moves at the target itself, after which the particles have failed to mix."""
+    acceptance: float = 0.35
+    """The share of accepted moves to which the step size is tuned."""
+    rough_correlation: float = 0.5
+    """A stage on the way ends when the particles correlate less than this with their start."""
+    correlation: float = 0.3
+    """The same, for a stage at the target."""
+    drift: float = 3.3
+    """In standard errors, the change of a mean or spread that shows particles still on their way."""
+
+    # The search for modes
+    climbs: int = 4
+    """Climbs from random starts, where no network shows the way."""
+    same_mode: float = 3.0
+    """A climb has joined a known mode once it is within this many SDs of it on every axis."""
+    negligible: float = 10.0
+    """A mode this many nats lower could not matter, even if it were much wider."""
+    rugged: float = 25.0
+    """A second mode within this many nats of the first suggests that there are more."""
+    survey_climbs: int = 6
+    """Climbs from particles that were annealed from the prior."""
+    survey_work: float = 1e7
+    """Those particles × trials × dimension, within limits on the particles."""
+    survey_trials: int = 6000
+    """More trials than this are thinned for the search, which leaves the modes where they are."""
+
+    # The networks
+    probes: int = 160
+    """Draws at which ``"auto"`` compares a network with the exact likelihood."""
+    trusted: float = 0.4
+    """Over this efficiency, a network may stand in for the exact likelihood in the search."""
+    useful_error: float = 2.0
+    """If the SD of its errors is over this many nats, a Laplace approximation is the better start."""
+    usual_error: float = 0.1
+    """That SD grows with the root of the trials. Over this many times the root, the data are unlike
+    any in training, as when they have a second mode."""
+    spot_draws: int = 400
+    """Draws at which ``"npe"`` compares a network with the exact likelihood."""
+    spot_efficiency: float = 0.2
+    """That check fails under this efficiency."""
+    spot_shift: float = 0.5
+    """It also fails if exact weights shift a mean by more than this many posterior SDs."""
+
+    # A flow along ridges
+    flow_budgets: tuple[float, ...] = (75, 75, 75, 75)
+    """In place of ``budgets``, since a flow is costly to fit again."""
+    ridge_fits: int = 24
+    """Least-squares fits that spread points along the ridges."""
+    ridge_hints: int = 20
+    """Draws of the initial proposal that join them."""
+    ridge_scatter: float = 2.0
+    """The SD by which the prior's centre is moved for each fit."""
+    ridge_precision: float = 8.0
+    """Added to a local normal approximation, to keep its draws from leaving a bend."""
+    flow_stages: tuple[tuple[float, int, int], ...] = ((0.6, 2, 2), (0.6, 3, 12), (1.0, 5, 16))
+    """For each new flow, the power of the likelihood, and the fewest and most rounds."""
+    flow_later_rounds: tuple[int, int] = (6, 10)
+    """The fewest and most rounds when a flow is fitted again."""
+    flow_points_per_axis: int = 40
+    """The evaluations in a round."""
+    flow_memory: int = 12
+    """The rounds whose points a flow learns from."""
+    flow_kept: int = 30
+    """The heaviest points of a round, which are never forgotten; also the draws in a search."""
+    flow_searches: int = 5
+    """Places in each round where more points are drawn, because the flow lacks mass there."""
+    flow_evenness: float = 0.23
+    """Rounds stop at this mean weight, with the top 3% of the weights counted as one."""
+
+    def batch(self, dimension: int) -> int:
+        """Enough points to fit a proposal's dimension² coefficients."""
+        return 600 + 110 * dimension
+
+
+TUNING = Tuning()
