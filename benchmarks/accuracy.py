@@ -14,7 +14,7 @@ from unittest import mock
 import pandas as pd
 
 import choicefit as cf
-from choicefit.analysis.validation import Validation
+from choicefit.analysis.validate import Validation
 from choicefit.inference.methods import largest_shift
 
 import studies

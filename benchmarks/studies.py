@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 import choicefit as cf
-from choicefit.analysis.validation import simulated_study
+from choicefit.analysis.validate import simulated_study
 
 BY_EMPHASIS = ("a", "z", "t0", "st")
 _RACE = {"d_range": 1.13, "sigma": 0.186, "k": 0.29, "t0": 0.543, "st": 0.248}

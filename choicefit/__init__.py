@@ -3,67 +3,38 @@
 from importlib import import_module, metadata
 from typing import TYPE_CHECKING, Any
 
-if TYPE_CHECKING:
-    from choicefit.analysis.comparison import compare
-    from choicefit.analysis.convert import convert
-    from choicefit.analysis.pictures import plot_training
-    from choicefit.analysis.recovery import recover
-    from choicefit.analysis.sbi import to_sbi
-    from choicefit.analysis.simulation import simulate
-    from choicefit.analysis.tracing import roc
-    from choicefit.analysis.validation import validate
-    from choicefit.data.history import add_previous
-    from choicefit.errors import InputError
-    from choicefit.families.distributions import (
-        DDM,
-        LBA,
-        RTCON,
-        SDT,
-        DualProcess,
-        MixtureSDT,
-        Race,
-        TwoHighThreshold,
-    )
-    from choicefit.fitting import Fit, fit, load
-    from choicefit.model.custom import define_family, parameter
-    from choicefit.model.model import Model
-    from choicefit.model.population import Population
-    from choicefit.simulators.custom import normal, uniform
-    from choicefit.training.train import train
+if TYPE_CHECKING:  # for type checkers, editors and the API reference, which do not run __getattr__
+    from choicefit.analysis.compare import compare as compare
+    from choicefit.analysis.convert import convert as convert
+    from choicefit.analysis.plots.diagnostics import plot_training as plot_training
+    from choicefit.analysis.recovery import recover as recover
+    from choicefit.analysis.roc import roc as roc
+    from choicefit.analysis.sbi import to_sbi as to_sbi
+    from choicefit.analysis.simulate import simulate as simulate
+    from choicefit.analysis.validate import validate as validate
+    from choicefit.data.history import add_previous as add_previous
+    from choicefit.errors import InputError as InputError
+    from choicefit.families.distributions import DDM as DDM
+    from choicefit.families.distributions import LBA as LBA
+    from choicefit.families.distributions import RTCON as RTCON
+    from choicefit.families.distributions import SDT as SDT
+    from choicefit.families.distributions import DualProcess as DualProcess
+    from choicefit.families.distributions import MixtureSDT as MixtureSDT
+    from choicefit.families.distributions import Race as Race
+    from choicefit.families.distributions import TwoHighThreshold as TwoHighThreshold
+    from choicefit.fitting import Fit as Fit
+    from choicefit.fitting import fit as fit
+    from choicefit.fitting import load as load
+    from choicefit.model.custom import define_family as define_family
+    from choicefit.model.custom import parameter as parameter
+    from choicefit.model.model import Model as Model
+    from choicefit.model.population import Population as Population
+    from choicefit.simulators.custom import normal as normal
+    from choicefit.simulators.custom import uniform as uniform
+    from choicefit.training.train import train as train
 
-__all__ = [
-    "DDM",
-    "LBA",
-    "RTCON",
-    "SDT",
-    "DualProcess",
-    "Fit",
-    "InputError",
-    "MixtureSDT",
-    "Model",
-    "Population",
-    "Race",
-    "TwoHighThreshold",
-    "add_previous",
-    "compare",
-    "convert",
-    "define_family",
-    "fit",
-    "load",
-    "normal",
-    "parameter",
-    "plot_training",
-    "recover",
-    "roc",
-    "simulate",
-    "to_sbi",
-    "train",
-    "uniform",
-    "validate",
-]
-
-# Each name is imported when it is first used, so that ``choicefit --help`` answers at once.
-_HOMES = {
+# Each name is imported when it is first used, so that `choicefit --help` answers at once.
+_MODULE_OF = {
     **dict.fromkeys(
         ("DDM", "LBA", "Race", "RTCON", "SDT", "DualProcess", "MixtureSDT", "TwoHighThreshold"),
         "families.distributions",
@@ -71,28 +42,29 @@ _HOMES = {
     **dict.fromkeys(("Fit", "fit", "load"), "fitting"),
     **dict.fromkeys(("define_family", "parameter"), "model.custom"),
     **dict.fromkeys(("normal", "uniform"), "simulators.custom"),
-    "to_sbi": "analysis.sbi",
     "InputError": "errors",
     "Model": "model.model",
     "Population": "model.population",
     "add_previous": "data.history",
-    "compare": "analysis.comparison",
+    "compare": "analysis.compare",
     "convert": "analysis.convert",
-    "plot_training": "analysis.pictures",
-    "roc": "analysis.tracing",
+    "plot_training": "analysis.plots.diagnostics",
     "recover": "analysis.recovery",
-    "simulate": "analysis.simulation",
+    "roc": "analysis.roc",
+    "simulate": "analysis.simulate",
+    "to_sbi": "analysis.sbi",
     "train": "training.train",
-    "validate": "analysis.validation",
+    "validate": "analysis.validate",
 }
+__all__ = sorted(_MODULE_OF)
 
 
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return metadata.version(__name__)
-    if name not in _HOMES:
+    if name not in _MODULE_OF:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    globals()[name] = getattr(import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
     return globals()[name]
 
 

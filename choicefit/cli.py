@@ -190,8 +190,9 @@ def _add_validate(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("validation").add_argument
     add("--people", type=int, help="how many participants, from the first; default: 3")
     add("--network", metavar="FILE", help="a network from 'choicefit train'")
+    add("--draws", type=int, help="for each fit; default: 2000")
     add("--seed", type=int, help="default: 0")
-    _add_output(parser, "the table and a picture of overlaid posteriors")
+    _add_output(parser, "the table and a plot of overlaid posteriors")
 
 
 def _add_train(parser: argparse.ArgumentParser) -> None:

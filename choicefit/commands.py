@@ -1,13 +1,16 @@
-"""What each subcommand does with its arguments."""
+"""What each subcommand does with its arguments.
 
-import io
+Each takes out the flags that it handles itself, and passes the rest to the function of its name.
+"""
+
 import json
 import re
 import runpy
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +18,8 @@ import pandas as pd
 
 import choicefit
 from choicefit import files
-from choicefit.analysis import demo as example
-from choicefit.analysis import tables
+from choicefit.analysis.reports.page import as_png
+from choicefit.analysis.reports.tables import as_csv, as_text
 from choicefit.data import columns
 from choicefit.data.expressions import Comparison
 from choicefit.data.reading import inputs_of
@@ -32,17 +35,32 @@ from choicefit.model.population import Population
 _MODEL_FLAGS = {"family", "formula", "responses", "prior", "drift_sum"}
 _INPUTS = ("data", "design", "truths", "model", "generator", "family", "network", "progress")
 _REPORT, _PROGRESS = "report.html", "progress.sqlite"
-_FIT_TABLES: dict[str, Callable[[Fit], Any]] = {
+
+# The files that each command writes, and what goes into them. A false value means no such file.
+type Outputs = dict[str, Callable[[Any], Any]]
+_FIT_OUTPUTS: Outputs = {
     "summary.csv": Fit.summary,
     "checks.csv": lambda fit: fit.checks,
-    "group.csv": Fit.group_summary,
-    "correlations.csv": Fit.correlations,
-    "hypotheses.csv": Fit.hypotheses,
+    "group.csv": lambda fit: fit.group and fit.group_summary(),
+    "correlations.csv": lambda fit: _is_correlated(fit) and fit.correlations(),
+    "hypotheses.csv": lambda fit: fit.group and fit.group.hypotheses and fit.hypotheses(),
     "excluded.csv": lambda fit: fit.excluded,
-    "model.txt": lambda fit: f"{fit.assumptions}\n",
+    "model.txt": lambda fit: f"{fit.assumptions}\n".encode(),
     "draws.csv": Fit.draws,
-    "group_draws.csv": Fit.group_draws,
-    "goodness.csv": Fit.goodness_of_fit,
+    "group_draws.csv": lambda fit: fit.group and fit.group_draws(),
+    "goodness.csv": lambda fit: fit.model.family.likelihood and fit.goodness_of_fit(),
+}
+_COMPARISON_OUTPUTS: Outputs = {
+    "comparison.csv": lambda table: table,
+    "participants.csv": lambda table: table.by_participant,
+}
+_RECOVERY_OUTPUTS: Outputs = {
+    "summary.csv": lambda study: study.summary(),
+    **{f"{name}.csv": attrgetter(name) for name in ("estimates", "truths", "checks")},
+}
+_VALIDATION_OUTPUTS: Outputs = {
+    "validation.csv": lambda result: result.table,
+    "posteriors.png": lambda result: as_png(result.plot()),
 }
 
 
@@ -56,12 +74,12 @@ def _priors(flags: list[str]) -> dict[str, str]:
 
 
 def _family(word: str) -> str | Family:
-    """A name, or the family that a Python file defines. Only the user's own command names one."""
+    """A name, or the family that a Python file defines. Only a flag can name such a file."""
     if not word.endswith(".py"):
         return word
     file = Path(word).expanduser().resolve()
     sys.path.insert(0, str(file.parent))  # as Python does for a script
-    names = runpy.run_path(str(file), run_name="choicefit_own_family")
+    names = runpy.run_path(str(file), run_name="choicefit_custom_family")
     found = {x for x in names.values() if isinstance(x, CustomFamily)}
     if len(found) != 1:
         raise InputError(f"{word} must have one family from define_family, not {len(found)}.")
@@ -90,7 +108,8 @@ def _inputs(arguments: dict[str, Any]) -> tuple[Path, ...]:
     return inputs_of(*(value for name, value in given if (name, str(value).lower()) not in words))
 
 
-def _folder(arguments: dict[str, Any], names: tuple[str, ...], inputs: Sequence[Path]) -> Any:
+def _folder(arguments: dict[str, Any], names: Iterable[str], inputs: Sequence[Path]) -> Any:
+    """The folder of `--out`, if any. Files that may not be written are refused before the work."""
     out, overwrite = arguments.pop("out", None), arguments.pop("overwrite", False)
     if out:
         out = out.expanduser()
@@ -106,66 +125,69 @@ def _population(arguments: dict[str, Any]) -> None:
         arguments["hierarchical"] = Population(_priors(sds), choice == "truncated", preset, shared)
 
 
-def _has(result: Fit, table: str) -> bool:
-    needs = {
-        "group.csv": (group := result.group),
-        "group_draws.csv": group,
-        "correlations.csv": group and group.correlations is not None,
-        "hypotheses.csv": group and group.hypotheses,
-        "goodness.csv": result.model.family.likelihood,
-    }
-    return bool(needs.get(table, True))
+def _is_correlated(result: Fit) -> bool:
+    return result.group is not None and result.group.correlations is not None
+
+
+def _write(result: Any, outputs: Outputs, folder: Path) -> None:
+    for name, make in outputs.items():
+        if isinstance(content := make(result), pd.DataFrame):
+            content = as_csv(content).encode()
+        if content:
+            files.write(folder / name, content)
+        else:  # an earlier run's file must not pass for this one's
+            (folder / name).unlink(missing_ok=True)
 
 
 def _write_fit(result: Fit, folder: Path) -> None:
     result.save(folder / "fit.nc", overwrite=True)  # first, since all else can be made from it
-    for name, make in _FIT_TABLES.items():
-        if _has(result, name):
-            tables.write(folder / name, make(result))
-        else:
-            (folder / name).unlink(missing_ok=True)
+    _write(result, _FIT_OUTPUTS, folder)
     result.report(folder / _REPORT, overwrite=True)
 
 
 @contextmanager
-def _running(
+def _checkpointed(
     arguments: dict[str, Any], out: Path | None, cut_short: Callable[[], bool] = lambda: False
 ) -> Iterator[None]:
-    """Keep finished work in the folder until the results are safely there too, and complete."""
-    own = out / _PROGRESS if out and "progress" not in arguments else None
-    if own:
-        arguments["progress"] = own
+    """Keep a checkpoint in the folder until the results are safely there too.
+
+    It stays if the run was `cut_short` by its time budget, so that the same command can go on.
+    """
+    checkpoint = out / _PROGRESS if out and "progress" not in arguments else None
+    if checkpoint:
+        arguments["progress"] = checkpoint
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FailedChecks)  # the last line says so
         yield
-    if own and not cut_short():
-        own.unlink(missing_ok=True)
+    if checkpoint and not cut_short():
+        checkpoint.unlink(missing_ok=True)
 
 
 def _about_population(result: Fit) -> Iterator[str]:
-    if result.group:
-        yield tables.as_text(result.group_summary())
-    if result.group and result.group.choices and (shared := result.group.choices.shared):
-        yield f"Shared by everyone: {listing(shared)}."
-    if _has(result, "correlations.csv") and len(table := result.correlations()):
-        yield f"Correlations in the population:\n{tables.as_text(table)}"
-    if _has(result, "hypotheses.csv"):
-        yield tables.as_text(result.hypotheses())
+    if not (group := result.group):
+        return
+    yield as_text(result.group_summary())
+    if group.choices and group.choices.shared:
+        yield f"Shared by everyone: {listing(group.choices.shared)}."
+    if _is_correlated(result) and len(table := result.correlations()):
+        yield f"Correlations in the population:\n{as_text(table)}"
+    if group.hypotheses:
+        yield as_text(result.hypotheses())
 
 
-def _deliver(result: Fit, out: Path | None) -> None:
+def _write_and_print(result: Fit, out: Path | None) -> None:
     try:
         if out:
             _write_fit(result, out)
     finally:
         shown = [result.summary(), result.excluded.rename(columns={"trials": "dropped"})]
-        texts = [tables.as_text(x) for x in (*shown, result.checks) if len(x)]
+        texts = [as_text(x) for x in (*shown, result.checks) if len(x)]
         print("", *texts, *_about_population(result), result.verdict, sep="\n\n")
 
 
 def fit(arguments: dict[str, Any]) -> None:
     inputs, model = _inputs(arguments), _model(arguments)
-    out = _folder(arguments, ("fit.nc", _REPORT, *_FIT_TABLES), inputs)
+    out = _folder(arguments, ("fit.nc", _REPORT, *_FIT_OUTPUTS), inputs)
     derived, statements = arguments.pop("derive", []), arguments.pop("hypothesis", [])
     _population(arguments)
     for formula in derived:
@@ -174,14 +196,14 @@ def fit(arguments: dict[str, Any]) -> None:
         Comparison(statement)
     if statements and not arguments.get("hierarchical"):
         raise InputError("A hypothesis is about the population, so it needs --hierarchical.")
-    with _running(arguments, out, lambda: "minutes" in arguments and not result.ok):
+    with _checkpointed(arguments, out, lambda: "minutes" in arguments and not result.ok):
         result = choicefit.fit(model, **arguments)
         try:
             result = result.derive(*derived)
             for statement in statements:
                 result = result.with_hypotheses(statement)
         finally:  # a mistake in a derived value or a hypothesis must not cost the fit
-            _deliver(result, out)
+            _write_and_print(result, out)
 
 
 def compare(arguments: dict[str, Any]) -> None:
@@ -191,14 +213,12 @@ def compare(arguments: dict[str, Any]) -> None:
         if (name := name or file) in fits:
             raise InputError(f"Two fits are named {name}.")
         fits[name] = Path(file) / "fit.nc" if Path(file).is_dir() else Path(file)
-    names = "comparison.csv", "participants.csv", _REPORT
-    out = _folder(arguments, names, inputs_of(*fits.values()))
-    with _running(arguments, None):
+    out = _folder(arguments, (*_COMPARISON_OUTPUTS, _REPORT), inputs_of(*fits.values()))
+    with _checkpointed(arguments, None):
         result = choicefit.compare(fits, jobs=arguments.get("jobs"))
-    print(tables.as_text(result), result.verdict, sep="\n\n")
+    print(as_text(result), result.verdict, sep="\n\n")
     if out:
-        tables.write(out / "comparison.csv", result)
-        tables.write(out / "participants.csv", result.by_participant)
+        _write(result, _COMPARISON_OUTPUTS, out)
         result.report(out / _REPORT, overwrite=True)
 
 
@@ -225,7 +245,7 @@ def simulate(arguments: dict[str, Any]) -> None:
     inputs, model = _inputs(arguments), _model(arguments)
     design, truths = _design_and_truths(arguments)
     out, overwrite = arguments.pop("out", None), arguments.pop("overwrite", False)
-    text = tables.as_csv(choicefit.simulate(model, truths, design, **arguments))
+    text = as_csv(choicefit.simulate(model, truths, design, **arguments))
     if out:
         files.write(out, text.encode("utf-8"), overwrite, inputs)
     else:  # this is a file too, so it must not take the terminal's encoding
@@ -234,46 +254,44 @@ def simulate(arguments: dict[str, Any]) -> None:
 
 
 def recover(arguments: dict[str, Any]) -> None:
-    names = "summary.csv", "estimates.csv", "truths.csv", "checks.csv"
     inputs, model = _inputs(arguments), _model(arguments)
     design, truths = _design_and_truths(arguments)
-    out, other = _folder(arguments, (*names, _REPORT), inputs), arguments.pop("generator", None)
-    generator = None if other is None else Model.from_file(other)
-    with _running(arguments, out):
+    out = _folder(arguments, (*_RECOVERY_OUTPUTS, _REPORT), inputs)
+    generator = Model.from_file(arguments.pop("generator")) if "generator" in arguments else None
+    with _checkpointed(arguments, out):
         study = choicefit.recover(model, design, truths=truths, generator=generator, **arguments)
         if out:
-            contents = study.summary(), study.estimates, study.truths, study.checks
-            for name, table in zip(names, contents, strict=True):
-                tables.write(out / name, table)
+            _write(study, _RECOVERY_OUTPUTS, out)
             study.report(out / _REPORT, overwrite=True)
-    print(tables.as_text(study.summary()), study.verdict, f"Seed: {study.seed}", sep="\n\n")
+    print(as_text(study.summary()), study.verdict, f"Seed: {study.seed}", sep="\n\n")
 
 
 def validate(arguments: dict[str, Any]) -> None:
-    table, picture = "validation.csv", "posteriors.png"
     if "data" not in arguments and arguments.keys() & {*_MODEL_FLAGS, "model"} - {"family"}:
         raise InputError("To validate a model of your own, give its data too.")
     inputs = _inputs(arguments)
     model = _model(arguments) if "data" in arguments else _family(arguments.pop("family", "ddm"))
-    out = _folder(arguments, (table, picture), inputs)
+    out = _folder(arguments, _VALIDATION_OUTPUTS, inputs)
     result = choicefit.validate(model, **arguments)
-    print("", tables.as_text(result.table), "Medians, and the number ok:", sep="\n\n")
-    print(tables.as_text(result.summary()))
+    print("", as_text(result.table), "Medians, and the number ok:", sep="\n\n")
+    print(as_text(result.summary()))
     if out:
-        tables.write(out / table, result.table)
-        result.plot().savefig(buffer := io.BytesIO(), format="png", dpi=120)
-        files.write(out / picture, buffer.getvalue())
+        _write(result, _VALIDATION_OUTPUTS, out)
 
 
 def demo(arguments: dict[str, Any]) -> None:
+    from choicefit.demo import DDM_FORMULAS, DDM_MODEL, DDM_TRUTH, TRIALS, recognition_trials
+
     print(
-        f"Simulating a recognition experiment: 4 cells of {example.TRIALS_PER_CELL} trials.\n"
-        f"Fitting the diffusion model with {' and '.join(example.FORMULAS)}.\n"
+        f"Simulating a recognition experiment: 4 cells of {TRIALS} trials.\n"
+        f"Fitting the diffusion model with {' and '.join(DDM_FORMULAS)}.\n"
         "The first run compiles the kernels, which takes some seconds.\n",
         flush=True,
     )
-    result, table = example.demo(arguments["seed"])
-    print(tables.as_text(table), result.verdict, sep="\n\n")
+    result = choicefit.fit(DDM_MODEL, recognition_trials(**arguments), quiet=True, **arguments)
+    table = result.summary().drop(columns="participant")
+    table.insert(2, "truth", [DDM_TRUTH[str(label)] for label in result.people[0].labels])
+    print(as_text(table), result.verdict, sep="\n\n")
 
 
 def train(arguments: dict[str, Any]) -> None:

@@ -7,11 +7,22 @@ from typing import Any
 
 
 class InputError(ValueError):
-    """The data, model or an argument cannot be used. The message says why and what to do."""
+    """The data, the model or an argument cannot be used. The message says why and what to do.
+
+    It is a `ValueError`. The command prints the message and exits with status 2.
+
+    Examples:
+        >>> import choicefit as cf
+        >>> try:
+        ...     cf.Model("dmm")
+        ... except cf.InputError as error:
+        ...     print("Did you mean 'ddm'?" in str(error))
+        True
+    """
 
 
 class FailedChecks(UserWarning):
-    """Some participant's fit cannot be trusted."""
+    """The warning that a fit failed its checks, so that its estimates cannot be trusted."""
 
 
 def listing(items: Iterable[object], limit: int = 12) -> str:

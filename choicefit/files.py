@@ -8,6 +8,8 @@ from typing import Any
 
 from choicefit.errors import InputError
 
+type File = str | os.PathLike[str]
+
 
 def protect(inputs: Sequence[Path], outputs: Iterable[Path]) -> None:
     """Refuse an output that is one of the inputs, under whatever name or link."""

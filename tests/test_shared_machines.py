@@ -16,8 +16,8 @@ sys.addaudithook(refuse_to_write)
 
 import numpy as np, torch
 import choicefit as cf
-from choicefit.inference.flow import Flow
-from choicefit.inference.workers import share_out
+from choicefit.samplers.flow import Flow
+from choicefit.inference.parallel import share_out
 
 print(torch.get_num_threads())
 model, design = cf.Model("sdt", "mu ~ stimulus", responses=[0, 1]), {"stimulus": ["new", "old"]}

@@ -1,1 +1,1 @@
-"""Studies built on fits."""
+"""What is done with a model or a fit: simulation, prediction, comparison, recovery, plots."""

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from choicefit.analysis.patterns import shown_factors
+from choicefit.analysis.predictive import factor_table
 from choicefit.compiled import Array
 from choicefit.errors import InputError, unknown
 from choicefit.families import get_family
@@ -27,27 +27,30 @@ class Entry(NamedTuple):
     offset: Callable[[Values], Any] = lambda p: 0.0
 
 
-def _noisy(ours: str, theirs: str) -> Entry:
+def _scaled_by_noise(ours: str, theirs: str) -> Entry:
+    """A value that scales with the diffusion coefficient, which is 1 here."""
     return Entry(ours, theirs, lambda p: p[NOISE])
 
 
 def _absolute(ours: str, theirs: str) -> Entry:
+    """A value that is a fraction of the boundary separation here, and a distance there."""
     return Entry(ours, theirs, lambda p: p["a"] * p[NOISE])
 
 
+# These tools' t0 is the shortest non-decision time, where ours is the mean.
 _LOWER_EDGE = [Entry("st", "st0"), Entry("t0", "t0", offset=lambda p: -p["st"] / 2)]
 _AS_HDDM = [*(Entry(x, x) for x in ("v", "z", "sv", "sz", "st")), Entry("t0", "t")]
 _TOOLS: dict[str, dict[str, list[Entry]]] = {
     "ratcliff": {
         "ddm": [
-            *map(_noisy, ("v", "a", "sv"), ("v", "a", "eta")),
+            *map(_scaled_by_noise, ("v", "a", "sv"), ("v", "a", "eta")),
             *map(_absolute, ("z", "sz"), ("z", "sz")),
             *map(Entry, ("t0", "st"), ("Ter", "st")),
         ]
     },
     "rtdists": {
         "ddm": [
-            *(_noisy(x, x) for x in ("v", "a", "sv")),
+            *(_scaled_by_noise(x, x) for x in ("v", "a", "sv")),
             *(_absolute(x, x) for x in ("z", "sz")),
             *_LOWER_EDGE,
         ],
@@ -61,18 +64,18 @@ _TOOLS: dict[str, dict[str, list[Entry]]] = {
     "hssm": {"ddm": [Entry("a", "a", lambda p: 0.5), *_AS_HDDM]},
     "emc2": {
         "ddm": [
-            *(_noisy(x, x) for x in ("v", "a", "sv")),
+            *(_scaled_by_noise(x, x) for x in ("v", "a", "sv")),
             Entry("z", "Z"),
             Entry("sz", "SZ", lambda p: 0.5 / np.minimum(p["z"], 1 - p["z"])),
             *_LOWER_EDGE,
         ],
         "lba": [Entry(x, x) for x in ("v", "sv", "A", "B", "t0")],
-        "race": [*(_noisy(x, x) for x in ("v", "A", "B")), Entry("t0", "t0")],
+        "race": [*(_scaled_by_noise(x, x) for x in ("v", "A", "B")), Entry("t0", "t0")],
     },
 }
 _NOISES = {"ratcliff": 0.1}
 # What a set of values may leave out. A start point left out is midway.
-_ABSENT = {"z": 0.5, "sv": 0.0, "sz": 0.0, "st": 0.0, "A": 0.0}
+_DEFAULTS = {"z": 0.5, "sv": 0.0, "sz": 0.0, "st": 0.0, "A": 0.0}
 
 
 def _entries(tool: str, family: str) -> list[Entry]:
@@ -88,7 +91,7 @@ def _to_ours(given: Values, tool: str, family: str) -> Values:
     names = [entry.theirs for entry in entries] + [NOISE] * (tool not in ("hddm", "hssm"))
     for name in given.keys() - {*names}:
         raise unknown(f"{tool} parameter", name, names)
-    known: dict[str, Any] = _ABSENT | {NOISE: given.get(NOISE, _NOISES.get(tool, 1.0))}
+    known: dict[str, Any] = _DEFAULTS | {NOISE: given.get(NOISE, _NOISES.get(tool, 1.0))}
     for entry in (entry for entry in entries if entry.theirs in given):
         known[entry.ours] = (given[entry.theirs] - entry.offset(known)) / entry.scale(known)
     return {entry.ours: known[entry.ours] for entry in entries if entry.theirs in given}
@@ -97,9 +100,9 @@ def _to_ours(given: Values, tool: str, family: str) -> Values:
 def _from_ours(given: Values, tool: str, family: str) -> Values:
     entries = _entries(tool, family)
     for name in given.keys() - {entry.ours for entry in entries} - {"lapse"}:
-        if name not in _ABSENT or np.any(given[name]):
+        if name not in _DEFAULTS or np.any(given[name]):
             raise InputError(f"The {family} of {tool} has no counterpart of {name}.")
-    known: dict[str, Any] = _ABSENT | given | {NOISE: _NOISES.get(tool, 1.0)}
+    known: dict[str, Any] = _DEFAULTS | given | {NOISE: _NOISES.get(tool, 1.0)}
     return {
         e.theirs: given[e.ours] * e.scale(known) + e.offset(known)
         for e in entries
@@ -118,9 +121,9 @@ def _converted(values: Values, source: str, target: str, family: str) -> Values:
 def _of_fit(fit: Estimates, target: str) -> pd.DataFrame:
     """Each draw is converted before the mean is taken."""
     tables = []
-    for i in fit.fitted:
-        design, factors = fit.posterior(i).design, shown_factors(fit.trials, [i])
-        named = design.family.named(fit.parameters(i, design, fit.spread(_DRAWS)))
+    for i in fit._fitted:
+        design, factors = fit._design(i), factor_table(fit.trials, [i])
+        named = design.family.named(fit._cell_parameters(i, design, fit._thinned(_DRAWS)))
         values = _converted(named, OURS, target, design.family.name)
         cells, size = factors.iloc[np.unique(design.cell, True)[1]], max(map(len, named.values()))
         for element in range(size):
@@ -132,16 +135,23 @@ def _of_fit(fit: Estimates, target: str) -> pd.DataFrame:
 
 
 def convert(values: Any, to: str = OURS, *, source: str = OURS, family: str = "ddm") -> Any:
-    """Parameters from the convention ``source`` in that of ``to``.
-
-    The conventions are "choicefit", "ratcliff", "rtdists", "hddm", "hssm" and "emc2".
+    """Translate parameters from one tool's convention into another's.
 
     Args:
-        values: A dict of numbers or arrays, or a data frame with a column for each parameter. Or a
-            fit, which gives the posterior mean for each participant and cell.
+        values: A dict of numbers or arrays, a data frame with a column for each parameter, or a
+            fit.
+        to: `"choicefit"`, `"ratcliff"`, `"rtdists"`, `"hddm"`, `"hssm"` or `"emc2"`.
+        source: The convention that `values` are in, from the same list.
+        family: The family that they belong to. A fit knows its family.
 
-    >>> convert({"a": 2.0, "z": 0.25, "t0": 0.5, "st": 0.25}, "rtdists")
-    {'a': 2.0, 'z': 0.5, 'st0': 0.25, 't0': 0.375}
+    Returns:
+        A dict for a dict, and a data frame for a data frame. A fit gives a data frame with the
+            posterior mean for each participant and cell.
+
+    Examples:
+        >>> import choicefit as cf
+        >>> cf.convert({"a": 2.0, "z": 0.25, "t0": 0.5, "st": 0.25}, "rtdists")
+        {'a': 2.0, 'z': 0.5, 'st0': 0.25, 't0': 0.375}
     """
     source, to = str(source).lower(), str(to).lower()
     if isinstance(values, Estimates):

@@ -1,71 +1,201 @@
-"""How well a fit would predict each trial if it had not seen it: WAIC and PSIS-LOO.
+"""The posterior predictive distribution of a fit's trials.
 
-Both follow Vehtari, Gelman and Gabry (2017).
+It gives replications of the data, each trial's log-likelihood, and posterior predictive checks
+(Gelman, Meng & Stern 1996) of response proportions, RT quantiles and RT histograms.
 """
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from arviz_stats.base import array_stats
-from scipy import special
+import pandas as pd
 
+from choicefit.analysis.simulate import response_columns
 from choicefit.compiled import Array
-from choicefit.results.estimates import Estimates
+from choicefit.data.labels import find_column, text
+from choicefit.data.options import as_list
+from choicefit.errors import InputError, whole_number
+from choicefit.inference.goodness import LEVELS
+from choicefit.model.coding import conditions, group
+from choicefit.model.design import CORRECT
+from choicefit.model.trials import Trials
+from choicefit.model.true_values import draw_trials
+from choicefit.results.estimates import INTERVAL, Estimates
 
-COLUMNS = ("lpd", "p_waic", "loo", "k")
-_MOST_DRAWS = 2000
+# Unless it is told how many draws to use, `predict` keeps under both of these.
+_PREDICTED_ROWS, _PREDICTED_DRAWS = 2_000_000, 100
 # The trials whose log-likelihoods are held at once.
 _CHUNK = 1000
-# Weights that all stay under this many times their mean have no tail to smooth.
-_EVEN = 4.0
+# A number with more levels is cut into quarters, and factors are pooled to keep to so many cells.
+_MAX_LEVELS, _MAX_CELLS = 12, 36
+# A check simulates about this many trials, in a number of replications within this range.
+_SIMULATED_TRIALS, _REPLICATIONS = 6_000_000, (30, 200)
+# A person's quantiles count where they gave a response at least this often.
+_MIN_RESPONSES = 5
+_BINS = 30
 
 
-def _of_points(logliks: Array) -> Array:
-    """``COLUMNS`` for log-likelihoods (draws, points). Pareto k is zero where weights are even."""
-    middle = logliks.mean(axis=0)
-    centred = logliks - middle
-    ratios = np.exp(centred.clip(-700, 700))
-    weights = 1 / ratios
-    usual, shapes = weights.mean(axis=0), np.zeros(middle.size)
-    loo = middle - np.log(usual)
-    if (uneven := weights.max(axis=0) > _EVEN * usual).any():
-        own = np.ascontiguousarray(logliks[:, uneven].T)
-        log_weights, shapes[uneven] = array_stats.psislw(own)  # it negates its input
-        loo[uneven] = special.logsumexp(log_weights + own, axis=1)
-    variances = np.einsum("dp,dp->p", centred, centred) / (len(logliks) - 1)
-    return np.array([middle + np.log(ratios.mean(axis=0)), variances, loo, shapes])
-
-
-def log_likelihoods(
-    fit: Estimates, person: int, count: int
-) -> Iterator[tuple[Array, Array, Array]]:
-    """One person's trials in parts, at ``count`` of their draws.
-
-    Each part has its trials' places, log-likelihoods (draws, points), and each trial's point.
-    """
-    design, own = fit.posterior(person).design, fit.trials.people[person]
-    family, order = design.family, np.argsort(design.cell, kind="stable")
-    estimates = fit.people[person]
-    draws = estimates.values[fit.spread(count)]
-    coefficients = design.outputs.coefficients(estimates.labels, draws)
-    for part in np.array_split(order, -(-order.size // _CHUNK)):
-        cells, cell = np.unique(design.cell[part], return_inverse=True)
-        values = family.clip(design.wiring.stacked(cells).values(coefficients))
-        trials = (
-            cell,
-            own.coded[part],
-            own.rt[part],
-            family.responses,
-            own.within(fit.trials.window),
+def replicate(fit: Estimates, person: int, draws: int) -> tuple[Array, Array]:
+    """A person's responses and RTs (draws, trials), simulated from that many posterior draws."""
+    observed = fit.trials.people[person]
+    if observed.table:
+        raise InputError(
+            "A table of quantiles has no trials to predict. Use simulate with the fit."
         )
-        logliks, point = family.exact.pointwise(values, *trials)
-        yield part, logliks, point
+    design, rng = fit._design(person), np.random.default_rng([fit.seed, person])
+    values = fit._cell_parameters(person, design, fit._thinned(draws))
+    return draw_trials(design.family, values, design.cell, observed.within(fit.trials.window), rng)
 
 
-def of_trials(fit: Estimates, person: int) -> Array:
-    """``COLUMNS`` for each of one person's trials, in their order."""
-    result = np.empty((len(COLUMNS), fit.trials.people[person].rt.size))
-    count = min(len(fit.people[person].values), _MOST_DRAWS)
-    for part, logliks, point in log_likelihoods(fit, person, count):
-        result[:, part] = _of_points(logliks)[:, point]
-    return result
+def predict(fit: Estimates, draws: int | None) -> pd.DataFrame:
+    """Everyone's replicated trials as a table. See `Fit.predict`."""
+    people = [fit.trials.people[i] for i in fit._fitted]
+    if draws is None:
+        draws = int(np.clip(_PREDICTED_ROWS // sum(p.rt.size for p in people), 1, _PREDICTED_DRAWS))
+    draws, frames = whole_number("draws", draws, 1), []
+    for i, person in zip(fit._fitted, people, strict=True):
+        factors = person.factors.drop(columns=CORRECT, errors="ignore")
+        rows = factors.iloc[np.tile(np.arange(len(factors)), draws)].reset_index(drop=True)
+        keys = {"participant": person.identifier, "draw": np.arange(draws).repeat(len(factors))}
+        columns = response_columns(fit.model, fit.trials.responses, *replicate(fit, i, draws))
+        frames.append(pd.concat([pd.DataFrame(keys), rows.assign(**columns)], axis=1))
+    return pd.concat(frames, ignore_index=True)
+
+
+def pointwise_log_likelihoods(
+    fit: Estimates, person: int, draws: int
+) -> Iterator[tuple[Array, Array, Array]]:
+    """The log-likelihood of each of a person's trials at that many draws, in chunks of trials.
+
+    Yields:
+        The indices of the chunk's trials, log-likelihoods (draws, points), and each trial's point.
+            Trials with the same likelihood, such as equal ratings in a cell, share a point.
+    """
+    design, observed, estimates = fit._design(person), fit.trials.people[person], fit.people[person]
+    family, order = design.family, np.argsort(design.cell, kind="stable")
+    window, thinned = observed.within(fit.trials.window), estimates.values[fit._thinned(draws)]
+    coefficients = design.outputs.coefficients(estimates.labels, thinned)
+    for chunk in np.array_split(order, math.ceil(order.size / _CHUNK)):
+        cells, cell = np.unique(design.cell[chunk], return_inverse=True)
+        values = family.clip(design.wiring.stacked(cells).values(coefficients))
+        response, rt = observed.coded[chunk], observed.rt[chunk]
+        yield chunk, *family.exact.pointwise(values, cell, response, rt, family.responses, window)
+
+
+def factor_table(trials: Trials, people: list[int]) -> pd.DataFrame:
+    """These people's factors. The correct response stands in for a stimulus in no formula."""
+    factors = pd.concat([trials.people[i].factors for i in people], ignore_index=True)
+    if CORRECT in factors:
+        correct, name = factors.pop(CORRECT).to_numpy(), trials.stimulus
+        if name and name not in factors:
+            factors.insert(0, name, np.array(trials.responses, dtype=object)[correct])
+    return factors
+
+
+def _cells(factors: pd.DataFrame, by: Sequence[str] | str | None) -> tuple[Array, list[str]]:
+    """The index of each trial's cell, and the cells' names."""
+    names = list(factors) if by is None else [find_column(factors, name) for name in as_list(by)]
+    for name in names:
+        if factors[name].dtype.kind == "f" and factors[name].nunique() > _MAX_LEVELS:
+            factors[name] = pd.qcut(factors[name], 4, duplicates="drop")
+    while by is None and group(factors, names)[1].size > _MAX_CELLS:
+        names.pop()
+    index, first = group(factors, names)
+    return index, [", ".join(parts) for parts in conditions(factors, names, first)]
+
+
+def _quantiles(bucket: Array, rt: Array, counts: Array) -> Array:
+    """The RT quantiles (data sets, buckets, levels) of trials (data sets, trials).
+
+    Adding a multiple of the bucket's number to each RT lets one sort order all buckets at once.
+    """
+    span = 2 * np.nanmax(rt, initial=1.0)
+    ordered = np.sort(bucket * span + np.nan_to_num(rt), axis=1) % span
+    ranks = (counts.cumsum(axis=1) - counts)[..., None] + (counts[..., None] - 1) * LEVELS
+    rows, ranks = np.arange(len(rt))[:, None, None], ranks.clip(0, rt.shape[1] - 1)
+    low, high = (ordered[rows, rounded(ranks).astype(int)] for rounded in (np.floor, np.ceil))
+    return np.asarray(low + (high - low) * (ranks % 1))
+
+
+def _statistics(
+    cell: Array, response: Array, rt: Array, shape: tuple[int, int], edges: Array | None
+) -> Array:
+    """One person's proportions, RT quantiles and RT densities, joined along the last axis.
+
+    Args:
+        cell: Each trial's cell.
+        response: (data sets, trials). The first data set is the observed one.
+        rt: (data sets, trials).
+        shape: The numbers of cells and of responses.
+        edges: Those of the histogram's bins, if there are RTs.
+
+    Returns:
+        An array (data sets, cells, responses, statistics).
+    """
+    full = len(rt), shape[0], shape[1] + 1
+    bucket = cell * full[2] + response % full[2]  # the last of a cell's is for no response
+    every = bucket + full[1] * full[2] * np.arange(len(rt))[:, None]
+    counts = np.bincount(every.ravel(), minlength=math.prod(full)).reshape(*full, 1)
+    trials = counts[0].sum(axis=1, keepdims=True)
+    trials = np.where(trials, trials, np.nan)
+    quantiles, densities = np.full((*full, LEVELS.size), np.nan), np.empty((*full, 0))
+    if edges is not None:
+        found = _quantiles(bucket, rt, counts.reshape(len(rt), -1)).reshape(quantiles.shape)
+        quantiles = np.where((counts > 0) & (counts[0] >= _MIN_RESPONSES), found, np.nan)
+        inside = (edges[0] <= rt) & (rt < edges[-1])
+        bins = every[inside] * _BINS + edges.searchsorted(rt[inside], "right") - 1
+        found = np.bincount(bins, minlength=math.prod(full) * _BINS).reshape(*full, _BINS)
+        densities = found / (trials * (edges[1] - edges[0]))
+    return np.concatenate([counts / trials, quantiles, densities], axis=-1)[:, :, :-1]
+
+
+@dataclass(frozen=True)
+class PredictiveCheck:
+    """Statistics of the data and of its replications, each computed by person and then averaged.
+
+    The arrays are (1 + replications, cells, responses, ...), with the observed data first.
+    """
+
+    cells: list[str]
+    responses: list[str]
+    people: int
+    proportions: Array
+    quantiles: Array
+    densities: Array
+    edges: Array
+
+    @classmethod
+    def of(cls, fit: Estimates, participant: Any = None, by: Any = None) -> "PredictiveCheck":
+        indices = fit._select(participant)
+        people = [fit.trials.people[i] for i in indices]
+        index, cells = _cells(factor_table(fit.trials, indices), by)
+        replications = int(np.clip(_SIMULATED_TRIALS // index.size, *_REPLICATIONS))
+        low, high = np.nanquantile(np.concatenate([person.rt for person in people]), [0.002, 0.99])
+        edges = np.linspace(0.8 * low, high + 1e-3, _BINS + 1)
+        shape = len(cells), len(fit.trials.responses)
+        ends = np.cumsum([person.rt.size for person in people])
+        totals: Any = 0
+        counted: Any = 0
+        for i, person, cell in zip(indices, people, np.split(index, ends[:-1]), strict=True):
+            response, rt = replicate(fit, i, replications)
+            trials = cell, np.vstack([person.response, response]), np.vstack([person.rt, rt])
+            found = _statistics(*trials, shape, edges if fit.model.family.timed else None)
+            totals, counted = totals + np.nan_to_num(found), counted + np.isfinite(found)
+        means = totals / np.where(counted, counted, np.nan)
+        proportions, quantiles, densities = np.split(means, [1, 1 + LEVELS.size], axis=-1)
+        labels = list(map(text, fit.trials.responses))
+        return cls(cells, labels, len(people), proportions[..., 0], quantiles, densities, edges)
+
+    def table(self) -> pd.DataFrame:
+        """Each observed proportion and quantile, its 95% predictive interval, and its `z`."""
+        values = np.concatenate([self.proportions[..., None], self.quantiles], axis=-1)
+        names = ["proportion", *(f"RT quantile {level:g}" for level in LEVELS)]
+        index = pd.MultiIndex.from_product([self.cells, self.responses, names])
+        predicted = pd.DataFrame(values[1:].reshape(len(values) - 1, -1))
+        table = index.to_frame(False, ["condition", "response", "statistic"])
+        table["observed"], table["predicted"] = values[0].ravel(), predicted.mean()
+        table["lower"], table["upper"] = predicted.quantile(INTERVAL).to_numpy()
+        table["z"] = (table["observed"] - table["predicted"]) / predicted.std().clip(lower=1e-3)
+        return table.dropna(subset="observed").reset_index(drop=True)

@@ -1,47 +1,174 @@
-"""``choicefit.recover`` and the ``Recovery`` that it returns."""
+"""Running a recovery study: simulating people, fitting them, and keeping their estimates."""
 
-import os
 from collections.abc import Sequence
-from dataclasses import replace
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
+from tqdm.auto import tqdm
 
-from choicefit.analysis.findings import Findings
-from choicefit.analysis.reports import of_studies
-from choicefit.analysis.sources import Truths
-from choicefit.analysis.studies import Study, prior_sds, run_all
-from choicefit.data.options import Options, as_list
+from choicefit.analysis.recovery_results import KEYS, Recovery
+from choicefit.analysis.simulate import TrueValues, data_options
+from choicefit.compiled import Array
+from choicefit.data.options import as_list
 from choicefit.data.reading import inputs_of
-from choicefit.errors import InputError, unknown, whole_number
+from choicefit.errors import InputError, whole_number
+from choicefit.files import File
 from choicefit.inference.checkpoint import Checkpoint
+from choicefit.inference.parallel import network_for, share_out
+from choicefit.inference.person import fit_person
 from choicefit.inference.settings import Settings
+from choicefit.model.design import Design
 from choicefit.model.model import Model, check_model
-from choicefit.model.plans import plan
+from choicefit.model.outputs import Label
+from choicefit.model.plans import Plan, plan
+from choicefit.model.true_values import draw_trials
+from choicefit.results.estimates import SUMMARY_COLUMNS, summarise
 from choicefit.results.records import fingerprint
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+# The fewest and most people in one task, and the fewest fits for which starting processes pays.
+_BATCH, _FOR_PROCESSES = (10, 30), 80
+# The priors' SDs come from this many draws, checked against the constraints in so many cells.
+_PRIOR_DRAWS, _CELLS = 5000, 50
+# How often true values are drawn from the priors, if they give no RTs inside rt_range.
+_TRIES = 20
+_STATISTICS = [*SUMMARY_COLUMNS, "rank"]
 
 
-class Recovery(Findings):
-    """A recovery study."""
+class _Outcome(NamedTuple):
+    """What is kept of one simulated person's fit.
 
-    def plot(self, kind: str = "recovery", parameters: Any = None) -> "Figure":
-        """``"recovery"``, ``"calibration"`` or ``"trials"``, for all values or some."""
-        from choicefit.analysis.plots import studies
+    `statistics` has a row for each of `labels`. Its columns are `_STATISTICS`, and then the
+    posterior's correlation matrix.
+    """
 
-        if kind not in (kinds := ("recovery", "calibration", "trials")):
-            raise unknown("plot", kind, kinds)
-        return getattr(studies, kind)(self, parameters)
+    ok: bool
+    note: str
+    truths: list[tuple[Label, float]]
+    labels: list[Label]
+    statistics: Array
 
-    def report(self, path: str | os.PathLike[str], overwrite: bool = False) -> Path:
-        """Write one self-contained HTML page."""
-        return of_studies.of_recovery(self).write(path, overwrite, self.inputs)
+    @classmethod
+    def from_checkpoint(cls, record: list[Any], statistics: Array) -> "_Outcome":
+        ok, note, truths, labels = record
+        truths = [(Label(*label), value) for label, value in truths]
+        return cls(ok, note, truths, [Label(*label) for label in labels], statistics)
 
-    def _repr_html_(self) -> str:
-        return of_studies.start_of_recovery(self).table(self.summary(), most=60).html()
+
+@dataclass(frozen=True)
+class _Experiment:
+    """The design at one number of trials, bound to the generating and to the fitted model."""
+
+    generating: Plan
+    fitted: Plan
+    truths: TrueValues
+    settings: Settings
+
+    def _simulate(self, run: int, design: Design) -> tuple[Array, Array, Array]:
+        """True coefficients, responses and RTs. A run has one truth, whatever its trial count."""
+        trials, rng = self.generating.trials, np.random.default_rng([self.settings.seed, run])
+        for attempt in range(_TRIES):
+            truth = self.truths.coefficients(run, design, trials.responses, rng)
+            values = design.family.clip(design.wiring.values(truth))
+            try:
+                response, rt = draw_trials(design.family, values, design.cell, trials.window, rng)
+                break
+            except InputError:  # a truth from the prior that rt_range shuts out is drawn again
+                if self.truths.sets or attempt == _TRIES - 1:
+                    raise
+        if not self.fitted.model.family.timed and (response < 0).any():
+            raise InputError("A model without response times cannot use a deadline.")
+        return truth, response[0], rt[0] * self.fitted.model.family.timed
+
+    def _fit(self, run: int, generating: Design, fitted: Design, network: Any) -> _Outcome:
+        settings, model, trials = self.settings, self.fitted.model, self.fitted.trials
+        truth, response, rt = self._simulate(run, generating)
+        person = trials.people[run % len(trials.people)]
+        person = replace(person, identifier=run + 1, response=response, rt=rt)
+        alone, seed = replace(trials, people=[person]), settings.seed
+        fit = fit_person(model, alone, settings.method, network, settings.draws, seed, fitted)
+        truths = dict(zip(generating.labels, generating.outputs.values(truth)[0], strict=True))
+        if fit.error:
+            return _Outcome(False, fit.note, [*truths.items()], [], np.empty((0, len(_STATISTICS))))
+        true, draws = np.array([truths.get(label, np.nan) for label in fit.labels]), fit.values
+        # The rank of Talts et al. (2018), with jitter that makes it uniform on (0, 1).
+        jitter = np.random.default_rng([seed, run, 1]).random(true.size)
+        rank = ((draws < true).sum(axis=0) + jitter) / (len(draws) + 1)
+        rank[np.isnan(true)] = np.nan
+        with np.errstate(all="ignore"):
+            scores = (draws - draws.mean(axis=0)) / draws.std(axis=0)
+        statistics = np.column_stack([summarise(draws), rank, scores.T @ scores / len(draws)])
+        return _Outcome(fit.ok, fit.note, [*truths.items()], fit.labels, statistics)
+
+    def run(self, runs: list[int]) -> list[_Outcome]:
+        """Simulate and fit these people. They take the design's participants in turn."""
+        family = self.fitted.model.family.sized(len(self.fitted.trials.responses))
+        count, same = len(self.fitted.rows), self.generating.model is self.fitted.model
+        fitted = {i: self.fitted.design(i) for i in {run % count for run in runs}}
+        designs = {i: (x if same else self.generating.design(i), x) for i, x in fitted.items()}
+        with network_for(family, self.settings) as network:
+            return [self._fit(run, *designs[run % count], network) for run in runs]
+
+
+def _prior_sds(design: Design) -> dict[Label, float]:
+    """Each value's prior SD, within the family's constraints unless few draws keep to them."""
+    scores = np.random.default_rng(0).normal(size=(_PRIOR_DRAWS, design.dimension))
+    values = design.only(np.unique(design.cell, return_index=True)[1][:_CELLS]).values(scores)
+    valid = design.family.nearest(values)[1].all(axis=0)
+    sds = design.report(scores[valid] if valid.sum() > 50 else scores).std(axis=0)
+    return dict(zip(design.labels, sds, strict=True))
+
+
+def _run_all(
+    experiments: list[_Experiment], n: int, checkpoint: Checkpoint | None, cluster: Any
+) -> list[_Outcome]:
+    """The first person's outcome in each experiment, then the second person's, and so on."""
+    kept, settings = checkpoint.finished() if checkpoint else {}, experiments[0].settings
+    done = {item: _Outcome.from_checkpoint(*entry) for item, entry in kept.items()}
+    size = 1 if experiments[0].fitted.model.family.ridged else int(np.clip(n // 40, *_BATCH))
+    count, batches = len(experiments), []
+    for first in range(count):
+        items = [item for item in range(first, n * count, count) if item not in done]
+        batches += [items[i : i + size] for i in range(0, len(items), size)]
+    tasks = [(experiments[x[0] % count], [item // count for item in x]) for x in batches]
+    # Short fits are mostly Python, which threads cannot run in parallel.
+    processes = sum(map(len, batches)) >= _FOR_PROCESSES
+    results = share_out(_Experiment.run, enumerate(tasks), settings.jobs, cluster, processes)
+    with tqdm(None, "Recovering", n * count, False, unit="person", disable=settings.quiet) as bar:
+        bar.update(sum(item < n * count for item in done))
+        for i, outcomes in results:
+            for item, outcome in zip(batches[i], outcomes, strict=True):
+                done[item] = outcome
+                if checkpoint:
+                    checkpoint.add(item, outcome[:-1], outcome.statistics)
+            bar.update(len(outcomes))
+    return [done[item] for item in range(n * count)]
+
+
+def _tables(
+    outcomes: list[_Outcome], sizes: list[int]
+) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame, pd.DataFrame]:
+    """The estimates, truths, checks and correlations of a `Recovery`."""
+    estimates, truths, checks, matrices = [], [], [], []
+    labels = max((outcome.labels for outcome in outcomes), key=len)
+    for item, outcome in enumerate(outcomes):
+        (run, i), true = divmod(item, len(sizes)), dict(outcome.truths)
+        statistics, correlations = np.hsplit(outcome.statistics, [len(_STATISTICS)])
+        checks.append((sizes[i], run + 1, outcome.ok, outcome.note))
+        for label, row in zip(outcome.labels, statistics, strict=True):
+            estimates.append((sizes[i], *label, run + 1, true.get(label, np.nan), *row))
+        if i == len(sizes) - 1:
+            truths.append({"participant": run + 1} | {str(k): x for k, x in true.items()})
+            if outcome.labels == labels and np.isfinite(correlations).all():
+                matrices.append(correlations)
+    names = list(map(str, labels))
+    return (
+        pd.DataFrame(estimates, columns=[*KEYS, "participant", "truth", *_STATISTICS]),
+        pd.DataFrame(truths),
+        pd.DataFrame(checks, columns=["trials", "participant", "ok", "note"]),
+        pd.DataFrame(np.mean(matrices, axis=0) if matrices else np.nan, names, names),
+    )
 
 
 def recover(
@@ -59,59 +186,78 @@ def recover(
     rt_range: tuple[float | None, float | None] | None = None,
     deadline: float | None = None,
     method: str = "auto",
-    network: str | os.PathLike[str] | None = None,
+    network: File | None = None,
     draws: int = 500,
     seed: int | None = None,
     jobs: int | None = None,
     cluster: Any = None,
-    progress: str | os.PathLike[str] | None = None,
+    progress: File | None = None,
     quiet: bool = False,
 ) -> Recovery:
-    """Simulate ``n`` people in a design, fit each, and see what comes back.
+    """Simulate people in a design and fit each, to see how well their values are recovered.
 
     Args:
+        model: The model to fit.
         design: A data frame or file with a row for each trial, or each factor's levels, such as
-            ``{"stimulus": ["new", "old"]}``. With ``participant``, its people's trials take turns.
-        truths: As ``simulate``'s parameters; they take turns. By default, from the priors.
+            `{"stimulus": ["new", "old"]}`.
+        n: How many people to simulate.
+        truths: True values, like the `parameters` of `simulate`. Their sets are used in turn. By
+            default they are drawn from the priors.
         trials: How many each cell gets, or a list of such numbers to try one after another.
         generator: Another model, of any family, to simulate from.
+        participant: The design's column of participants, whose trials are then used in turn.
+        stimulus: The stimulus column. Drift or strength varies by it, unless a formula differs.
+        where: A filter for the design's rows, as in `fit`.
+        accuracy_coded: The response is wrong or right, so there is no bias.
+        rt_range: `(low, high)` in seconds, for both the simulation and the fit.
+        deadline: A time in seconds, after which a trial is censored.
+        method: As in `fit`.
+        network: A file from `train`, to use instead of the shipped network.
+        draws: Posterior draws for each person.
+        seed: One seed gives one result, whatever `jobs` is.
+        jobs: How many cores to use. By default, all.
+        cluster: A Dask cluster, client or address, on which to fit the people instead.
         progress: A file in which finished people are kept. The same call goes on from there.
+        quiet: Show no progress bar.
 
-    The other arguments are those of ``fit``.
+    Returns:
+        Every estimate beside its true value, with summaries, plots and a verdict.
+
+    Examples:
+        >>> import choicefit as cf
+        >>> model = cf.Model("sdt", "mu ~ stimulus", responses=["new", "old"])
+        >>> study = cf.recover(model, {"stimulus": ["new", "old"]}, n=10, seed=1, quiet=True)
+        >>> study.summary().query("correlation > 0.7").parameter.tolist()
+        ['mu', 'c']
     """
     check_model(model)
-    check_model(source := generator or model)
+    check_model(generator := generator or model)
     settings = Settings.checked(method, False, network, draws, seed, jobs, quiet)
-    n, given, sizes = (
-        whole_number("n", n, 2),
-        Truths.of(truths),
-        sorted({*as_list(trials)}) or [None],
-    )
-    if model.family.timed and not source.family.timed:
-        raise InputError(f"The {source.family.title} makes no response times to fit.")
-    options = Options(
-        participant=participant,
-        stimulus=stimulus,
-        where=where,
-        accuracy_coded=accuracy_coded,
-        rt_range=rt_range,
-        deadline=deadline,
-    )
+    options, n, given = data_options(locals()), whole_number("n", n, 2), TrueValues.of(truths)
+    if model.family.timed and not generator.family.timed:
+        raise InputError(f"The {generator.family.title} makes no response times to fit.")
+    responses = given.response_count(generator)
     pairs = [
-        plan([source, model], design, options, size, given.response_count(source), given.origins)
-        for size in sizes
+        plan([generator, model], design, options, size, responses, given.origins)
+        for size in sorted({*as_list(trials)}) or [None]
     ]
-    journal = None
+    checkpoint = None
     if progress is not None:
-        problems = [(own.model, own.trials) for pair in pairs for own in pair]
-        journal = Checkpoint(progress, fingerprint(problems, given.sets, settings.identity), seed)
-        settings = replace(settings, seed=journal.seed)
-    studies = [Study(made, fitted, given, settings) for made, fitted in pairs]
-    first = studies[0].target.design(0)
-    counts = [round(np.mean(np.bincount(study.target.design(0).cell))) for study in studies]
-    results, priors = run_all(studies, n, settings, journal, cluster), prior_sds(first)
-    from_prior = not given.sets and source is model
-    about = model, source, pairs[0][1].trials, method, settings.seed
-    return Recovery.of(
-        results, counts, priors, from_prior, *about, inputs_of(design, truths, network)
+        problems = [(x.model, x.trials) for pair in pairs for x in pair]
+        task = fingerprint(problems, given.sets, settings.identity)
+        checkpoint = Checkpoint(progress, task, seed)
+        settings = replace(settings, seed=checkpoint.seed)
+    experiments = [_Experiment(generating, fitted, given, settings) for generating, fitted in pairs]
+    designs = [x.fitted.design(0) for x in experiments]
+    sizes = [round(np.mean(np.bincount(x.cell))) for x in designs]
+    return Recovery(
+        *_tables(_run_all(experiments, n, checkpoint, cluster), sizes),
+        prior_sds=_prior_sds(designs[0]),
+        from_prior=not given.sets and generator is model,
+        model=model,
+        generator=generator,
+        design=experiments[0].fitted.trials,
+        method=method,
+        seed=settings.seed,
+        inputs=inputs_of(design, truths, network),
     )

@@ -6,19 +6,19 @@ import re
 import subprocess
 import sys
 import zlib
-from collections.abc import Iterable
 from dataclasses import replace
+from importlib.metadata import version
 from itertools import combinations
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Final
 
 import numpy as np
 
-import choicefit
 from choicefit import files
 from choicefit.compiled import Array
 from choicefit.data.labels import text
 from choicefit.errors import InputError
+from choicefit.files import File
 from choicefit.hierarchy.moments import Moment
 from choicefit.hierarchy.summary import GroupFit
 from choicefit.model.outputs import Label
@@ -53,7 +53,7 @@ _ARRAYS = ("values", "correlations", "priors")
 _GROUPS = ("posterior", "observed_data", "group_priors")
 
 
-def check_structure(path: Path) -> None:
+def _check_structure(path: Path) -> None:
     """HDF5 can crash, or loop for ever, on a damaged file. So another process reads it first."""
     command = [sys.executable, "-P", "-c", _READ_STRUCTURE, str(path)]
     same_packages = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
@@ -61,10 +61,13 @@ def check_structure(path: Path) -> None:
         raise ValueError("it is damaged, cut short, or another kind of file")
 
 
-def checksum(record: str, groups: Iterable["xarray.DataTree"]) -> str:
-    """That of the contents and not of the bytes, so it survives being saved again by xarray."""
-    total = zlib.crc32(record.encode())
-    for group in groups:
+def _checksum(tree: "xarray.DataTree") -> str:
+    """That of the contents and not of the bytes, so it survives being saved again by xarray.
+
+    Groups that a user has added are left out.
+    """
+    total = zlib.crc32(tree.attrs["choicefit"].encode())
+    for group in (tree.children[name] for name in _GROUPS if name in tree.children):
         for name in sorted(group.variables, key=str):
             values = group[str(name)].to_numpy()
             total = zlib.crc32(f"{name}{values.shape}".encode(), total)
@@ -82,10 +85,7 @@ class _Variables:
     def __init__(self, chains: int, draws: int) -> None:
         self._shape = chains, draws // chains
         self.data: dict[str, Any] = {}
-        self.coords: dict[str, Any] = {
-            "chain": range(self._shape[0]),
-            "draw": range(self._shape[1]),
-        }
+        self.coords: dict[str, Any] = {"chain": range(chains), "draw": range(draws // chains)}
 
     def add(self, name: str, conditions: list[str], values: Array, axes: list[str]) -> str:
         """Store values (draws, ..., conditions), under the nearest name that netCDF allows."""
@@ -103,50 +103,49 @@ class _Variables:
 
 def shared_chains(fit: Estimates) -> int:
     """How many chains everyone's draws lie in, or 1 if people differ in that."""
-    chains, *others = {fit.people[i].chains for i in fit.fitted}
+    chains, *others = {person.chains for person in fit._fitted_people}
     return 1 if others else chains
 
 
 def _posterior(fit: Estimates) -> tuple[_Variables, dict[str, Any]]:
-    """The variables, and the variable and the place in it of each parameter and condition."""
-    people = [fit.people[i] for i in fit.fitted]
-    draws, chains = len(people[0].values), shared_chains(fit)
+    """The variables, and for each value the variable that holds it and its index there."""
+    people, draws, chains = fit._fitted_people, fit._draw_count, shared_chains(fit)
     variables = _Variables(1 if draws % chains else chains, draws)  # no draw may be lost
     places: dict[str, list[Any]] = {"people": [], "group": []}
     variables.coords["participant"] = [text(person.participant) for person in people]
     labels = dict.fromkeys(label for person in people for label in person.labels)
     for name in dict.fromkeys(label.parameter for label in labels):
-        own = {label: j for j, label in enumerate(x for x in labels if x.parameter == name)}
-        values = np.full((draws, len(people), len(own)), np.nan)
+        index = {label: j for j, label in enumerate(x for x in labels if x.parameter == name)}
+        values = np.full((draws, len(people), len(index)), np.nan)
         for i, person in enumerate(people):
             for label, column in zip(person.labels, person.values.T, strict=True):
-                if label in own:
-                    values[:, i, own[label]] = column
-        stored = variables.add(name, [label.condition for label in own], values, ["participant"])
-        places["people"] += [[*label, stored, j] for label, j in own.items()]
-    names = fit.group.names if fit.group else []
-    for name, statistic in dict.fromkeys((x.parameter, x.statistic) for x in names):
-        assert fit.group
-        chosen = [i for i, x in enumerate(names) if (x.parameter, x.statistic) == (name, statistic)]
-        conditions, values = [names[i].condition for i in chosen], fit.group.values[:, chosen]
-        stored = variables.add(f"group_{statistic}_{name}", conditions, values, [])
+                if label in index:
+                    values[:, i, index[label]] = column
+        stored = variables.add(name, [label.condition for label in index], values, ["participant"])
+        places["people"] += [[*label, stored, j] for label, j in index.items()]
+    if not (group := fit.group):
+        return variables, places
+    keys = [(x.parameter, x.statistic) for x in group.names]
+    for name, statistic in dict.fromkeys(keys):
+        chosen = [i for i, key in enumerate(keys) if key == (name, statistic)]
+        conditions = [group.names[i].condition for i in chosen]
+        stored = variables.add(f"group_{statistic}_{name}", conditions, group.values[:, chosen], [])
         places["group"] += [[i, stored, j] for j, i in enumerate(chosen)]
-    if fit.group and fit.group.correlations is not None:
-        pairs = [f"{a} & {b}" for a, b in combinations(fit.group.correlated, 2)]
-        places["correlations"] = [
-            variables.add("group_link_correlation", pairs, fit.group.correlations, [])
-        ]
+    if group.correlations is not None:
+        pairs = [f"{a} & {b}" for a, b in combinations(group.correlated, 2)]
+        stored = variables.add("group_link_correlation", pairs, group.correlations, [])
+        places["correlations"] = [stored]
     return variables, places
 
 
 def to_tree(fit: Estimates) -> "xarray.DataTree":
+    """The fit as ArviZ's groups, with all that is not an array as JSON in the root's attributes."""
     import xarray  # a quarter of a second, which most fits need not wait for
 
     (variables, places), (trials, arrays) = _posterior(fit), records.of_trials(fit.trials)
     group = fit.group and {name: x for name, x in vars(fit.group).items() if name not in _ARRAYS}
     if fit.group and group and (choices := fit.group.choices):
         group["choices"] = {"truncated": choices.truncated, "shared": choices.shared}
-    priors = fit.group and fit.group.priors
     record = {
         "model": records.of_model(fit.model),
         "trials": trials,
@@ -155,34 +154,20 @@ def to_tree(fit: Estimates) -> "xarray.DataTree":
         "places": places,
         "seed": fit.seed,
     }
-    about = {"choicefit_format": FORMAT, "choicefit_version": choicefit.__version__}
     observed = {name: (("trial", "level")[: x.ndim], x) for name, x in arrays.items()}
-    tree = xarray.DataTree.from_dict(
-        {
-            "/": xarray.Dataset(
-                attrs=about | {"choicefit": json.dumps(record, default=files.plain)}
-            ),
-            "posterior": xarray.Dataset(variables.data, variables.coords),
-            "observed_data": xarray.Dataset(observed),
-        }
-        | (
-            {}
-            if priors is None
-            else {"group_priors": xarray.Dataset({"quantiles": (("parameter", "score"), priors)})}
-        )
-    )
+    tree = xarray.DataTree()
+    tree["posterior"] = xarray.Dataset(variables.data, variables.coords)
+    tree["observed_data"] = xarray.Dataset(observed)
+    if fit.group and (priors := fit.group.priors) is not None:
+        tree["group_priors"] = xarray.Dataset({"quantiles": (("parameter", "score"), priors)})
+    tree.attrs = {"choicefit_format": FORMAT, "choicefit_version": version("choicefit")}
+    tree.attrs["choicefit"] = json.dumps(record, default=files.plain)
     tree.attrs["choicefit_checksum"] = _checksum(tree)
     return tree
 
 
-def _checksum(tree: "xarray.DataTree") -> str:
-    """Groups that a user has added are left out."""
-    groups = (tree.children[name] for name in _GROUPS if name in tree.children)
-    return checksum(tree.attrs["choicefit"], groups)
-
-
 def save(fit: Estimates, path: Path, overwrite: bool) -> None:
-    # A loaded fit may go back to its own file, since it holds all that the file did.
+    # A loaded fit may go back to its person file, since it holds all that the file did.
     inputs = [x for x in fit.inputs if x != fit.loaded_from]
     files.write(path, to_tree(fit).to_netcdf(engine=_ENGINE), overwrite, inputs)
 
@@ -193,11 +178,11 @@ def _from_tree[AnyFit: Estimates](tree: "xarray.DataTree", kind: type[AnyFit]) -
     count, people = tree["posterior"].sizes["chain"] * tree["posterior"].sizes["draw"], []
     places = {(name, condition): at for name, condition, *at in record["places"]["people"]}
     total, place = tree["posterior"].sizes["participant"], 0
-    for own in record["people"]:
-        at = [places[tuple(label)] for label in own["labels"]]
+    for person in record["people"]:
+        at = [places[tuple(label)] for label in person["labels"]]
         columns = [stored[name].reshape(count, total, -1)[:, place, j] for name, j in at]
-        people.append(records.to_person(own, np.column_stack(columns or [np.empty((0, 0))])))
-        place += own["fitted"]
+        people.append(records.to_person(person, np.column_stack(columns or [np.empty((0, 0))])))
+        place += person["fitted"]
     if group := record["group"]:
         at = sorted(record["places"]["group"])
         group |= {name: np.array(group[name], dtype=float) for name in ("ess", "rhat")}
@@ -206,10 +191,8 @@ def _from_tree[AnyFit: Estimates](tree: "xarray.DataTree", kind: type[AnyFit]) -
         for name in record["places"].get("correlations", []):
             group["correlations"] = stored[name].reshape(count, stored[name].shape[-1])
         if group.get("choices"):
-            group["choices"], group["priors"] = (
-                Population(**group["choices"]),
-                tree["group_priors"]["quantiles"].to_numpy(),
-            )
+            group["choices"] = Population(**group["choices"])
+            group["priors"] = tree["group_priors"]["quantiles"].to_numpy()
         group["correlated"] = [Label(*label) for label in group.get("correlated", [])]
         group = GroupFit(**group | {"names": [Moment(*name) for name in group["names"]]})
     arrays = {str(name): x.to_numpy() for name, x in tree["observed_data"].variables.items()}
@@ -217,13 +200,14 @@ def _from_tree[AnyFit: Estimates](tree: "xarray.DataTree", kind: type[AnyFit]) -
     return kind(records.to_model(record["model"]), trials, people, group, record["seed"])
 
 
-def load[AnyFit: Estimates](path: Path, kind: type[AnyFit]) -> AnyFit:
+def load[AnyFit: Estimates](path: File, kind: type[AnyFit]) -> AnyFit:
+    """The saved fit, as an instance of `kind`."""
     import xarray
 
-    if not (path := path.expanduser()).is_file():
+    if not (path := Path(path).expanduser()).is_file():
         raise InputError(f"There is no file {path}.")
     try:
-        check_structure(path := path.resolve())
+        _check_structure(path := path.resolve())
         with xarray.open_datatree(path, engine=_ENGINE) as tree:
             if tree.attrs["choicefit_format"] > FORMAT:
                 raise ValueError(f"it needs choicefit {tree.attrs['choicefit_version']} or later")

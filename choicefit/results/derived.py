@@ -23,7 +23,7 @@ from choicefit.model.trials import Trials, elements_of
 from choicefit.results.estimates import Estimates
 
 
-def _with(model: Model, trials: Trials, formula: Formula) -> tuple[Model, Trials]:
+def _with_formula(model: Model, trials: Trials, formula: Formula) -> tuple[Model, Trials]:
     """The model and its data, with one more defined name."""
     assert formula.expression
     wider, factors = copy.copy(model), trials.factors
@@ -40,8 +40,8 @@ def _with(model: Model, trials: Trials, formula: Formula) -> tuple[Model, Trials
     return wider, replace(trials, rules=[*trials.rules, formula])
 
 
-def _extended(person: PersonFit, design: Design, name: str) -> PersonFit:
-    """The person with the new values, unless those need a cell that they lack."""
+def _with_values(person: PersonFit, design: Design, name: str) -> PersonFit:
+    """The person's fit with the values of `name`, unless those need a cell that they lack."""
     if not {output.label for output in design.outputs.free} <= {*person.labels}:
         return person
     new = design.outputs.only(np.array([label.parameter == name for label in design.labels]))
@@ -52,27 +52,28 @@ def _extended(person: PersonFit, design: Design, name: str) -> PersonFit:
 
 
 def _within_people[AnyFit: Estimates](fit: AnyFit, formula: Formula) -> AnyFit:
-    model, trials = _with(fit.model, fit.trials, formula)
+    """The formula at each person's draws, and in a hierarchical fit its mean and SD over people."""
+    model, trials = _with_formula(fit.model, fit.trials, formula)
     people, group = list(fit.people), fit.group
-    pooling = HierarchicalDesign(model, trials, group.choices or Population()) if group else None
+    hierarchy = HierarchicalDesign(model, trials, group.choices or Population()) if group else None
     designs = Designs(model, trials.rules, trials.responses)
-    for place, i in enumerate(fit.fitted):
-        design = pooling.own[place] if pooling else None
+    for place, i in enumerate(fit._fitted):
+        design = hierarchy.own[place] if hierarchy else None
         with contextlib.suppress(InputError):  # it names a cell without trials
             design = design or designs(trials.people[i].factors)
-        people[i] = _extended(people[i], design, formula.name) if design else people[i]
+        people[i] = _with_values(people[i], design, formula.name) if design else people[i]
     added = (new.labels[len(old.labels) :] for new, old in zip(people, fit.people, strict=True))
-    if not (labels := list(dict.fromkeys(label for own in added for label in own))):
+    if not (labels := list(dict.fromkeys(label for new in added for label in new))):
         raise InputError(
             f"{formula.source!r} gives nobody a value: it is a constant, differs in every trial, "
             "or needs cells that nobody has. Groups are compared in a hierarchical fit."
         )
-    if pooling and group:
+    if hierarchy and group:
         rng = np.random.default_rng([fit.seed, *formula.source.encode()])
-        fitted = [people[i] for i in fit.fitted]
-        group = group.extended(over_people(pooling, fitted, labels, rng))
+        fitted = [people[i] for i in fit._fitted]
+        group = group.extended(over_people(hierarchy, fitted, labels, rng))
         if group.ok and group.priors is not None:
-            more = identification.by_curvature(pooling, trials.window, fitted, group, labels)
+            more = identification.by_curvature(hierarchy, trials.window, fitted, group, labels)
             group = replace(group, undetermined=[*group.undetermined, *more])
     return replace(fit, people=people, group=group)
 
@@ -100,17 +101,18 @@ def _between_groups(group: GroupFit, formula: Formula) -> GroupFit:
     means = [
         _means_of(group, reference, formula.source) for reference in formula.expression.references
     ]
-    figures, decided = {}, []
+    draws, decided = {}, []
     for condition in max(means, key=len):
-        inputs = [[x for rest, x in own.items() if {*rest} <= {*condition}] for own in means]
+        inputs = [[x for rest, x in found.items() if {*rest} <= {*condition}] for found in means]
         if all(len(options) == 1 for options in inputs):
             name = Moment(formula.name, ", ".join(condition), MEAN)
             used = [group.names.index(options[0]) for options in inputs]
-            figures[name] = formula.expression.evaluate(list(group.values.T[used]))
-            decided += [str(name)] * any(str(group.names[j]) in group.undetermined for j in used)
-    if not figures or any(name.parameter == formula.name for name in group.names):
+            draws[name] = formula.expression.evaluate(list(group.values.T[used]))
+            if any(str(group.names[j]) in group.undetermined for j in used):
+                decided.append(str(name))
+    if not draws or any(name.parameter == formula.name for name in group.names):
         raise InputError(f"{formula.source!r} needs a new name, and values in like conditions.")
-    return replace(group.extended(figures), undetermined=[*group.undetermined, *decided])
+    return replace(group.extended(draws), undetermined=[*group.undetermined, *decided])
 
 
 def derive[AnyFit: Estimates](fit: AnyFit, source: str) -> AnyFit:
@@ -118,7 +120,7 @@ def derive[AnyFit: Estimates](fit: AnyFit, source: str) -> AnyFit:
     if not (formula := parse(source)).expression:
         raise InputError(f"Write a derived value as name = expression, not {source!r}.")
     selected = {column for selector in formula.selectors for column, _ in selector}
-    if fit.group and selected & {*fit.pooling.traits.columns}:
+    if fit.group and selected & {*fit._hierarchical_design.traits.columns}:
         fit = replace(fit, group=_between_groups(fit.group, formula))
     else:
         fit = _within_people(fit, formula)

@@ -1,4 +1,8 @@
-"""Hypotheses about the population, with Bayes factors by the Savage-Dickey ratio."""
+"""Hypotheses about the population's means.
+
+The Bayes factor is the Savage-Dickey density ratio (Dickey & Lientz 1970): the prior's density of
+the difference at zero, over the posterior's.
+"""
 
 import math
 from dataclasses import replace
@@ -19,27 +23,32 @@ from choicefit.hierarchy.summary import GroupFit, chains_of, over_people
 from choicefit.model.binding import selected
 from choicefit.model.outputs import Outputs
 from choicefit.results import derived
-from choicefit.results.estimates import TESTED, Estimates, summarised
+from choicefit.results.estimates import HYPOTHESIS_COLUMNS, Estimates, summarise
 
 # The width of the local fit, in normal scores, is this over the fifth root of the effective size.
 _WIDTH = 2.0
 # The fit is centred no further out than where this many effective draws lie beyond it.
 _BEYOND = 50
 # A prior with less than this share on one side of zero has no density there to speak of.
-_LEAST_SHARE = 0.002
+_MIN_SHARE = 0.002
 # The degrees of freedom of a t distribution that is as good as normal.
 _NORMAL = 1e6
 
-_PRIOR_DRAWS, _FEWEST_PRIOR_DRAWS = 40_000, 4000
+_PRIOR_DRAWS, _MIN_PRIOR_DRAWS = 40_000, 4000
 # The most numbers that people who are drawn from the priors may take.
-_MOST_NUMBERS = 30_000_000
+_MAX_NUMBERS = 30_000_000
 
 
 def log_density_at_zero(draws: Array, effective: float, freedom: float) -> float:
-    """From the slope of the draws against the quantiles of Student's t, near zero.
+    """The log density at zero, from a local line through the draws' Q-Q plot against Student's t.
 
-    That is exact for a t distribution with this ``freedom``, as the posterior of a mean nearly is.
-    It follows any other shape as far as the draws reach, and goes on from there with a t's tail.
+    That is exact for a t distribution, as the posterior of a mean nearly is. It follows any other
+    shape as far as the draws reach, and goes on from there with a t's tail.
+
+    Args:
+        draws: Draws from the distribution.
+        effective: Their effective sample size, which sets the width of the local fit.
+        freedom: The degrees of freedom of the t distribution.
     """
     ordered = np.sort(draws[np.isfinite(draws)])
     levels = (np.arange(ordered.size) + 0.5) / ordered.size
@@ -47,19 +56,16 @@ def log_density_at_zero(draws: Array, effective: float, freedom: float) -> float
     centre = stats.norm.ppf(np.clip((ordered < 0).mean(), edge, 1 - edge))
     roots = np.exp(-0.25 * ((stats.norm.ppf(levels) - centre) * effective**0.2 / _WIDTH) ** 2)
     near = roots > 0.1  # a heavy tail would outweigh any weight
-    slope, intercept = np.polyfit(
-        stats.t.ppf(levels[near], freedom), ordered[near], 1, w=roots[near]
-    )
-    return (
-        float(stats.t.logpdf(-intercept / slope, freedom) - math.log(slope))
-        if slope > 0
-        else math.nan
-    )
+    quantiles = stats.t.ppf(levels[near], freedom)
+    slope, intercept = np.polyfit(quantiles, ordered[near], 1, w=roots[near])
+    if not slope > 0:
+        return math.nan
+    return float(stats.t.logpdf(-intercept / slope, freedom) - math.log(slope))
 
 
 def bayes_factor(prior: Array, posterior: Array, effective: float, freedom: float) -> float:
     """The prior's density at zero over the posterior's. NaN if the prior rules zero out."""
-    if min((prior < 0).mean(), (prior > 0).mean()) < _LEAST_SHARE:
+    if min((prior < 0).mean(), (prior > 0).mean()) < _MIN_SHARE:
         return math.nan
     # A prior on the natural scale can have a cusp at zero, so its fit is kept very narrow.
     before = log_density_at_zero(prior, float(prior.size) ** 1.5, _NORMAL)
@@ -82,104 +88,88 @@ def _pairs(pairs: Any) -> set[tuple[str, str]]:
     return {(key(column), key(label)) for column, label in pairs}
 
 
-def _slopes(pairs: set[tuple[str, str]]) -> set[tuple[str, str]]:
-    return {pair for pair in pairs if pair[0].startswith("linear(")}
-
-
 def _matching(means: list[Moment], wanted: set[tuple[str, str]]) -> list[Moment]:
-    own = [_pairs(pairs_of(name.condition).items()) for name in means]
-    return [
-        name for name, x in zip(means, own, strict=True) if wanted <= x and _slopes(x) <= wanted
-    ]
+    """The means whose condition has all the `wanted` levels. A slope matches only if named."""
+    found = []
+    for name in means:
+        levels = _pairs(pairs_of(name.condition).items())
+        if wanted <= levels and not any(x.startswith("linear(") for x, _ in levels - wanted):
+            found.append(name)
+    return found
 
 
 def _by_cells(
-    pooling: HierarchicalDesign, means: list[Moment], reference: Reference
+    hierarchy: HierarchicalDesign, means: list[Moment], reference: Reference
 ) -> _Operand | None:
     """For a selector that picks cells whose value is fixed, or is named for fewer columns."""
-    design, traits = pooling.design, {*pooling.traits.columns}
+    design, traits = hierarchy.design, {*hierarchy.traits.columns}
     within = tuple(pair for pair in reference.selector if pair[0] in design.table)
     rest = _pairs(pair for pair in reference.selector if pair not in within)
-    rows, every = (
-        np.flatnonzero(selected(design.table, within)),
-        Outputs.every(design.wiring, design.table, design.dimension),
-    )
-    found = every.only(
-        np.array(
-            [
-                o.label.parameter == reference.name
-                and np.isin(design.steps[o.step].rows[o.applies], rows).any()
-                for o in every.each
-            ]
-        )
-    )
-    if own := [name for name in means if any(name.is_of(label, traits) for label in found.labels)]:
-        return _Operand(own) if (own := _matching(own, rest)) else None
+    is_selected = selected(design.table, within)
+    every = Outputs.every(design.wiring, design.table, design.dimension)
+    applies = [is_selected[design.steps[x.step].rows[x.applies]].any() for x in every.each]
+    named = [x.label.parameter == reference.name for x in every.each]
+    found = every.only(np.logical_and(named, applies))
+    if means := [x for x in means if any(x.is_of(label, traits) for label in found.labels)]:
+        return _Operand(means) if (means := _matching(means, rest)) else None
     if rest or not found.labels or {*found.labels} & {*design.labels}:
         return None
     return _Operand([], float(found.values(np.zeros((design.dimension, 1))).mean()))
 
 
 def _operand(fit: Estimates, group: GroupFit, reference: Reference) -> _Operand:
-    figures = [name for name in group.names if name.statistic in (MEAN, SLOPE)]
-    if reference.name not in (
-        names := [*dict.fromkeys(x.parameter for x in figures), *fit.model.names]
-    ):
-        raise unknown("parameter or derived value", reference.name, dict.fromkeys(names))
-    means = [name for name in figures if name.parameter == reference.name]
-    if own := _matching(means, _pairs(reference.selector)):
-        return _Operand(own)
-    if not (found := _by_cells(fit.pooling, means, reference)):
-        raise InputError(
-            f"The population has no such {reference.name}. It has: {listing(means or figures, 30)}."
-        )
+    statistics = [name for name in group.names if name.statistic in (MEAN, SLOPE)]
+    names = dict.fromkeys([*(x.parameter for x in statistics), *fit.model.names])
+    if reference.name not in names:
+        raise unknown("parameter or derived value", reference.name, names)
+    means = [name for name in statistics if name.parameter == reference.name]
+    if matching := _matching(means, _pairs(reference.selector)):
+        return _Operand(matching)
+    if not (found := _by_cells(fit._hierarchical_design, means, reference)):
+        known = listing(means or statistics, 30)
+        raise InputError(f"The population has no such {reference.name}. It has: {known}.")
     return found
 
 
 def _prior_people(
-    fit: Estimates, pooling: HierarchicalDesign, parameters: Array, rng: np.random.Generator
+    fit: Estimates, hierarchy: HierarchicalDesign, parameters: Array, rng: np.random.Generator
 ) -> Estimates:
     """The fit with its people drawn from the population at these group parameters."""
-    model, people = pooling.group, list(fit.people)
+    model, people = hierarchy.group, list(fit.people)
     scaled = model.basis * model.scales(parameters)[:, None, model.term]
     roots, means = scaled @ np.linalg.cholesky(model.shapes(parameters)), model.means(parameters)
-    for place, (i, design) in enumerate(zip(fit.fitted, pooling.own, strict=True)):
+    for place, (i, design) in enumerate(zip(fit._fitted, hierarchy.own, strict=True)):
         noise = rng.standard_normal(means[:, place].shape)
         if not model.correlated:
             ends = (model.bounds[:, None] - means[:, place]) / model.scales(parameters)
             noise = stats.truncnorm.rvs(*ends, random_state=rng)
         positions = means[:, place] + np.matvec(roots, noise)
-        values = design.outputs.values(pooling.coefficients(positions.T))
+        values = design.outputs.values(hierarchy.coefficients(positions.T))
         people[i] = replace(people[i], labels=design.labels, values=values)
     return replace(fit, people=people)
 
 
 def _prior(fit: Estimates, group: GroupFit, needed: set[Moment]) -> GroupFit:
-    """The population's figures before any trials. Computed ones are found as in the fit."""
+    """Prior draws of the population's statistics. Computed ones are found as in the fit."""
     assert group.priors is not None and group.choices
-    pooling, rng = (
-        HierarchicalDesign(fit.model, fit.trials, group.choices),
-        np.random.default_rng(fit.seed),
-    )
-    pooling.group = pooling.group._replace(tables=group.priors)
-    moments = Moments(pooling)
+    hierarchy = HierarchicalDesign(fit.model, fit.trials, group.choices)
+    rng = np.random.default_rng(fit.seed)
+    hierarchy.group = hierarchy.group._replace(tables=group.priors)
+    moments = Moments(hierarchy)
     nothing = np.full(len(moments.names), np.nan)
     blank = GroupFit(moments.names, np.empty(0), nothing, nothing, False, "", [])
     if needed <= {*moments.names}:
         return replace(blank, values=moments.prior(_PRIOR_DRAWS, rng))
-    each = pooling.design.dimension * (len(pooling.people) + pooling.design.dimension)
-    parameters = pooling.group.draw_prior(
-        int(np.clip(_MOST_NUMBERS / each, _FEWEST_PRIOR_DRAWS, _PRIOR_DRAWS)), rng
-    )
+    each = hierarchy.design.dimension * (len(hierarchy.people) + hierarchy.design.dimension)
+    count = int(np.clip(_MAX_NUMBERS / each, _MIN_PRIOR_DRAWS, _PRIOR_DRAWS))
+    parameters = hierarchy.group.draw_prior(count, rng)
     with np.errstate(all="ignore"):
-        prior = _prior_people(fit, pooling, parameters, rng)
+        prior = _prior_people(fit, hierarchy, parameters, rng)
         computed = over_people(
-            pooling, [prior.people[i] for i in fit.fitted], pooling.design.outputs.computed, rng
+            hierarchy, prior._fitted_people, hierarchy.design.outputs.computed, rng
         )
-        prior = replace(
-            prior, group=replace(blank, values=moments.values(parameters)).extended(computed)
-        )
-        return reduce(derived.derive, group.derived, prior).population
+        population = replace(blank, values=moments.values(parameters)).extended(computed)
+        return reduce(derived.derive, group.derived, replace(prior, group=population))._population
 
 
 def _note(group: GroupFit, operands: list[_Operand]) -> str:
@@ -192,7 +182,7 @@ def _note(group: GroupFit, operands: list[_Operand]) -> str:
 
 def evaluate(fit: Estimates, statement: str) -> tuple[dict[str, Any], bool]:
     """A row of ``Fit.hypotheses``, and whether it can be trusted."""
-    group, comparison = fit.population, Comparison(statement)
+    group, comparison = fit._population, Comparison(statement)
     try:
         operands = [_operand(fit, group, reference) for reference in comparison.references]
     except InputError as error:
@@ -210,8 +200,8 @@ def evaluate(fit: Estimates, statement: str) -> tuple[dict[str, Any], bool]:
     if group.priors is not None:
         effective = diagnose(draws[:, None], chains_of(draws.size))[0][0]
         prior = difference(_prior(fit, group, needed))
-        factor = bayes_factor(prior, draws, effective, max(len(fit.fitted) - 1, 2))
-    figures = [*summarised(draws[:, None])[0], (comparison.sign * draws > 0).mean(), factor]
-    row = {"hypothesis": comparison.source} | dict(zip(TESTED, map(float, figures), strict=True))
+        factor = bayes_factor(prior, draws, effective, max(len(fit._fitted) - 1, 2))
+    statistics = [*summarise(draws[:, None])[0], (comparison.sign * draws > 0).mean(), factor]
+    row = dict(zip(HYPOTHESIS_COLUMNS, map(float, statistics), strict=True))
     trusted = group.ok and not any(str(name) in group.undetermined for name in needed)
-    return row | {"note": _note(group, operands)}, trusted
+    return {"hypothesis": comparison.source, **row, "note": _note(group, operands)}, trusted

@@ -4,12 +4,12 @@ import hashlib
 import json
 import math
 from collections.abc import Iterable
+from importlib.metadata import version
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-import choicefit
 from choicefit.compiled import Array
 from choicefit.data.aggregated import Quantiles
 from choicefit.data.expressions import Expression
@@ -65,14 +65,8 @@ def to_model(record: Record) -> Model:
 
 def _of_rule(rule: Formula) -> list[Any]:
     terms = [[[v.name, v.kind] for v in term] for term in rule.terms]
-    return [
-        rule.source,
-        rule.name,
-        rule.selector,
-        terms,
-        rule.expression and rule.expression.source,
-        rule.origins,
-    ]
+    expression = rule.expression and rule.expression.source
+    return [rule.source, rule.name, rule.selector, terms, expression, rule.origins]
 
 
 def _to_rule(
@@ -93,13 +87,13 @@ def of_trials(trials: Trials) -> tuple[Record, dict[str, Array]]:
         "participant": np.arange(len(people)).repeat([person.rt.size for person in people]),
         "response": np.concatenate([person.response for person in people]),
         "rt": np.concatenate([person.rt for person in people]),
-    } | {f"factor_{i}": own for i, (own, _) in enumerate(codes)}
+    } | {f"factor_{i}": code for i, (code, _) in enumerate(codes)}
     if tables := [person.table for person in people if person.table]:
         arrays["count"] = np.concatenate([table.trials for table in tables])
         arrays["quantiles"] = np.concatenate([table.times for table in tables])
     record = {
         "participants": [person.identifier for person in people],
-        "factors": [[name, own.tolist()] for name, (_, own) in zip(factors, codes, strict=True)],
+        "factors": [[name, x.tolist()] for name, (_, x) in zip(factors, codes, strict=True)],
         "slowest": [person.slowest for person in people],
         "levels": tables[0].levels if tables else None,
         "rules": list(map(_of_rule, trials.rules)),
@@ -118,11 +112,11 @@ def to_trials(record: Record, arrays: dict[str, Array]) -> Trials:
     edges = arrays["participant"].searchsorted(np.arange(len(record["participants"]) + 1))
     slowest = record.get("slowest", [math.inf] * len(record["participants"]))  # not in format 1
     for i, who in enumerate(record["participants"]):
-        own, table = slice(edges[i], edges[i + 1]), None
+        rows, table = slice(edges[i], edges[i + 1]), None
         if levels := record["levels"]:
-            table = Quantiles(arrays["count"][own], arrays["quantiles"][own], np.array(levels))
-        answers = arrays["response"][own], arrays["rt"][own]
-        people.append(Person(who, factors.iloc[own], *answers, table, slowest[i]))
+            table = Quantiles(arrays["count"][rows], arrays["quantiles"][rows], np.array(levels))
+        answers = arrays["response"][rows], arrays["rt"][rows]
+        people.append(Person(who, factors.iloc[rows], *answers, table, slowest[i]))
     return Trials(
         people,
         [_to_rule(*rule) for rule in record["rules"]],
@@ -135,7 +129,7 @@ def to_trials(record: Record, arrays: dict[str, Array]) -> Trials:
 
 
 def of_person(person: PersonFit) -> Record:
-    """All but the draws."""
+    """A person's fit without its draws."""
     record = {name: getattr(person, name) for name in (*_PERSON, "labels", "references")}
     return record | {"fitted": person.error is None, "chains": person.chains}
 
@@ -152,8 +146,8 @@ def to_person(record: Record, values: Array) -> PersonFit:
 
 
 def fingerprint(problems: Iterable[tuple[Model, Trials]], *settings: Any) -> str:
-    """Changes whenever anything does that could change a result."""
-    digest = hashlib.sha256(json.dumps([choicefit.__version__, *settings], default=plain).encode())
+    """A hash of all that a result depends on, by which a checkpoint is matched to its task."""
+    digest = hashlib.sha256(json.dumps([version("choicefit"), *settings], default=plain).encode())
     for model, trials in problems:
         record, arrays = of_trials(trials)
         digest.update(json.dumps([of_model(model), record], default=plain).encode())

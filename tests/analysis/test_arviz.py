@@ -7,7 +7,7 @@ import pytest
 from matplotlib import pyplot
 
 import choicefit as cf
-from choicefit.analysis import arviz as export
+from choicefit import demo
 from choicefit.samplers.mcmc import Chains
 
 from helpers import two_stimuli
@@ -44,16 +44,19 @@ def test_predictions_lie_beside_their_own_trials(fit):
 
 
 def test_large_groups_are_made_only_when_asked_for(fit, monkeypatch):
-    monkeypatch.setattr(export, "_MOST_VALUES", 1000)
+    monkeypatch.setattr("choicefit.analysis.arviz._MAX_VALUES", 1000)
     with pytest.warns(UserWarning, match="pointwise=True"):
         assert "log_likelihood" not in fit.to_arviz().children
     assert "log_likelihood" in fit.to_arviz(pointwise=True).children
 
 
-def test_a_hierarchical_fit_has_its_samplers_chains(tmp_path):
-    fit = cf.fit(SDT, DATA, hierarchical=True, **HOW | {"draws": 2000})
+def test_a_saved_hierarchical_fit_keeps_its_draws_in_their_chains(tmp_path):
+    fit = demo.hierarchical_fit()
     fit.save(tmp_path / "fit.nc")
-    rhat = az.rhat(cf.load(tmp_path / "fit.nc").to_arviz(), var_names="group_mean_c")
+    loaded = cf.load(tmp_path / "fit.nc")
+    for table in (cf.Fit.draws, cf.Fit.group_draws, cf.Fit.correlations):
+        pd.testing.assert_frame_equal(table(loaded), table(fit), check_exact=True)
+    rhat = az.rhat(loaded.to_arviz(), var_names="group_mean_c")
     ours = fit.group_summary().query("parameter == 'c' and statistic == 'mean'").rhat
     assert rhat["group_mean_c"].item() == pytest.approx(ours.item(), abs=1e-9)
 

@@ -5,7 +5,7 @@ from arviz_stats.base import array_stats
 from scipy import special, stats
 
 import choicefit as cf
-from choicefit.analysis import predictive
+from choicefit.analysis import criteria, predictive
 
 from helpers import TYPICAL, two_stimuli
 
@@ -32,6 +32,8 @@ def test_the_generating_model_wins_or_ties(sd, hierarchical):
         == (equal.looic_diff > 2 * equal.looic_diff_se)
         == (sd > 1)
     )
+    for name in ("waic", "looic"):
+        assert table[f"{name}_diff"].tolist() == pytest.approx([*table[name] - table[name].min()])
     assert table.log_marginal.isna().all() == hierarchical
     assert table.by_participant.groupby("model").waic.sum()["equal"] == pytest.approx(equal.waic)
     if not hierarchical:
@@ -62,10 +64,12 @@ def test_waic_and_loo_follow_their_definitions(monkeypatch):
     logliks, row = np.array(logliks).T, cf.compare({"a": fit, "b": fit}).iloc[0]
     lpd = special.logsumexp(logliks, axis=1) - np.log(200)
     loo = special.logsumexp(array_stats.psislw(logliks)[0] + logliks, axis=1)
-    assert (data.rt > 1).any() and predictive.of_trials(fit, 0)[0] == pytest.approx(lpd, abs=1e-3)
+    assert (data.rt > 1).any() and criteria.pointwise_criteria(fit, 0)[0] == pytest.approx(
+        lpd, abs=1e-3
+    )
     assert row.waic == pytest.approx(-2 * (lpd - logliks.var(axis=1, ddof=1)).sum(), abs=0.01)
-    monkeypatch.setattr(predictive, "_EVEN", 0)  # every trial's weights are smoothed
-    assert predictive.of_trials(fit, 0)[2] == pytest.approx(loo, abs=1e-3)
+    monkeypatch.setattr(criteria, "_EVEN_WEIGHTS", 0)  # every trial's weights are smoothed
+    assert criteria.pointwise_criteria(fit, 0)[2] == pytest.approx(loo, abs=1e-3)
     assert row.looic == pytest.approx(-2 * loo.sum(), abs=0.002 * len(data))
 
 

@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 
 import choicefit as cf
-from choicefit.analysis import pictures, tables
+from choicefit.analysis.plots.fits import KINDS
+from choicefit.analysis.reports import tables
 from choicefit.analysis.reports.page import Page
 
 EVIL = '<script>alert(1)</script>$\\frac{"'
@@ -64,7 +65,7 @@ def test_misfits_set_the_data_beside_predictions(fit):
     assert fit.misfits().z.abs().max() > 4
 
 
-@pytest.mark.parametrize("kind", pictures.KINDS)
+@pytest.mark.parametrize("kind", KINDS)
 def test_every_plot_draws_with_labelled_axes(fit, kind):
     figure = fit.plot(kind)
     figure.savefig(io.BytesIO(), dpi=30)

@@ -27,6 +27,8 @@ def test_points_are_cumulative_rates_and_zero_is_moved_in():
     expected = np.polyfit(special.ndtri(points.false_alarms), special.ndtri(points.hits), 1)
     assert [line.slope, line.intercept] == pytest.approx(expected)
     assert line.lower < line.slope < line.upper
+    slopes = [np.polyfit(*special.ndtri(rates).T, 1)[0] for rates in roc.curves[0].rates[1:]]
+    assert [line.lower, line.upper] == pytest.approx(np.quantile(slopes, [0.025, 0.975]))
     assert line.area == pytest.approx(np.trapezoid([0, 0.5, 0.8, 0.9, 1], [0, 0.005, 0.2, 0.5, 1]))
 
 

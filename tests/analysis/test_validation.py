@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import choicefit as cf
-from choicefit.analysis.validation import compare_draws
+from choicefit.analysis.validate import compare_draws
 from choicefit.cli import main
 from choicefit.families import FAMILIES
 
@@ -29,7 +29,7 @@ def test_the_comparison_sees_a_shift_and_a_wrong_spread():
 def test_the_command_validates_a_users_model(tmp_path):
     two_stimuli(60).replace({"old": r"$\oops$"}).to_csv(tmp_path / "trials.csv", index=False)
     words = ["validate", str(tmp_path / "trials.csv"), "-f", "v ~ stimulus", "-f", "st = 0.1"]
-    assert main([*words, "--out", str(tmp_path)]) == 0
+    assert main([*words, "--draws", "200", "--out", str(tmp_path)]) == 0
     assert pd.read_csv(tmp_path / "validation.csv").method.tolist() == ["demcmc", "npe", "auto"]
     assert (tmp_path / "posteriors.png").read_bytes().startswith(b"\x89PNG")
     assert main(["validate", "-f", "v ~ stimulus"]) == 2

@@ -1,1 +1,1 @@
-"""Pictures. Each function returns a matplotlib figure, and none touches pyplot."""
+"""Plots. Each function returns a matplotlib figure, and none touches pyplot."""

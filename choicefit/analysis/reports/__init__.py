@@ -1,1 +1,1 @@
-"""Self-contained HTML pages. The template escapes all text, so labels from data stay text."""
+"""Results as text, CSV files and self-contained HTML pages."""

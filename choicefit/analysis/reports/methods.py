@@ -17,7 +17,7 @@ METHODS = {
     "chi2": "Parameters were estimated by minimising Pearson's chi-square over quantile bins.",
     "g2": "Parameters were estimated by minimising G² over quantile bins.",
 }
-_TOGETHER = (
+_HIERARCHICAL = (
     "The posterior was sampled by Metropolis-Hastings moves on the exact likelihood, in partially "
     "non-centred coordinates (Papaspiliopoulos, Roberts & Sköld, 2007)."
 )
@@ -33,7 +33,8 @@ _UNCHECKED = "With no likelihood, they were checked only for unusual data and co
 _CONVERGENCE = "Convergence was judged as in Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021)"
 
 
-def of_model(model: Model, trials: Trials) -> str:
+def describe_model(model: Model, trials: Trials) -> str:
+    """The family, formulas, responses and priors."""
     family, free = model.family, {rule.name for rule in trials.rules if not rule.expression}
     rules = "; ".join(rule.source for rule in trials.rules)
     priors = "; ".join(f"{name}: {prior}" for name, prior in model.priors.items() if name in free)
@@ -45,8 +46,9 @@ def of_model(model: Model, trials: Trials) -> str:
     )
 
 
-def of_fit(fit: Estimates) -> list[str]:
-    people, window = [fit.people[i] for i in fit.fitted], fit.trials.window
+def describe_fit(fit: Estimates) -> list[str]:
+    """Sentences on the data, the truncation and censoring, and how the estimates were made."""
+    people, window = fit._fitted_people, fit.trials.window
     used = dict.fromkeys(person.method for person in people)
     how = "Participants were fitted " + ("hierarchically." if fit.group else "separately.")
     size = (
@@ -64,15 +66,13 @@ def of_fit(fit: Estimates) -> list[str]:
         )
     if window.deadline < window.high:
         words.append(f"Trials without a response by {window.deadline:g} s were censored.")
-    words += [_TOGETHER if fit.group and name == "auto" else METHODS[name] for name in used]
+    words += [_HIERARCHICAL if fit.group and name == "auto" else METHODS[name] for name in used]
     if "npe" in used:
         words.append(_SPOT_CHECKED if fit.model.family.likelihood else _UNCHECKED)
     if fit.group:
         words.append(_INDEPENDENT if fit.group.correlations is None else _CORRELATED)
         words.append(f"The population's priors are listed below. {_CONVERGENCE}: {fit.group.note}.")
         words += [_BAYES_FACTORS] * bool(fit.group.hypotheses)
-    if len(people[0].values) > 1:
-        words.append(
-            f"Estimates are means and central 95% intervals of {len(people[0].values):,} draws."
-        )
+    if fit._draw_count > 1:
+        words.append(f"Estimates are means and central 95% intervals of {fit._draw_count:,} draws.")
     return words

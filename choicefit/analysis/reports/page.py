@@ -1,31 +1,25 @@
-"""A page that opens with its verdict, followed by text, tables and pictures."""
+"""An HTML page that opens with its verdict, followed by text, tables and figures.
+
+The template escapes all text, so labels from data stay text.
+"""
 
 import base64
 import io
-import os
 from collections.abc import Sequence
 from functools import cache
 from importlib import metadata, resources
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from choicefit import files
-from choicefit.analysis import tables
-from choicefit.data.labels import text
+from choicefit.analysis.reports.tables import as_cell
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_MOST_ROWS, _DPI, _PIXELS_PER_INCH = 3000, 120, 90
-_WHOLE = ("ess", "trials")
-
-
-class Part(NamedTuple):
-    kind: str
-    text: str
-    content: Any = None
+_PIXELS_PER_INCH = 90
 
 
 @cache
@@ -36,57 +30,54 @@ def _template() -> Any:
     return jinja2.Environment(autoescape=True, trim_blocks=True).from_string(source)
 
 
-def _cell(value: Any, name: str) -> str:
-    if pd.isna(value):
-        return ""
-    if not isinstance(value, float) or name == "participant":
-        return text(value)
-    if name == "bayes_factor":
-        return f"{value:.3g}"
-    if name in _WHOLE:
-        return f"{value:.0f}"
-    return f"{value:.1f}" if abs(value) >= 100 else tables.number(value)
+def as_png(figure: "Figure", dpi: int = 120) -> bytes:
+    figure.savefig(buffer := io.BytesIO(), format="png", dpi=dpi)
+    return buffer.getvalue()
 
 
-def versions() -> str:
+def written_by() -> str:
+    """The last sentence of a methods section, with the versions that the results depend on."""
     names = ("choicefit", "numpy", "scipy", "numba", "torch")
-    return ", ".join(f"{name} {metadata.version(name)}" for name in names)
+    versions = ", ".join(f"{name} {metadata.version(name)}" for name in names)
+    return f"This report was written by {versions}."
 
 
 class Page:
+    """Each method but the last two adds a part, which `page.html` renders by its `kind`."""
+
     def __init__(self, title: str, verdict: str, ok: bool) -> None:
         self._top = {"title": title, "verdict": verdict, "ok": ok}
-        self._parts: list[Part] = []
+        self._parts: list[dict[str, Any]] = []
 
-    def heading(self, words: str) -> None:
-        self._parts.append(Part("heading", words))
-
-    def paragraph(self, *sentences: str) -> None:
-        self._parts.append(Part("paragraph", " ".join(filter(None, sentences))))
-
-    def listing(self, title: str, content: str) -> None:
-        self._parts.append(Part("listing", title, content))
-
-    def table(self, table: pd.DataFrame, folded: str = "", most: int = _MOST_ROWS) -> "Page":
-        """Empty columns are left out. With a ``folded`` title, it opens when that is clicked."""
-        table = table.loc[:, (table.notna() & table.ne("")).any()]
-        columns = [(name, table[name].dtype.kind in "fi") for name in table]
-        rows = [list(map(_cell, row, table.columns)) for row in table[:most].itertuples(False)]
-        content = {"columns": columns, "rows": rows, "left": len(table) - len(rows)}
-        self._parts.append(Part("table", folded, content))
+    def _add(self, kind: str, text: str, **content: Any) -> "Page":
+        self._parts.append({"kind": kind, "text": text, **content})
         return self
 
-    def picture(self, figure: "Figure", caption: str) -> None:
-        figure.savefig(buffer := io.BytesIO(), format="png", dpi=_DPI)
-        png, width = base64.b64encode(buffer.getvalue()).decode(), figure.get_figwidth()
-        self._parts.append(
-            Part("picture", caption, {"png": png, "width": int(width * _PIXELS_PER_INCH)})
-        )
+    def heading(self, words: str) -> "Page":
+        return self._add("heading", words)
+
+    def paragraph(self, *sentences: str) -> "Page":
+        return self._add("paragraph", " ".join(filter(None, sentences)))
+
+    def listing(self, title: str, content: str) -> "Page":
+        """Preformatted text, which opens when its title is clicked."""
+        return self._add("listing", title, content=content)
+
+    def table(self, table: pd.DataFrame, folded: str = "", max_rows: int = 3000) -> "Page":
+        """Empty columns are left out. With a `folded` title, it opens when that is clicked."""
+        table = table.loc[:, (table.notna() & table.ne("")).any()]
+        columns = [(name, table[name].dtype.kind in "fi") for name in table]
+        rows = [list(map(as_cell, x, table.columns)) for x in table[:max_rows].itertuples(False)]
+        return self._add("table", folded, columns=columns, rows=rows, left=len(table) - len(rows))
+
+    def figure(self, figure: "Figure", caption: str) -> "Page":
+        png, width = base64.b64encode(as_png(figure)).decode(), figure.get_figwidth()
+        return self._add("figure", caption, png=png, width=int(width * _PIXELS_PER_INCH))
 
     def html(self, whole: bool = False) -> str:
-        """The ``whole`` document, or a part for a notebook."""
+        """The `whole` document, or a part for a notebook."""
         return str(_template().render(parts=self._parts, whole=whole, **self._top))
 
-    def write(self, path: str | os.PathLike[str], overwrite: bool, inputs: Sequence[Path]) -> Path:
+    def write(self, path: files.File, overwrite: bool, inputs: Sequence[Path]) -> Path:
         files.write(Path(path), self.html(whole=True).encode("utf-8"), overwrite, inputs)
         return Path(path)

@@ -7,7 +7,7 @@ import torch
 from sbi.diagnostics.sbc import check_uniformity_frequentist
 
 import choicefit as cf
-from choicefit.analysis import studies
+from choicefit.analysis import recovery
 
 ITEMS = {"stimulus": ["new", "old"]}
 SDT = cf.Model("sdt", "mu ~ stimulus", "sd ~ stimulus", responses=[1, 2, 3])
@@ -18,6 +18,9 @@ def test_the_default_method_is_calibrated():
     study = cf.recover(SDT, ITEMS, n=120, **HOW)
     table, own = study.summary(), study.estimates.query("parameter == 'mu'")
     assert 0.92 <= table.coverage.mean() <= 0.98 and study.verdict.startswith("Calibration passed")
+    # The prior is calibrated too, so the posteriors must also follow the data.
+    assert table.correlation[0] > 0.9 and table.contraction[0] > 0.8
+    assert table.correlation.min() > 0.4 and table.contraction.min() > 0.2
     assert table.bias[0] == pytest.approx((own["mean"] - own.truth).mean())
     assert table.rmse[0] == pytest.approx(np.sqrt(((own["mean"] - own.truth) ** 2).mean()))
     ranks = torch.tensor(
@@ -28,13 +31,13 @@ def test_the_default_method_is_calibrated():
 
 @pytest.mark.parametrize(("shift", "width"), [(0.7, 1.0), (0.0, 0.5), (0.0, 2.0)])
 def test_a_biased_or_overconfident_estimator_fails(monkeypatch, shift, width):
-    honest = studies.fit_person
+    honest = recovery.fit_person
 
     def spoilt(*arguments):
         x = (fit := honest(*arguments)).values
         return replace(fit, values=x.mean(0) + width * (x - x.mean(0)) + shift * x.std(0))
 
-    monkeypatch.setattr(studies, "fit_person", spoilt)
+    monkeypatch.setattr(recovery, "fit_person", spoilt)
     study = cf.recover(SDT, ITEMS, n=70, method="npe", **HOW)
     assert study.verdict.startswith("Calibration FAILED")
 
@@ -72,7 +75,7 @@ def test_trade_offs_are_named():
 
 
 def test_an_interrupted_study_goes_on_and_processes_change_nothing(tmp_path, monkeypatch):
-    honest, calls, how = studies.fit_person, [], {"n": 24, "method": "ml", "quiet": True}
+    honest, calls, how = recovery.fit_person, [], {"n": 24, "method": "ml", "quiet": True}
 
     def interrupted(*arguments):
         calls.append(None)
@@ -80,12 +83,12 @@ def test_an_interrupted_study_goes_on_and_processes_change_nothing(tmp_path, mon
             raise KeyboardInterrupt
         return honest(*arguments)
 
-    monkeypatch.setattr(studies, "fit_person", interrupted)
+    monkeypatch.setattr(recovery, "fit_person", interrupted)
     with pytest.raises(KeyboardInterrupt):
         cf.recover(SDT, ITEMS, jobs=1, progress=tmp_path / "kept", **how)
     study = cf.recover(SDT, ITEMS, jobs=1, progress=tmp_path / "kept", **how)
     assert len(calls) == 15 + 14
-    monkeypatch.setattr(studies, "_FOR_PROCESSES", 1)
+    monkeypatch.setattr(recovery, "_FOR_PROCESSES", 1)
     pd.testing.assert_frame_equal(
         study.estimates, cf.recover(SDT, ITEMS, seed=study.seed, jobs=2, **how).estimates
     )

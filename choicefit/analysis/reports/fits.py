@@ -4,10 +4,10 @@ import contextlib
 
 import pandas as pd
 
-from choicefit.analysis import pictures
-from choicefit.analysis.patterns import MISS, Patterns
+from choicefit.analysis.predictive import PredictiveCheck
 from choicefit.analysis.reports import methods
-from choicefit.analysis.reports.page import Page, versions
+from choicefit.analysis.reports.page import Page, written_by
+from choicefit.analysis.roc import default_roc
 from choicefit.errors import InputError, listing
 from choicefit.results.estimates import Estimates
 
@@ -16,33 +16,29 @@ _CAPTIONS = {
     "ratings": "Response proportions and any RT quantiles: data, and 95% predictive intervals.",
     "distributions": "RT distributions, with areas in proportion to each response's frequency.",
 }
-_MOST_MISSES = 15
+# An observation this many predictive SDs out is a misfit, and the worst few are listed.
+_MISFIT_Z, _MAX_MISFITS = 3.0, 15
 
 
-def _title(fit: Estimates) -> str:
-    return f"{'Hierarchical fit' if fit.group else 'Fit'} of the {fit.model.family.title}"
-
-
-def _headline(fit: Estimates) -> tuple[str, pd.DataFrame]:
+def _main_table(fit: Estimates) -> tuple[str, pd.DataFrame]:
     """The estimates that matter most, and what they are."""
     if fit.group:
         return "The population's means and SDs, on the natural scale.", fit.group_summary()
-    if len(fit.fitted) == 1:
+    if len(fit._fitted) == 1:
         return "Estimates on the natural scale.", fit.summary().drop(columns="participant")
     values = fit.summary().groupby(["parameter", "condition"], sort=False)["mean"]
     table = values.agg(mean="mean", sd="std", lowest="min", highest="max", people="count")
     return "The participants' estimates, described across participants.", table.reset_index()
 
 
-def glance(fit: Estimates) -> str:
-    """For a notebook."""
-    page, (words, table) = Page("", f"{_title(fit)}. {fit.verdict}", fit.ok), _headline(fit)
-    page.paragraph(words)
-    return page.table(table, most=60).html()
+def overview(fit: Estimates) -> Page:
+    """The verdict and the main table, for a notebook."""
+    page, (words, table) = Page("", f"{fit._title}. {fit.verdict}", fit.ok), _main_table(fit)
+    return page.paragraph(words).table(table, max_rows=60)
 
 
-def _population(page: Page, fit: Estimates) -> None:
-    group = fit.population
+def _add_population(page: Page, fit: Estimates) -> None:
+    group = fit._population
     if group.choices and group.choices.shared:
         page.paragraph(
             f"Shared by everyone, and so without an SD: {listing(group.choices.shared)}."
@@ -59,60 +55,61 @@ def _population(page: Page, fit: Estimates) -> None:
         page.listing("What the priors decide, more than the trials", "\n".join(group.undetermined))
 
 
-def _misses(page: Page, fit: Estimates) -> None:
-    from choicefit.analysis.plots import predictions
+def _add_misfits(page: Page, fit: Estimates) -> None:
+    from choicefit.analysis.plots import fits, predictions
 
     try:
-        patterns = Patterns.of(fit)
+        check = PredictiveCheck.of(fit)
     except InputError as error:
         page.paragraph(str(error))
         if fit.model.family.likelihood:
             page.table(fit.goodness_of_fit())
         return
-    table = patterns.table()
-    misses = table[table["z"].abs() > MISS].sort_values("z", key=abs, ascending=False)
+    table = check.table()
+    misfits = table[table["z"].abs() > _MISFIT_Z].sort_values("z", key=abs, ascending=False)
     page.paragraph(
         "The checks above say whether the fit was computed correctly, not whether the model suits "
         f"the data. Of {len(table)} proportions and RT quantiles, averaged over participants, "
-        f"{len(misses) or 'none'} lie more than {MISS:g} SDs (z) from the model's predictions."
+        f"{len(misfits) or 'none'} lie more than {_MISFIT_Z:g} SDs (z) from the model's "
+        "predictions."
     )
-    if len(misses):
-        page.table(misses, most=_MOST_MISSES)
-    for kind in (kind for kind in pictures.predictions_of(fit) if kind in _CAPTIONS):
-        page.picture(getattr(predictions, kind)(patterns), _CAPTIONS[kind])
+    if len(misfits):
+        page.table(misfits, max_rows=_MAX_MISFITS)
+    for kind in (kind for kind in fits.predictive_kinds(fit) if kind in _CAPTIONS):
+        page.figure(getattr(predictions, kind)(check), _CAPTIONS[kind])
     with contextlib.suppress(InputError):  # the data have no lures and targets
         if fit.model.family.ordinal:
             caption = "ROC and zROC: data with 95% intervals, and the model's 95% band."
-            page.picture(pictures.likely_roc(fit).plot(), caption)
+            page.figure(default_roc(fit).plot(), caption)
 
 
-def report(fit: Estimates) -> Page:
-    page, (words, table), checks = (
-        Page(_title(fit), fit.verdict, fit.ok),
-        _headline(fit),
-        fit.checks,
-    )
+def full_report(fit: Estimates) -> Page:
+    """See `Fit.report`."""
+    from choicefit.analysis.plots import fits
+
+    page, checks = Page(fit._title, fit.verdict, fit.ok), fit.checks
+    words, table = _main_table(fit)
     if not fit.ok:
-        page.table(checks.loc[~checks["ok"], ["participant", "trials", "note"]], most=50)
+        page.table(checks.loc[~checks["ok"], ["participant", "trials", "note"]], max_rows=50)
     page.heading("Estimates")
     page.paragraph(words)
     page.table(table)
     if fit.group:
-        _population(page, fit)
-    page.picture(
-        pictures.picture(fit, "estimates", None), "Estimates by participant and condition."
-    )
-    if len(fit.fitted) > 1:
+        _add_population(page, fit)
+    page.figure(fits.by_condition(fit), "Estimates by participant and condition.")
+    if len(fit._fitted) > 1:
         page.table(fit.summary(), "Every participant's estimates")
     page.table(checks, "Every participant's checks")
     page.heading("Where the model misses the data")
-    _misses(page, fit)
+    _add_misfits(page, fit)
     page.heading("What was excluded")
     page.paragraph("" if len(fit.excluded) else "No trial was excluded.", *fit.trials.notes)
     if len(fit.excluded):
         page.table(fit.excluded, "Excluded trials, by participant and reason")
     page.heading("Methods")
-    ending = f"The seed was {fit.seed}. This report was written by {versions()}."
-    page.paragraph(methods.of_model(fit.model, fit.trials), *methods.of_fit(fit), ending)
+    ending = f"The seed was {fit.seed}. {written_by()}"
+    page.paragraph(
+        methods.describe_model(fit.model, fit.trials), *methods.describe_fit(fit), ending
+    )
     page.listing("The model in full", fit.assumptions)
     return page

@@ -1,4 +1,4 @@
-"""The network's posterior, raw and corrected, beside DE-MCMC's."""
+"""Checking the network's posterior, raw and corrected, against that of DE-MCMC."""
 
 import time
 from dataclasses import dataclass
@@ -30,54 +30,71 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 REFERENCE, METHODS = "demcmc", ("npe", "auto")
-_RATINGS, _DRAWS = 6, 2000
-# Okabe and Ito's colours; the dashes tell the methods apart without them.
-_STYLES = {"npe": ("#D55E00", "--"), "auto": ("#0072B2", "-")}
+_RATINGS = 6
 
 
 @dataclass(frozen=True, repr=False)
 class Validation:
-    """``table`` has a row for each participant and method."""
+    """The result of `validate`.
+
+    Examples:
+        >>> from choicefit import demo
+        >>> demo.validation().table.method.tolist()
+        ['demcmc', 'npe', 'auto']
+    """
 
     table: pd.DataFrame
+    """A row for each participant and method, with its speed and its distance from DE-MCMC."""
     fits: dict[Any, dict[str, PersonFit]]
 
     def summary(self) -> pd.DataFrame:
-        """For each method, the median over participants, and the worst shift and C2ST."""
+        """Summarise `table` over participants.
+
+        Returns:
+            A row for each `method`, with each column's median, the number of fits that were `ok`,
+                and the `worst_shift` and `worst_c2st`.
+
+        Examples:
+            >>> from choicefit import demo
+            >>> demo.validation().summary().query("method == 'auto'").worst_shift.item() < 0.5
+            True
+        """
         groups = self.table.drop(columns="participant").groupby("method", sort=False)
         worst = groups[["shift", "c2st"]].max().add_prefix("worst_")
         return groups.median().assign(ok=groups["ok"].sum()).join(worst).reset_index()
 
     def plot(self, participant: Any = None) -> "Figure":
-        """One participant's posteriors, overlaid: by default, where the network is furthest off."""
-        from matplotlib.figure import Figure
+        """Plot one participant's posteriors under each method, overlaid.
+
+        Args:
+            participant: By default, the one for whom the network is furthest off.
+
+        Returns:
+            A matplotlib figure, with a panel for each value.
+
+        Examples:
+            >>> from choicefit import demo
+            >>> len(demo.validation().plot().axes)
+            2
+        """
+        from choicefit.analysis.plots import diagnostics
 
         if participant is None:
             participant = self.table["participant"][self.table["shift"].idxmax()]
         if participant not in self.fits:
             raise unknown("participant", participant, self.fits)
         fits = self.fits[participant]
-        labels, columns = fits[REFERENCE].labels, min(4, len(fits[REFERENCE].labels))
-        rows = -(-len(labels) // columns)
-        figure = Figure((max(3 * columns, 5), 2 * rows + 0.8), layout="constrained")
-        for i, label in enumerate(labels):
-            axes = figure.add_subplot(rows, columns, i + 1, yticks=[])
-            pooled = np.concatenate([fit.values[:, i] for fit in fits.values()])
-            low, high = np.quantile(pooled, [0.001, 0.999])
-            bins = np.linspace(low, high, 30).tolist()
-            axes.hist(fits[REFERENCE].values[:, i], bins, color="0.8", label=REFERENCE)
-            for method in (method for method in METHODS if method in fits):
-                x, (colour, dashes) = fits[method].values[:, i], _STYLES[method]
-                axes.hist(x, bins, histtype="step", color=colour, linestyle=dashes, label=method)
-            axes.set_xlabel(str(label).replace(", ", ",\n"), fontsize=9, parse_math=False)
-            axes.spines[["top", "left", "right"]].set_visible(False)
-        figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3)
-        figure.suptitle(f"Posteriors of participant {participant}", parse_math=False)
-        return figure
+        draws = {method: fit.values for method, fit in fits.items()}
+        title = f"Posteriors of participant {participant}"
+        return diagnostics.overlaid_posteriors(draws, fits[REFERENCE].labels, title)
 
 
 def compare_draws(draws: Array, reference: Array) -> dict[str, float]:
-    """The largest shift of a mean in reference SDs, the range of SD ratios, and the joint C2ST."""
+    """The largest shift of a mean in reference SDs, the range of SD ratios, and the joint C2ST.
+
+    That is the accuracy of a classifier two-sample test (Lopez-Paz & Oquab 2017): 0.5 if the
+    samples cannot be told apart.
+    """
     ratios = draws.std(axis=0) / reference.std(axis=0)
     samples = (torch.tensor(x, dtype=torch.float32) for x in (reference, draws))
     return {
@@ -118,30 +135,48 @@ def validate(
     *,
     people: int = 3,
     network: Any = None,
+    draws: int = 2000,
     seed: int = 0,
     quiet: bool = False,
     **options: Any,
 ) -> Validation:
-    """Fit the first few ``people`` by ``"npe"``, ``"auto"`` and ``"demcmc"``, on one core.
+    """Fit a few people by `"npe"`, `"auto"` and `"demcmc"` on one core, and compare the results.
 
-    Give a model and its data, with any of ``fit``'s arguments about the data. Or give just a
-    family, to use a simulated experiment.
+    Args:
+        model: A model, with its `data`. Or just a family, to use a simulated experiment.
+        data: Trials, as for `fit`.
+        people: How many participants to fit, from the first.
+        network: A file from `train`, to use instead of the shipped network.
+        draws: Posterior draws for each fit. Fewer are quicker, and make the distances noisier.
+        seed: One seed gives one result, but for the timings.
+        quiet: Print neither notes on the data nor a progress bar.
+        **options: Any of `fit`'s arguments about the data, such as `participant`.
+
+    Returns:
+        Each method's speed, and the distance of its posterior from DE-MCMC's.
+
+    Examples:
+        >>> import choicefit as cf
+        >>> from choicefit import demo
+        >>> data = demo.detection_trials().query("participant == 1")
+        >>> result = cf.validate(cf.Model("sdt", "mu ~ stimulus"), data, draws=100, quiet=True)
+        >>> result.table.query("method == 'auto'")["shift"].item() < 0.5
+        True
     """
     people, seed = whole_number("people", people, 1), whole_number("seed", seed, 0)
     if isinstance(model, Model) == (data is None) or (data is None and options):
         raise InputError("Give a model with its data, or just a family to simulate from.")
     if not isinstance(model, Model):
-        (model, data), options = (
-            simulated_study(model, people, seed),
-            {"participant": "id", "stimulus": "stimulus"},
-        )
+        model, data = simulated_study(model, people, seed)
+        options = {"participant": "id", "stimulus": "stimulus"}
     trials = prepare(model, data, Options(**options))
     if not quiet:
         print(*trials.notes, sep="\n", flush=True)
 
     def run(person: int, method: str, draws: int) -> tuple[PersonFit, float]:
+        settings = Settings.checked(method, False, network, draws, seed, jobs=1, quiet=True)
         start, alone = time.process_time(), trials.only(person)
-        people = fit_trials(model, alone, Settings(method, None, network, draws, seed))[0]
+        people = fit_trials(model, alone, settings)[0]
         return people[0], time.process_time() - start
 
     chosen = [i for i, person in enumerate(trials.people) if person.rt.size][:people]
@@ -150,14 +185,14 @@ def validate(
     fits: dict[Any, dict[str, PersonFit]] = {}
     for person in tqdm(chosen, "Validating", unit="person", disable=quiet, leave=False):
         for method in (REFERENCE, *METHODS):
-            fit, seconds = run(person, method, _DRAWS)
+            fit, seconds = run(person, method, draws)
             if fit.method != method:  # no network applies, so there is no raw posterior
                 continue
-            own = fits.setdefault(fit.participant, {})
-            own[method] = fit
+            by_method = fits.setdefault(fit.participant, {})
+            by_method[method] = fit
             rows.append({"participant": fit.participant, "method": method, "ok": fit.ok})
             rows[-1] |= {"seconds": seconds, "ess_per_second": fit.made / seconds}
             if method != REFERENCE:
                 rows[-1] |= {"efficiency": fit.efficiency}
-                rows[-1] |= compare_draws(fit.values, own[REFERENCE].values)
+                rows[-1] |= compare_draws(fit.values, by_method[REFERENCE].values)
     return Validation(pd.DataFrame(rows), fits)
