@@ -11,7 +11,7 @@ from pathlib import Path
 import choicefit
 from choicefit.errors import InputError
 
-_FAMILIES = "ddm, lba, race, rtcon, sdt, dpsd, mixture-sdt, 2ht, or a .py file with your own"
+_FAMILIES = "ddm, lba, race, rtcon, sdt, dpsd, mixture-sdt, 2ht, or a custom family's .py file"
 
 
 def _names(text: str) -> list[str]:
@@ -54,7 +54,7 @@ def _add_model(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_trials(add: Callable[..., object]) -> None:
-    """What data and designs share."""
+    """The flags that apply both to data and to a design."""
     add("--participant", type=_names, metavar="COLUMNS", help="what identifies a person")
     add(
         "--stimulus",
@@ -106,7 +106,7 @@ def _add_model_and_design(parser: argparse.ArgumentParser) -> Callable[..., obje
 
 def _add_simulate(parser: argparse.ArgumentParser) -> None:
     add = _add_model_and_design(parser)
-    add("--trials", type=int, help="in each cell; default: the design's own, or 100")
+    add("--trials", type=int, help="in each cell; default: as in the design, or 100")
     add("--people", type=int, help="default: one for each set of values")
     add("--out", type=Path, metavar="FILE", help="a CSV file; default: print the table")
     add("--overwrite", action="store_true", help="replace that file")

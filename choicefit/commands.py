@@ -268,7 +268,7 @@ def recover(arguments: dict[str, Any]) -> None:
 
 def validate(arguments: dict[str, Any]) -> None:
     if "data" not in arguments and arguments.keys() & {*_MODEL_FLAGS, "model"} - {"family"}:
-        raise InputError("To validate a model of your own, give its data too.")
+        raise InputError("To validate a model with formulas or priors, give its data too.")
     inputs = _inputs(arguments)
     model = _model(arguments) if "data" in arguments else _family(arguments.pop("family", "ddm"))
     out = _folder(arguments, _VALIDATION_OUTPUTS, inputs)

@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,18 +11,16 @@ from choicefit.errors import InputError
 type File = str | os.PathLike[str]
 
 
-def protect(inputs: Sequence[Path], outputs: Iterable[Path]) -> None:
-    """Refuse an output that is one of the inputs, under whatever name or link."""
+def reserve(outputs: Sequence[Path], overwrite: bool, inputs: Sequence[Path]) -> None:
+    """Make the outputs' folders, or refuse the outputs. Long work does this before it starts.
+
+    An output that is one of the inputs, under whatever name or link, is always refused.
+    """
     for output in outputs:
         if output.exists() and any(x.exists() and x.samefile(output) for x in inputs):
             raise InputError(
                 f"{output} is an input, so it is never replaced. Write the results elsewhere."
             )
-
-
-def reserve(outputs: Sequence[Path], overwrite: bool, inputs: Sequence[Path]) -> None:
-    """Make the outputs' folders, or refuse them. Long work does this before it starts."""
-    protect(inputs, outputs)
     for output in outputs:
         if output.exists() and not overwrite:
             raise InputError(

@@ -14,7 +14,6 @@ from choicefit.data.columns import levels_of
 from choicefit.data.labels import find_column, key, matches, text
 from choicefit.data.options import Options, as_list
 from choicefit.errors import InputError, listing, unknown
-from choicefit.likelihoods.likelihood import Likelihood
 from choicefit.model.coding import conditions, group
 from choicefit.model.design import Design
 from choicefit.model.model import Model
@@ -247,19 +246,20 @@ def _response_probabilities(fit: Estimates, person: int, design: Design) -> Arra
     """An array (1 + draws, cells, responses). The first row is a placeholder for the estimate."""
     window = fit.trials.people[person].within(fit.trials.window)
     values, family = fit._cell_parameters(person, design, fit._thinned(_DRAWS)), design.family
-    if family.likelihood is None:
+    likelihood: Any = family.likelihood
+    if likelihood is None:
         rows = np.arange(design.cells).repeat(_SIMULATED)
         response = draw_trials(family, values, rows, window, np.random.default_rng(0))[0]
         each = response.reshape(_DRAWS, design.cells, -1, 1) == np.arange(family.responses)
         chances = each.sum(axis=2) / each.sum(axis=(2, 3))[..., None].clip(1)
-    elif isinstance(family.likelihood, Likelihood):
+    elif family.timed:
         cell, response, end = np.indices((design.cells, family.responses, 2)).reshape(3, -1)
         times = np.array([window.low, min(window.high, window.deadline)])[end]
-        later = family.likelihood.later_than(values, cell, response, times, family.responses)
+        later = likelihood.later_than(values, cell, response, times, family.responses)
         chances = (later[::2] - later[1::2]).T.reshape(_DRAWS, design.cells, -1)
         chances = chances / chances.sum(axis=2, keepdims=True)
     else:
-        chances = family.likelihood.probabilities(values).T
+        chances = likelihood.probabilities(values).T
     return np.concatenate([chances[:1], chances])
 
 
@@ -290,7 +290,7 @@ def roc(
         stimulus: The column that tells lures from targets. Each kind of target gets a curve.
         lure: The lures' label, unless it is a usual one such as "new".
         bias: For two responses: the column whose levels give the points.
-        by: Columns whose levels get curves of their own. Others are pooled.
+        by: Columns whose levels get separate curves. Others are pooled.
         responses: The labels, from surest lure to surest target, if sorting does not give that.
         **options: Any of `fit`'s arguments about the data, such as `confidence` or `count`.
 

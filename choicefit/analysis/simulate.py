@@ -174,7 +174,7 @@ def simulate(
     responses = truths.response_count(model)
     (planned,) = plan([model], design, options, trials, responses, truths.origins)
     if participant and people is not None:
-        raise InputError("The design has its own participants, so leave people out.")
+        raise InputError("The design has participants already, so leave people out.")
     identifiers = [person.identifier for person in planned.trials.people]
     sets = truths.matched(identifiers) if participant else truths.in_turn(people)
     frames, labels, window = [], planned.trials.responses, planned.trials.window

@@ -9,8 +9,8 @@ from choicefit.analysis.plots import style
 
 from helpers import two_stimuli
 
-MODEL = cf.Model("ddm", "v ~ stimulus")
-HOW = {"seed": 1, "quiet": True, "draws": 100}
+MODEL = cf.Model("ddm", "v ~ stimulus", "sv = 0")
+HOW = {"seed": 1, "quiet": True, "method": "ml"}
 
 
 def test_predictions_keep_to_the_rt_range():
