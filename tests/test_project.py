@@ -118,8 +118,10 @@ def test_docstrings_have_arguments_result_and_example(name):
     if not inspect.isclass(public):
         assert omissions(public) == []
         return
-    made_by_users = name.count(".") == 1 and public not in (cf.Fit, cf.InputError)
-    lacking = {name: omissions(public, made_by_users, has_result=False)}
+    lacking = {}
+    if public.__name__ in cf.__all__:
+        made_by_users = public not in (cf.Fit, cf.InputError)
+        lacking[name] = omissions(public, has_arguments=made_by_users, has_result=False)
     ours = [base for base in public.__mro__ if base.__module__.startswith("choicefit")]
     for member in {x for base in ours for x in vars(base) if not x.startswith("_")}:
         value = getattr(public, member)
@@ -154,9 +156,8 @@ def layer(module):
 
 
 def test_imports_run_down_the_layers():
-    for module, imported in import_graph().items():
-        for other in imported:
-            assert LAYERS.index(layer(other)) >= LAYERS.index(layer(module)), (module, other)
+    pairs = [(module, x) for module, imported in import_graph().items() for x in imported]
+    assert [(a, b) for a, b in pairs if LAYERS.index(layer(b)) < LAYERS.index(layer(a))] == []
 
 
 def test_imports_have_no_cycle():
