@@ -1,7 +1,7 @@
 """The ways to fit one person.
 
-Those that draw from a posterior with a network's help share one pipeline: an initial guess, a search
-for other modes, a proposal, adaptive SMC, and diagnostics.
+Those that draw from a posterior with a network's help share one pipeline: an initial guess, a
+search for other modes, a proposal, adaptive SMC, and diagnostics.
 """
 
 import math
@@ -72,7 +72,7 @@ def _laplace_start(posterior: Posterior, effort: Effort, rng: Generator) -> Star
 def _network_start(
     posterior: Posterior, network: Neural, rng: Generator
 ) -> tuple[Start | None, Array]:
-    """As much as the networks can be trusted to say, if anything; and their errors at their draws."""
+    """As much as the networks can be trusted to say, if anything; and their errors."""
     neural, effort = network.posterior, Effort.SURVEY_IF_RUGGED
     proposal, weighted = smc.adapt(neural.density(), TriangularMap.around(*network.mode(rng)), rng)
     if effective_size(weighted.log_weights) < 10:

@@ -37,7 +37,7 @@ class Tuning:
     correlation: float = 0.3
     """The same, for a stage at the target."""
     drift: float = 3.3
-    """In standard errors, the change of a mean or spread that shows particles still on their way."""
+    """In standard errors, the change of a mean or spread that shows that particles still drift."""
 
     # The search for modes
     climbs: int = 4
@@ -61,7 +61,7 @@ class Tuning:
     trusted: float = 0.4
     """Over this efficiency, a network may stand in for the exact likelihood in the search."""
     useful_error: float = 2.0
-    """If the SD of its errors is over this many nats, a Laplace approximation is the better start."""
+    """If the SD of its errors is over this many nats, a Laplace start is the better one."""
     usual_error: float = 0.1
     """That SD grows with the root of the trials. Over this many times the root, the data are unlike
     any in training, as when they have a second mode."""
