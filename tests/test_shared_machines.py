@@ -26,7 +26,7 @@ data = cf.simulate(model, {"mu": 1, "c": 0.5}, design, seed=1)
 print(cf.fit(model, data, seed=1, draws=100, quiet=True).ok, torch.get_num_threads())
 
 points = (rng := np.random.default_rng(0)).normal(size=(300, 2))
-Flow(points, np.full(300, 1 / 300), rng).fit(points, -(points**2).sum(1) / 2, rng)
+Flow(points, np.full(300, 1 / 300), rng).regress(points, -(points**2).sum(1) / 2, rng)
 print(dict(share_out(abs, [(0, (-1,))], 2, processes=True)))
 """
 

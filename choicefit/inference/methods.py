@@ -25,7 +25,7 @@ from choicefit.samplers.optimise import Normal
 from choicefit.samplers.protocols import Draws, Generator, Target
 from choicefit.samplers.triangular import TriangularMap
 from choicefit.samplers.tuning import TUNING
-from choicefit.samplers.weights import effective_size, log_mean, normalised
+from choicefit.samplers.weights import effective_size, flattened, log_mean, normalised, resample
 
 _LAPLACE = "started from a Laplace approximation"
 
@@ -75,25 +75,21 @@ def _network_start(
     """As much as the networks can be trusted to say, if anything; and their errors."""
     neural, effort = network.posterior, Effort.SURVEY_IF_RUGGED
     proposal, weighted = smc.adapt(neural.density(), TriangularMap.around(*network.mode(rng)), rng)
-    if effective_size(weighted.log_weights) < 10:
+    if np.isfinite(weighted.log_weights).sum() < TUNING.probes:
         return None, np.array([-np.inf])
-    errors = network_errors(posterior, network, weighted.resampled(TUNING.probes, rng).points)
+    chosen = resample(flattened(weighted.log_weights, TUNING.probes / 2), TUNING.probes, rng)
+    errors = network_errors(posterior, network, weighted.points[chosen])
+    low, high = np.quantile(errors, [0.16, 0.84], method="nearest")
+    sd = (high - low) / 2 if low > -np.inf else np.inf
     mode = Normal.of(proposal.sample(300, rng)[0])
-    sd = (
-        np.ptp(np.quantile(errors.clip(-1e30), [0.16, 0.84])) / 2
-        if np.median(errors) > -np.inf
-        else np.inf
-    )
     if sd < TUNING.useful_error:
+        # Without separate posteriors, these are ratings, whose exact likelihood is the cheaper one.
+        cheaper = network.separate is not None
         trusted = effective_size(errors) > TUNING.trusted * TUNING.probes
-        cheaper = (
-            network.separate is not None
-        )  # the likelihood of ratings costs less than a network
-        return Start(mode, proposal, effort, neural if trusted and cheaper else None), errors
+        return Start(mode, proposal, effort, neural if cheaper and trusted else None), errors
     if sd < TUNING.usual_error * math.sqrt(posterior.cells.answered.sum()):
-        return Start.at(
-            search_for(posterior).approximate(posterior, mode.mean[None]), effort
-        ), errors
+        exact_mode = search_for(posterior).approximate(posterior, mode.mean[None])
+        return Start.at(exact_mode, effort), errors
     return None, errors
 
 
