@@ -1,4 +1,4 @@
-"""A sampler's whole state in a journal, so that an interrupted run ends as it would have."""
+"""A sampler's whole state in a checkpoint, so that an interrupted run ends as it would have."""
 
 import time
 from collections.abc import Iterable
@@ -11,14 +11,14 @@ from choicefit.compiled import Array
 from choicefit.inference.checkpoint import Checkpoint
 
 # The least seconds between two checkpoints, and the least multiple of what the last one took.
-_INTERVAL, _THRIFT = 3.0, 30.0
+_INTERVAL, _COST_FACTOR = 3.0, 30.0
 
 
 class ChainCheckpoint:
-    """Keeps arrays, plain values, lists, dicts and records of these ``kinds``, without pickle."""
+    """Keeps arrays, plain values, lists, dicts and records of these `kinds`, without pickle."""
 
-    def __init__(self, journal: Checkpoint | None, kinds: Iterable[type]) -> None:
-        self._journal, self._kinds = journal, {kind.__name__: kind for kind in kinds}
+    def __init__(self, file: Checkpoint | None, kinds: Iterable[type]) -> None:
+        self._file, self._kinds = file, {kind.__name__: kind for kind in kinds}
         self._due = 0.0
 
     def _encode(self, value: Any, arrays: list[Array]) -> Any:
@@ -45,17 +45,17 @@ class ChainCheckpoint:
 
     def load(self) -> Any:
         """What was last saved, or None."""
-        if not self._journal or not (items := self._journal.finished()):
+        if not self._file or not (items := self._file.finished()):
             return None
         try:
             return self._decode(items[0][0], items)
         except KeyError:  # one of its arrays is gone
-            raise self._journal.damaged() from None
+            raise self._file.damaged() from None
 
     def save(self, state: Any, now: bool = False) -> None:
-        """Does nothing soon after the last time, unless ``now``."""
-        if self._journal and (now or time.monotonic() >= self._due):
+        """Does nothing soon after the last time, unless `now`."""
+        if self._file and (now or time.monotonic() >= self._due):
             start, arrays = time.monotonic(), list[Array]()
             record = self._encode(state, arrays)
-            self._journal.replace([(record, np.empty(0)), *((None, x) for x in arrays)])
-            self._due = time.monotonic() + max(_INTERVAL, _THRIFT * (time.monotonic() - start))
+            self._file.replace([(record, np.empty(0)), *((None, x) for x in arrays)])
+            self._due = time.monotonic() + max(_INTERVAL, _COST_FACTOR * (time.monotonic() - start))

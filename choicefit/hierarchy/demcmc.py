@@ -11,26 +11,23 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.random import Generator
 
 from choicefit.compiled import Array
-from choicefit.hierarchy import population, runs, starts
-from choicefit.hierarchy.moves import Chains, Target, metropolis
-from choicefit.hierarchy.population import log_priors
+from choicefit.hierarchy import runs, starts
+from choicefit.hierarchy.population import log_densities, log_priors
+from choicefit.hierarchy.target import Chains, Target
+from choicefit.hierarchy.tuning import TUNING
 from choicefit.inference import modes
 from choicefit.inference.budget import Budget
 from choicefit.samplers import mcmc
 from choicefit.samplers.mcmc import RHAT_LIMIT
+from choicefit.samplers.moves import accept
 
 if TYPE_CHECKING:
     from choicefit.networks.storage import Trained
 
-Generator = np.random.Generator
-
 MOST_STEPS = 100_000
-# This share of steps is shortened, by up to a hundred times. Otherwise a chain whose SD comes near
-# zero refuses every proposal, since the other chains' differences are far too wide for it.
-_SHORT = 0.3
-_SHARED_NOISE = 0.5
 
 
 @dataclass
@@ -40,12 +37,12 @@ class State:
 
 
 class Sampler:
-    """Three chains for each of a person's coefficients."""
+    """Runs three chains for each of a person's coefficients. See `runs.Sampler`."""
 
     def __init__(self, target: Target, state: State, budget: Budget, rng: Generator) -> None:
-        (self._experiment, self._group), self.state, self._rng = target, state, rng
-        self._model, self._shared = target.group.model, target.experiment.pooling.shared
-        size, first = self._experiment.dimension, len(self._model.loadings)
+        (self._likelihood, self._group), self.state, self._rng = target, state, rng
+        self._model, self._shared = target.group.model, target.likelihood.hierarchy.shared
+        size, first = self._likelihood.dimension, len(self._model.loadings)
         self.limits = runs.Limits(RHAT_LIMIT, 100 * size, MOST_STEPS)
         # Blocks in one array are independent of one another, so they move at once.
         self._blocks: list[Array] = [np.arange(size)[:, None] + [0, first]]
@@ -55,11 +52,11 @@ class Sampler:
     @staticmethod
     def start(target: Target, trained: "Trained | None", budget: Budget, rng: Generator) -> State:
         """Chains from around the centre of the priors."""
-        experiment, positions = target.experiment, []
-        shape = mcmc.chain_count(experiment.dimension), experiment.dimension
-        for posterior in map(experiment.posterior, range(experiment.people)):
+        likelihood, positions = target.likelihood, []
+        shape = mcmc.chain_count(likelihood.dimension), likelihood.dimension
+        for posterior in map(likelihood.posterior, range(likelihood.people)):
             scores = modes.random_starts(posterior, posterior.exact, shape[0], rng)
-            positions.append(experiment.pooling.place(np.resize(scores, shape)))
+            positions.append(likelihood.hierarchy.place(np.resize(scores, shape)))
         return State(starts.chains_at(target, np.stack(positions, axis=1), rng), mcmc.BurnIn())
 
     @property
@@ -70,78 +67,83 @@ class Sampler:
     def warmed(self) -> float:
         return self.state.burn_in.share
 
-    def _offer_people(self, own: Chains, steps: Array) -> None:
-        density, shared = self._group.density(own.group), self._shared
+    def _move_people(self, chains: Chains, steps: Array) -> None:
+        """A Metropolis step for each person, with these proposed changes."""
+        density, shared = self._group.density(chains.group), self._shared
         if shared.any():  # their tiny deviations follow the population's regression, with noise
             rows = density.normals.precisions[:, shared]
-            noise = self._rng.normal(0, _SHARED_NOISE, steps[..., shared].shape)
-            pulls = noise @ np.linalg.cholesky(rows[..., shared]).mT - steps * ~shared @ rows.mT
-            steps[..., shared] = np.linalg.solve(rows[..., shared], pulls.mT).mT
-        logliks = self._experiment(positions := own.positions + steps)
-        gain = logliks + density(positions) - own.logliks - density(own.positions)
-        own.accept_each(self._experiment.chosen, positions, logliks, gain, self._rng)
+            noise = self._rng.normal(0, TUNING.shared_noise, steps[..., shared].shape)
+            gradients = noise @ np.linalg.cholesky(rows[..., shared]).mT - steps * ~shared @ rows.mT
+            steps[..., shared] = np.linalg.solve(rows[..., shared], gradients.mT).mT
+        logliks = self._likelihood(positions := chains.positions + steps)
+        gain = logliks + density(positions) - chains.logliks - density(chains.positions)
+        chains.metropolis_by_person(self._likelihood.chosen, positions, logliks, gain, self._rng)
 
-    def _offer_shared(self, own: Chains, values: Array) -> None:
-        """New means of the shared values, which everyone follows."""
-        group, model = own.group.copy(), self._model
+    def _move_shared(self, chains: Chains, values: Array) -> None:
+        """A Metropolis step to new means of the shared values, which everyone follows."""
+        group, model = chains.group.copy(), self._model
         group[:, self._common] = values
-        positions = own.positions + (model.means(group) - model.means(own.group))
-        proposed = Chains(group, positions, self._experiment(positions))
+        positions = chains.positions + (model.means(group) - model.means(chains.group))
+        proposed = Chains(group, positions, self._likelihood(positions))
         new, old = (
             (x.logliks + self._group.density(x.group)(x.positions)).sum(axis=1)
             + log_priors(model.tables, x.group).sum(axis=1)
-            for x in (proposed, own)
+            for x in (proposed, chains)
         )
-        own.accept(proposed, new - old, self._rng)
+        chains.metropolis(proposed, new - old, self._rng)
 
     def _log_probs(self, positions: Array, group: Array, blocks: Array) -> Array:
+        """The conditional log density (chains, blocks) in an independent population."""
         model = self._model
-        people = population.log_densities(
-            positions, model.means(group), model.scales(group).copy(), model.bounds
-        ).sum(axis=1)
+        means, sds = model.means(group), model.scales(group).copy()
+        people = log_densities(positions, means, sds, model.bounds).sum(axis=1)
         priors = log_priors(model.tables, group)[:, blocks].sum(axis=2)
         return priors + (people if blocks.shape[1] == 2 else people.sum(axis=1, keepdims=True))
 
-    def _offer_group(self, own: Chains, blocks: Array, values: Array) -> None:
-        proposed = own.group.copy()
+    def _move_group(self, chains: Chains, blocks: Array, values: Array) -> None:
+        """A Metropolis step for each block of group parameters, to these `values`."""
+        proposed = chains.group.copy()
         proposed[:, blocks] = values
-        new, old = (self._log_probs(own.positions, x, blocks) for x in (proposed, own.group))
-        accepted = metropolis(new - old, self._rng)
-        own.group[:, blocks] = np.where(accepted[..., None], values, own.group[:, blocks])
+        new, old = (self._log_probs(chains.positions, x, blocks) for x in (proposed, chains.group))
+        accepted = accept(self._rng, new - old)
+        chains.group[:, blocks] = np.where(accepted[..., None], values, chains.group[:, blocks])
 
     def _steps(self, points: Array, moving: Array, others: Array) -> Array:
-        own, lots = points[moving], self._rng.random((moving.size, points.shape[1], 1))
-        steps = mcmc.crossed(points, moving, others, self._rng) - own
-        return np.asarray(steps * 0.01 ** np.maximum(1 - lots / _SHORT, 0))
+        """Differential-evolution steps for the `moving` chains, some of them shortened."""
+        lots = self._rng.random((moving.size, points.shape[1], 1))
+        steps = mcmc.crossed(points, moving, others, self._rng) - points[moving]
+        return np.asarray(steps * 0.01 ** np.maximum(1 - lots / TUNING.short_steps, 0))
 
     @contextmanager
-    def _some(self, chosen: Array) -> Iterator[Chains]:
-        yield (own := Chains(*(x[chosen] for x in self.chains)))
-        for whole, part in zip(self.chains, own, strict=True):
+    def _subset(self, chosen: Array) -> Iterator[Chains]:
+        """A copy of the `chosen` chains, which is written back afterwards."""
+        yield (chains := Chains(*(x[chosen] for x in self.chains)))
+        for whole, part in zip(self.chains, chains, strict=True):
             whole[chosen] = part
 
     def _cross_over(self) -> None:
+        """Move one random half of the chains by differences of the other, and then the reverse."""
         (group, positions, _), rng = self.chains, self._rng
         halves = rng.permutation(len(group)).reshape(2, -1)
         if self._model.correlated:
             self._group.update(group, positions, rng)
         for moving, others in (halves, halves[::-1]):
-            with self._some(moving) as own:
+            with self._subset(moving) as half:
                 for blocks in [] if self._model.correlated else self._blocks:
-                    values = own.group[:, blocks] + self._steps(group[:, blocks], moving, others)
-                    self._offer_group(own, blocks, values)
-                self._offer_people(own, self._steps(positions, moving, others))
+                    values = half.group[:, blocks] + self._steps(group[:, blocks], moving, others)
+                    self._move_group(half, blocks, values)
+                self._move_people(half, self._steps(positions, moving, others))
                 if self._common.size:
                     steps = self._steps(group[:, None, self._common], moving, others)[:, 0]
-                    self._offer_shared(own, own.group[:, self._common] + steps)
+                    self._move_shared(half, half.group[:, self._common] + steps)
 
     def step(self) -> None:
         burn_in, rng = self.state.burn_in, self._rng
         if burn_in.migrates(rng):
             circle = mcmc.circle(len(self.chains.group), rng)
-            with self._some(circle) as own:
-                moved = mcmc.jittered(np.roll(own.positions, 1, axis=0), rng)
-                self._offer_people(own, moved - own.positions)
+            with self._subset(circle) as chains:
+                moved = mcmc.jittered(np.roll(chains.positions, 1, axis=0), rng)
+                self._move_people(chains, moved - chains.positions)
         self._cross_over()
         burn_in.add(float(self.chains.logliks.sum(axis=1).mean()))
 

@@ -2,12 +2,12 @@
 
 Every person has all of the design's coefficients. Those that their trials do not touch simply
 follow the population. A *position* is a person's coefficients on the scale on which people are
-normal. The *group parameters* are the centres, the effects of traits, the scales of the
-covariance, and any shape of it, in that order.
+normal. The *group parameters* are the centres, the effects of *traits* (columns that differ only
+between people), the scales of the covariance, and any shape of it, in that order.
 """
 
 from functools import cached_property
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,8 +16,7 @@ from scipy import linalg, stats
 from choicefit.compiled import Array
 from choicefit.errors import InputError, unknown
 from choicefit.families.parameter import POSITIVE, REAL
-from choicefit.hierarchy import effects as between
-from choicefit.hierarchy.effects import Contrasts, level_and_effects
+from choicefit.hierarchy.effects import Contrasts, effects_on, level_and_effects, traits_of, within
 from choicefit.model.design import Design
 from choicefit.model.model import Model
 from choicefit.model.outputs import Label
@@ -26,18 +25,17 @@ from choicefit.model.population import Population
 from choicefit.model.priors import SCORES, Prior, from_scores
 from choicefit.model.trials import Trials
 
-_FEWEST = 2
 # Samplers treat a shared value as one whose SD between people is far too small for any trials to
-# show. So it needs no code of its own there, and a fit reports its mean for everyone.
+# show. So it needs no special code there, and a fit reports its mean for everyone.
 NO_SPREAD = 1e-7
 
 
 class GroupModel(NamedTuple):
     """Person i's expected position is the sum of parameter k × loadings[k, i] × directions[k].
 
-    Their deviation from it is ``basis`` times their contrasts, which are normal. The contrasts of
-    one ``term`` share a scale, which is the root of their mean variance. Their covariance is that
-    scale on either side of a *shape*: the identity, or a free matrix if they are ``correlated``.
+    Their deviation from it is `basis` times their contrasts, which are normal. The contrasts of
+    one `term` share a scale, which is the root of their mean variance. Their covariance is that
+    scale on either side of a *shape*: the identity, or a free matrix if they are `correlated`.
     Where every term has one contrast, the scales are SDs and the shape is the correlation matrix.
     """
 
@@ -56,9 +54,11 @@ class GroupModel(NamedTuple):
         return (group[:, None, : len(self.loadings)] * self.loadings.T) @ self.directions
 
     def scales(self, group: Array) -> Array:
+        """(draws, terms)."""
         return group[:, len(self.loadings) : len(self.tables)]
 
     def shapes(self, group: Array) -> Array:
+        """(draws, dimension, dimension), of the contrasts."""
         size = self.term.size
         if self.correlated:
             return group[:, len(self.tables) :].reshape(-1, size, size)
@@ -91,11 +91,20 @@ class GroupModel(NamedTuple):
 
 
 class HierarchicalDesign:
-    """``people`` are those with trials, and ``person`` numbers each trial by its place there."""
+    """A model bound to everyone's trials, with the population above it.
+
+    Attributes:
+        people: Those who have trials.
+        person: For each trial, its person's place in `people`.
+        traits: A row for each person, with the columns that differ only between people.
+        design: The design of everyone's cells, without the traits.
+        effects: The traits' effects on the design's coefficients.
+        group: The population's model.
+    """
 
     def __init__(self, model: Model, trials: Trials, population: Population) -> None:
         self.people = [person for person in trials.people if person.rt.size]
-        if len(self.people) < _FEWEST:
+        if len(self.people) < 2:
             raise InputError(
                 "A hierarchical fit needs two or more participants. Name their column with "
                 "participant= (--participant)."
@@ -103,14 +112,14 @@ class HierarchicalDesign:
         sizes = [person.rt.size for person in self.people]
         self.person, self._edges = np.arange(len(sizes)).repeat(sizes), np.cumsum([0, *sizes])
         factors = trials.factors
-        self.traits = between.traits_of(trials.rules, factors, self.person)
-        rules = {between.within(rule, self.traits): rule for rule in trials.rules}
+        self.traits = traits_of(trials.rules, factors, self.person)
+        rules = {within(rule, self.traits): rule for rule in trials.rules}
         unused = [name for name in self.traits if name not in model.columns([*rules])]
         self.design = Design(model, [*rules], factors.drop(columns=unused), trials.responses)
         self.effects = [
             effect
             for step in self.design.free_steps
-            for effect in between.effects_on(step, rules[step.rule], self.design, self.traits)
+            for effect in effects_on(step, rules[step.rule], self.design, self.traits)
         ]
         self.natural = [
             step
@@ -143,10 +152,16 @@ class HierarchicalDesign:
         return self.positions(self.design.scoring.coefficients(scores)).T
 
     def positions(self, coefficients: Array) -> Array:
+        """The inverse of `coefficients`."""
         result = coefficients.copy()
         for step in self.natural:
             result[step.place] = step.link.inverse(coefficients[step.place])
         return result
+
+    def allows(self, person: int, positions: Array) -> Array:
+        """Whether each of one person's positions (draws, dimension) keeps to the constraints."""
+        values = self.own[person].wiring.values(self.coefficients(positions.T))
+        return np.asarray(self.design.family.nearest(values)[1].all(axis=0))
 
     def _check(self, population: Population) -> None:
         names = dict.fromkeys(label.parameter for label in self.design.free)
@@ -197,9 +212,7 @@ class HierarchicalDesign:
         )
         steps = [step for step in self.design.free_steps if step.coding.names]
         parts = [self._priors(step, model, population, responses) for step in steps]
-        centres, scales, terms = (
-            [x for part in kind for x in part] for kind in zip(*parts, strict=True)
-        )
+        centres, scales, terms = ([*chain(*kind)] for kind in zip(*parts, strict=True))
         loadings, directions, effects = [np.ones((size, len(self.people)))], [np.eye(size)], []
         for effect in self.effects:
             place = effect.step.place
@@ -216,7 +229,7 @@ class HierarchicalDesign:
             np.vstack(loadings),
             np.vstack(directions),
             bounds,
-            linalg.block_diag(*(np.hstack([term.basis for term in own]) for *_, own in parts)),
+            linalg.block_diag(*(np.hstack([term.basis for term in each]) for *_, each in parts)),
             np.arange(len(terms)).repeat([term.basis.shape[1] for term in terms]),
             correlated,
         )

@@ -46,18 +46,16 @@ def _factor_sets(step: Free, block: Block) -> list[tuple[str, ...]]:
 def _of_block(step: Free, block: Block) -> list[Contrasts]:
     """Each term takes the directions that simpler terms have left, whatever the levels' order."""
     names, slopes = step.coding.names, _slopes(block.conditions[0])
-    own = np.array([_slopes(name) == slopes for name in names])
-    free = np.abs(block.matrix[:, own]).max(axis=1, initial=0) > 0  # a reference cell is not
+    in_block = np.array([_slopes(name) == slopes for name in names])
+    free = np.abs(block.matrix[:, in_block]).max(axis=1, initial=0) > 0  # a reference cell is not
     if not free.any():
         return []
-    matrix, conditions = block.matrix[free][:, own], np.array(block.conditions, dtype=str)[free]
+    matrix, conditions = block.matrix[free][:, in_block], np.array(block.conditions, str)[free]
     matrix = matrix / np.abs(matrix).max() if block.is_slope else matrix  # per SD of the column
 
     def indicators(factors: tuple[str, ...]) -> Array:
-        levels = conditions[:, [block.columns.index(name) for name in factors]].tolist()
-        return np.array(
-            [[x == y for y in dict.fromkeys(map(tuple, levels))] for x in map(tuple, levels)]
-        )
+        levels = [*map(tuple, conditions[:, [block.columns.index(name) for name in factors]])]
+        return np.array([[x == y for y in dict.fromkeys(levels)] for x in levels])
 
     terms = {factors: indicators(factors) for factors in _factor_sets(step, block)}
     left, result = linalg.orth(matrix), []
@@ -69,7 +67,7 @@ def _of_block(step: Free, block: Block) -> list[Contrasts]:
         taken, left = np.hsplit(left @ axes, [int((sizes > _ROUNDING).sum())])
         if count := taken.shape[1]:
             basis = np.zeros((len(names), count))
-            basis[own] = np.linalg.lstsq(matrix, taken * np.sqrt(len(matrix) / count))[0]
+            basis[in_block] = np.linalg.lstsq(matrix, taken * np.sqrt(len(matrix) / count))[0]
             term = ":".join([*factors, *slopes])
             result.append(Contrasts(f"effect of {term}" if term else "level", basis))
     return result
@@ -102,7 +100,7 @@ def _split(term: Term, traits: pd.DataFrame) -> tuple[Term, Term]:
 
 
 def within(rule: Formula, traits: pd.DataFrame) -> Formula:
-    """The rule for one person: without the ``traits``."""
+    """The rule for one person: without the `traits`."""
     return replace(rule, terms=tuple(dict.fromkeys(_split(t, traits)[1] for t in rule.terms)))
 
 
@@ -113,9 +111,9 @@ class Effect:
     step: Free
     term: Term
     known: list[Term]
-    """Simpler interactions, from the intercept on, that have effects of their own."""
+    """Simpler interactions, from the intercept on, that already have effects."""
     contrasts: Array
-    """From the columns of ``known`` and ``term`` to those that ``term`` adds."""
+    """From the columns of `known` and `term` to those that `term` adds."""
     directions: Array
     """(directions, the step's coefficients)."""
 
@@ -124,12 +122,13 @@ class Effect:
         return self.contrasts.shape[1] * len(self.directions)
 
     def loadings(self, traits: pd.DataFrame, shifted: tuple[str, ...] | None = None) -> Array:
-        """(size, people). With ``shifted``, covariates are at their means, or one unit above."""
+        """(size, people). With `shifted`, covariates are at their means, or one unit above."""
         raw = np.hstack([_columns(term, traits, shifted) for term in (*self.known, self.term)])
         return (raw @ self.contrasts).T.repeat(len(self.directions), axis=0)
 
 
 def _columns(term: Term, traits: pd.DataFrame, shifted: tuple[str, ...] | None = None) -> Array:
+    """The design matrix (people, levels) of one interaction of traits."""
     index, first = group(traits, [v.name for v in term if v.kind != "linear"])
     columns = np.eye(first.size)[index]
     for name in (v.name for v in term if v.kind == "linear"):
@@ -141,14 +140,14 @@ def _columns(term: Term, traits: pd.DataFrame, shifted: tuple[str, ...] | None =
 def _directions(step: Free, terms: list[Term], table: pd.DataFrame) -> Array:
     """A basis of the changes in a step's coefficients that these within-person terms can make."""
     wanted = code(tuple(terms), table.iloc[step.rows], np.ones(step.rows.size))
-    own = step.coding.matrix[step.coding.index]
-    basis = linalg.orth(np.linalg.lstsq(own, wanted.matrix[wanted.index])[0], _ROUNDING)
+    matrix = step.coding.matrix[step.coding.index]
+    basis = linalg.orth(np.linalg.lstsq(matrix, wanted.matrix[wanted.index])[0], _ROUNDING)
     basis[np.abs(basis) < _ROUNDING] = 0
     return basis.T / np.linalg.norm(basis, axis=1).max(initial=_ROUNDING)
 
 
 def effects_on(step: Free, rule: Formula, design: Design, traits: pd.DataFrame) -> list[Effect]:
-    """The effects that ``rule`` gives the traits. ``step`` is the rule within a person."""
+    """The effects that `rule` gives the traits. `step` is the rule within a person."""
     parts: dict[Term, list[Term]] = {}
     for between, rest in (_split(term, traits) for term in rule.terms):
         parts.setdefault(between, []).append(rest)
@@ -162,18 +161,18 @@ def effects_on(step: Free, rule: Formula, design: Design, traits: pd.DataFrame) 
             if set(e.term) < set(term)
             and np.linalg.matrix_rank(np.vstack([e.directions, directions])) == len(e.directions)
         ]
-        simpler, own = np.hstack([_columns(t, traits) for t in known]), _columns(term, traits)
-        explained = np.linalg.lstsq(simpler, own)[0]
-        _, sizes, axes = np.linalg.svd(own - simpler @ explained, full_matrices=False)
-        kept = sizes > _ROUNDING * np.abs(own).max()
+        simpler, new = np.hstack([_columns(t, traits) for t in known]), _columns(term, traits)
+        explained = np.linalg.lstsq(simpler, new)[0]
+        _, sizes, axes = np.linalg.svd(new - simpler @ explained, full_matrices=False)
+        kept = sizes > _ROUNDING * np.abs(new).max()
         # As within a person: orthonormal contrasts of a factor, and a slope for each SD.
-        scaled = axes[kept].T / sizes[kept] * math.sqrt(len(traits) / own.shape[1])
+        scaled = axes[kept].T / sizes[kept] * math.sqrt(len(traits) / new.shape[1])
         effects.append(Effect(step, term, known, np.r_[-explained @ scaled, scaled], directions))
     return effects
 
 
 def slope(effect: Effect, traits: pd.DataFrame, covariates: tuple[str, ...]) -> Array:
-    """The change in an effect's loadings for each unit of the product of ``covariates``."""
+    """The change in an effect's loadings for each unit of the product of `covariates`."""
     subsets = (s for n in range(len(covariates) + 1) for s in combinations(covariates, n))
     signed = [(-1) ** (len(covariates) - len(s)) * effect.loadings(traits, s) for s in subsets]
     return np.asarray(np.sum(signed, axis=0))

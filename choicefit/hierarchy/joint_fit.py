@@ -12,14 +12,14 @@ from choicefit.errors import InputError, listing
 from choicefit.hierarchy import demcmc, identification, runs, sampler
 from choicefit.hierarchy.checkpoint import ChainCheckpoint
 from choicefit.hierarchy.design import HierarchicalDesign
-from choicefit.hierarchy.likelihood import Experiment
 from choicefit.hierarchy.marginal import Surrogate
 from choicefit.hierarchy.moments import Moments
-from choicefit.hierarchy.moves import Chains, Slow, Target
+from choicefit.hierarchy.moves import JointProposal
 from choicefit.hierarchy.population import Group
-from choicefit.hierarchy.reparameterisation import Sites
+from choicefit.hierarchy.reparameterisation import Approximations
 from choicefit.hierarchy.runs import GROUP_ESS, OTHER_ESS, Progress, Run
 from choicefit.hierarchy.summary import GroupFit, over_people
+from choicefit.hierarchy.target import Chains, PooledLikelihood, Target
 from choicefit.inference.checkpoint import Checkpoint
 from choicefit.inference.person import FAR_OUT, LOGLIK_DRAWS, NO_TRIALS, PersonFit, unfitted
 from choicefit.inference.settings import Settings
@@ -32,7 +32,8 @@ from choicefit.samplers.mcmc import BurnIn, History
 if TYPE_CHECKING:
     from choicefit.networks.storage import Trained
 
-_KEPT = BurnIn, Chains, History, Progress, Sites, Slow, Surrogate
+# The kinds of record that a checkpoint may hold, besides a sampler's state.
+_RECORDS = Approximations, BurnIn, Chains, History, JointProposal, Progress, Surrogate
 
 
 def _show(bar: tqdm, chains: runs.Sampler, progress: Progress) -> None:
@@ -44,9 +45,8 @@ def _show(bar: tqdm, chains: runs.Sampler, progress: Progress) -> None:
     goal = f"needs R-hat under {chains.limits.rhat} and effective size {GROUP_ESS}"
     bar.set_description("Converging", refresh=False)
     bar.set_postfix_str("; ".join(filter(None, [progress.figures, goal])), refresh=False)
-    bar.update(
-        min(100 * progress.history.steps / max(progress.check, progress.expected), 99) - bar.n
-    )
+    expected = max(progress.check, progress.expected)
+    bar.update(min(100 * progress.history.steps / expected, 99) - bar.n)
 
 
 def _sample(
@@ -54,17 +54,14 @@ def _sample(
     moments: Moments,
     trained: "Trained | None",
     settings: Settings,
-    journal: Checkpoint | None,
+    progress_file: Checkpoint | None,
     rng: np.random.Generator,
 ) -> Run:
     """Run the chains, from the last checkpoint if there is one."""
     module: Any = demcmc if settings.method == "demcmc" else sampler
-    checkpoint, budget = ChainCheckpoint(journal, [*_KEPT, module.State]), settings.budget
-    state, progress, rng.bit_generator.state = checkpoint.load() or (
-        None,
-        None,
-        rng.bit_generator.state,
-    )
+    checkpoint, budget = ChainCheckpoint(progress_file, [*_RECORDS, module.State]), settings.budget
+    fresh = None, None, rng.bit_generator.state
+    state, progress, rng.bit_generator.state = checkpoint.load() or fresh
     if state and not settings.quiet:
         print("Going on from an earlier run's last checkpoint.", flush=True)
     form = "{desc} {percentage:3.0f}%|{bar}| {elapsed}{postfix}"
@@ -84,45 +81,45 @@ def _sample(
     return run
 
 
-def _note(pooling: HierarchicalDesign, run: Run, out_of_time: bool) -> str:
-    size, tables = pooling.design.dimension, pooling.group.tables
+def _note(hierarchy: HierarchicalDesign, run: Run, out_of_time: bool) -> str:
+    """The run's diagnostics in words, with any values that lie far outside their priors."""
+    size, tables = hierarchy.design.dimension, hierarchy.group.tables
     notes = [f"{run.chains} chains of {run.steps} steps; {run.figures}"]
     if run.correlation_ess < OTHER_ESS:
         notes[0] += f", and {run.correlation_ess:.0f} for the correlations"
     scores = Scoring(tables).scores(run.draws.group[:, : len(tables)].T).mean(axis=0)
-    wide = scores[len(pooling.group.loadings) :][pooling.group.term] > FAR_OUT
-    far_out = (np.abs(scores[:size]) > FAR_OUT) | (pooling.group.basis[:, wide] != 0).any(axis=1)
-    if names := listing(dict.fromkeys(pooling.design.free[j] for j in np.flatnonzero(far_out))):
+    wide = scores[len(hierarchy.group.loadings) :][hierarchy.group.term] > FAR_OUT
+    far_out = (np.abs(scores[:size]) > FAR_OUT) | (hierarchy.group.basis[:, wide] != 0).any(axis=1)
+    if names := listing(dict.fromkeys(hierarchy.design.free[j] for j in np.flatnonzero(far_out))):
         notes.append(f"far outside the prior, so check the data or widen it: {names}")
-    failure = (
-        "the time ran out before the chains converged"
-        if out_of_time
-        else "the chains had not converged"
-    )
+    failure = "the chains had not converged"
+    if out_of_time:
+        failure = "the time ran out before the chains converged"
     return "; ".join(notes if run.converged else [failure, *notes])
 
 
-def _people(pooling: HierarchicalDesign, run: Run, kept: Array, method: str) -> list[PersonFit]:
+def _people(hierarchy: HierarchicalDesign, run: Run, kept: Array, method: str) -> list[PersonFit]:
+    """Each person's part of the `kept` draws."""
     group, positions, logliks = (x[kept] for x in run.draws)
-    if pooling.shared.any():
-        positions[..., pooling.shared] = pooling.group.means(group)[..., pooling.shared]
+    if hierarchy.shared.any():
+        positions[..., hierarchy.shared] = hierarchy.group.means(group)[..., hierarchy.shared]
     people, some = [], np.linspace(0, kept.size - 1, LOGLIK_DRAWS).astype(int)
-    for i, (person, design) in enumerate(zip(pooling.people, pooling.own, strict=True)):
+    for i, (person, design) in enumerate(zip(hierarchy.people, hierarchy.own, strict=True)):
         ess = min(float(run.person_ess[i]), kept.size)
-        trouble = "" if run.converged else "the population's chains had not converged"
+        failure = "" if run.converged else "the population's chains had not converged"
         if run.person_ess[i] < OTHER_ESS:
-            trouble = f"this person's chains had not converged (effective size {ess:.0f})"
+            failure = f"this person's chains had not converged (effective size {ess:.0f})"
         people.append(
             PersonFit(
                 person.identifier,
                 person.trials,
                 method,
-                not trouble,
-                trouble,
+                not failure,
+                failure,
                 loglik=float(logliks[some, i].mean()),
                 ess=ess,
                 labels=design.labels,
-                values=design.outputs.values(pooling.coefficients(positions[:, i].T)),
+                values=design.outputs.values(hierarchy.coefficients(positions[:, i].T)),
                 best=int(some[logliks[some, i].argmax()]),
                 chains=run.chains,
             )
@@ -135,42 +132,37 @@ def fit_together(
     trials: Trials,
     trained: "Trained | None",
     settings: Settings,
-    journal: Checkpoint | None,
+    progress_file: Checkpoint | None,
 ) -> tuple[list[PersonFit], GroupFit]:
-    """Everyone's fit, in the order of ``trials``, and the population's."""
+    """Everyone's fit, in the order of `trials`, and the population's."""
     population = settings.population
     assert population
-    pooling, rng = (
-        HierarchicalDesign(model, trials, population),
-        np.random.default_rng(settings.seed),
-    )
-    moments, count = Moments(pooling), settings.draws
+    hierarchy = HierarchicalDesign(model, trials, population)
+    moments, count, rng = Moments(hierarchy), settings.draws, np.random.default_rng(settings.seed)
     with ThreadPoolExecutor(settings.jobs) as pool:
-        experiment = Experiment(pooling, trials.window, pool.map if settings.jobs > 1 else map)
-        run = _sample(
-            Target(experiment, Group(pooling.group)), moments, trained, settings, journal, rng
-        )
+        mapper = pool.map if settings.jobs > 1 else map
+        target = Target(PooledLikelihood(hierarchy, trials.window, mapper), Group(hierarchy.group))
+        run = _sample(target, moments, trained, settings, progress_file, rng)
 
     kept = np.arange(count) * len(run.draws.group) // count
-    people, parameters = _people(pooling, run, kept, settings.method), run.draws.group[kept]
+    people = _people(hierarchy, run, kept, settings.method)
     group = GroupFit(
         moments.names,
-        moments.values(parameters),
+        run.moments[kept],
         np.minimum(run.ess, count),
         run.rhat,
         run.converged,
-        _note(pooling, run, settings.budget.spent),
-        pooling.assumptions,
+        _note(hierarchy, run, settings.budget.spent),
+        hierarchy.assumptions,
         [output.label for output in moments.varying],
-        moments.correlations(parameters) if pooling.group.correlated else None,
+        run.correlations[kept] if hierarchy.group.correlated else None,
         Population(truncated=population.is_truncated, shared=population.shared),
-        pooling.group.tables,
+        hierarchy.group.tables,
     )
-    group = group.extended(over_people(pooling, people, pooling.design.outputs.computed, rng))
+    group = group.extended(over_people(hierarchy, people, hierarchy.design.outputs.computed, rng))
     if run.converged:  # chains that have not spread out yet are narrow for another reason
-        found = identification.by_curvature(
-            pooling, trials.window, people, group, pooling.design.labels
-        )
+        labels = hierarchy.design.labels
+        found = identification.by_curvature(hierarchy, trials.window, people, group, labels)
         found += identification.by_contraction(moments, group, rng)
         group = replace(group, undetermined=list(dict.fromkeys(found)))
     fitted = iter(people)

@@ -17,7 +17,7 @@ _LEAST_PIVOT = 1e-14
 
 @routine
 def log_prior(table: Array, value: float) -> float:
-    """The density, up to a constant, of the value that a table gives a standard normal score."""
+    """The log density, up to a constant, of a prior that is tabulated at each of `SCORES`."""
     knot = min(max(int(np.searchsorted(table, value)) - 1, 0), table.size - 2)
     rise = table[knot + 1] - table[knot]
     score = _FIRST + (knot + (value - table[knot]) / rise) * _SPACING
@@ -26,7 +26,7 @@ def log_prior(table: Array, value: float) -> float:
 
 @inline
 def dot(a: Array, b: Array, size: int) -> float:
-    """Of the first ``size`` entries. Four sums at once keep the processor's pipeline full."""
+    """The dot product of the first `size` entries. Four sums keep the processor's pipeline full."""
     s0, s1, s2, s3, whole = 0.0, 0.0, 0.0, 0.0, size - size % 4
     for k in range(0, whole, 4):
         j = np.uint64(k)  # an unsigned index needs no test for counting from the end
@@ -52,14 +52,14 @@ def cholesky(matrix: Array) -> None:
 
 @routine
 def solve_lower(root: Array, x: Array) -> None:
-    """Replace x by the inverse of the lower triangular ``root`` times x."""
+    """Replace x by the inverse of the lower triangular `root` times x."""
     for j in range(x.size):
         x[j] = (x[j] - dot(root[j], x, j)) / root[j, j]
 
 
 @routine
 def solve_upper(root: Array, x: Array) -> None:
-    """Replace x by the inverse of the transpose of ``root`` times x."""
+    """Replace x by the inverse of the transpose of `root` times x."""
     for j in range(x.size - 1, -1, -1):
         x[j] = solved = x[j] / root[j, j]
         for k in range(j):
@@ -67,8 +67,15 @@ def solve_upper(root: Array, x: Array) -> None:
 
 
 @routine
+def solve(root: Array, x: Array) -> None:
+    """Replace x by the inverse of the matrix whose Cholesky factor is `root`, times x."""
+    solve_lower(root, x)
+    solve_upper(root, x)
+
+
+@routine
 def inverse(matrix: Array) -> Array:
-    """Of a positive definite matrix, whatever the scales of its rows."""
+    """The inverse of a positive definite matrix, whatever the scales of its rows."""
     root, columns = matrix.copy(), np.eye(len(matrix))
     cholesky(root)
     for j in range(len(matrix)):

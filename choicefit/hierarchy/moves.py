@@ -1,265 +1,211 @@
-"""The moves of the hierarchical sampler. Each keeps the exact posterior, however it is tuned."""
+"""Metropolis-Hastings moves in the coordinates of `reparameterisation`.
 
-import math
-from dataclasses import dataclass
+Each keeps the exact posterior, however it is tuned. A proposal is made for the latent noise or for
+the group parameters, so each acceptance ratio has the Jacobian of the map from noise to positions.
+"""
+
 from typing import NamedTuple
 
 import numpy as np
+from numpy.random import Generator
 
-from choicefit.compiled import Array, inline, kernel
-from choicefit.hierarchy.likelihood import Experiment
-from choicefit.hierarchy.linalg import dot
+from choicefit.compiled import Array
 from choicefit.hierarchy.population import Density, Group, log_priors
-from choicefit.hierarchy.reparameterisation import Frame, Sites
+from choicefit.hierarchy.reparameterisation import Approximations, Reparameterisation
+from choicefit.hierarchy.target import Chains, PooledLikelihood, Target
+from choicefit.hierarchy.tuning import TUNING
+from choicefit.samplers.moves import accept
 from choicefit.samplers.proposals import Noise
 
-Generator = np.random.Generator
 
-# A direction is slow if its variance is this many times what it would be with everyone held still.
-_SLOW, _VERY_SLOW, _MOST_SLOW = 1.7, 30.0, 1e4
-# The share of moves that are a plain random walk, in the middle and far out. Walking frees a chain
-# from a tail that is heavier than the noise's, where every move toward the middle is refused.
-_WALKS, _FAR = (0.05, 0.85), (1.5, 4.0)
-# The share of walks that only stretch the noise, and the SD of the log of that stretch. Far out, a
-# curved ridge runs nearly along the radius, where an undirected walk would take hundreds of steps.
-_RADIAL, _STRETCH = 0.6, 0.25
-_SCREENED = 2.5
+def _chance_of_walk(latent: Array) -> Array:
+    size = latent.shape[1]
+    distance = (np.vecdot(latent, latent) - size) / (2 * size) ** 0.5
+    return np.interp(distance, TUNING.walk_distances, TUNING.walk_chances)
 
 
-@inline
-def _chance_of_walking(square: float, size: int) -> float:
-    far = ((square - size) / math.sqrt(2 * size) - _FAR[0]) / (_FAR[1] - _FAR[0])
-    return _WALKS[0] + (_WALKS[1] - _WALKS[0]) * min(max(far, 0.0), 1.0)
+def propose_latent(latent: Array, step_sizes: Array, rng: Generator) -> tuple[Array, Array]:
+    """A proposal for vectors that are roughly standard normal.
 
+    It is mostly a Crank-Nicolson step that is reversible for a Student t distribution (Grumitt,
+    Karamanis & Seljak 2024). In the tails it is mostly a random walk, of the vector or of the log
+    of its norm. Since that choice depends on the state, its chances enter the Hastings ratio.
 
-@kernel
-def _moved(latent: Array, scales: Array, freedom: float, rng: Generator) -> tuple[Array, Array]:
-    """New rows of Student t noise, with a row of step sizes for each; and log Hastings ratios."""
-    (count, size), after, hastings = latent.shape, np.empty(latent.shape), np.zeros(len(latent))
-    for i in range(count):
-        z, new, jitter = latent[i], after[i], math.exp(2 * rng.random() - 1)
-        square = dot(z, z, size)
-        chance = _chance_of_walking(square, size)
-        walks, radial = rng.random() < chance, rng.random() < _RADIAL
-        spread = math.sqrt((freedom + square) / rng.chisquare(freedom + size))
-        stretch = _STRETCH * min(scales[i].max() * jitter, 1.0) * rng.standard_normal()
-        for j in range(size):
-            step, noise = min(scales[i, j] * jitter, 1.0), rng.standard_normal()
-            if not walks:  # as ``Noise.nudge``
-                new[j] = math.sqrt(1 - step * step) * z[j] + step * spread * noise
-            else:
-                new[j] = z[j] * math.exp(stretch) if radial else z[j] + 2 * step * noise / size**0.5
-        moved = dot(new, new, size)
-        back = _chance_of_walking(moved, size)
-        if walks:
-            hastings[i] = math.log(back / chance) + radial * size * stretch
-        else:
-            hastings[i] = math.log((1 - back) / (1 - chance))
-            hastings[i] += 0.5 * (freedom + size) * math.log((freedom + moved) / (freedom + square))
-    return after, hastings
+    Args:
+        latent: The current vectors (..., dimension).
+        step_sizes: Sizes that broadcast with them. At 1, a step forgets its start.
+        rng: The source of random numbers.
 
-
-def _move(latent: Array, scales: Array, rng: Generator) -> tuple[Array, Array]:
-    """New latent vectors (..., dimension), with which ``scales`` broadcast; and Hastings ratios."""
-    size = latent.shape[-1]
-    steps = (scales + np.zeros(latent.shape)).reshape(-1, size)
-    after, hastings = _moved(latent.reshape(-1, size), steps, Noise(size).freedom, rng)
-    return after.reshape(latent.shape), hastings.reshape(latent.shape[:-1])
-
-
-class Target(NamedTuple):
-    """The two halves of the posterior."""
-
-    experiment: Experiment
-    group: Group
-
-
-def metropolis(log_ratio: Array, rng: Generator) -> Array:
-    """Which proposals are accepted."""
-    return np.asarray(log_ratio > -rng.standard_exponential(log_ratio.shape))
-
-
-class Chains(NamedTuple):
-    """Each chain's group parameters, with every person's position and log-likelihood."""
-
-    group: Array
-    positions: Array
-    logliks: Array
-
-    def accept(self, proposed: "Chains", log_ratio: Array, rng: Generator) -> Array:
-        """A Metropolis-Hastings step for each chain as a whole. Returns which of them moved."""
-        accepted = metropolis(log_ratio, rng)
-        for own, new in zip(self, proposed, strict=True):
-            own[accepted] = new[accepted]
-        return accepted
-
-    def accept_each(
-        self, who: Array, positions: Array, logliks: Array, log_ratio: Array, rng: Generator
-    ) -> Array:
-        """One for each of the people ``who``, in each chain. Returns which of them moved."""
-        accepted = metropolis(log_ratio, rng)
-        chain, place = accepted.nonzero()
-        self.positions[chain, who[place]] = positions[accepted]
-        self.logliks[chain, who[place]] = logliks[accepted]
-        return accepted
-
-
-def accept_in_stages(
-    experiment: Experiment,
-    sites: Sites,
-    chains: Chains,
-    proposed: tuple[Array, Array],
-    rest: Array,
-    rng: Generator,
-) -> Array:
-    """Offer each chain new group parameters and positions. Returns which of them moved.
-
-    ``rest`` is the log acceptance ratio without the likelihood. The sites refuse most proposals
-    before the exact likelihood is spent on them (delayed acceptance; Christen & Fox 2005).
+    Returns:
+        The proposed vectors, and the log Hastings ratio of each.
     """
-    group, positions = proposed
-    rough = rest + (sites(positions) - sites(chains.positions)).sum(axis=1)
-    # Bounding it keeps a site that is far off from holding a chain (Banterle et al. 2019).
-    rough, logliks = rough.clip(-_SCREENED, _SCREENED), np.full(chains.logliks.shape, -np.inf)
-    if (passed := metropolis(rough, rng) & (rest > -np.inf)).any():
-        logliks[passed] = experiment(positions[passed])
-    with np.errstate(invalid="ignore"):
-        exact = rest + (logliks - chains.logliks).sum(axis=1)
-    return chains.accept(Chains(group, positions, logliks), exact - rough, rng)
+    shape, size = latent.shape[:-1], latent.shape[-1]
+    jitter = np.exp(rng.uniform(-1, 1, (*shape, 1)))
+    old, noise = latent.reshape(-1, size), Noise(size)
+    steps = np.minimum(step_sizes * jitter, 1).reshape(len(old), -1)
+    new, chance = noise.nudge(old, steps, rng), _chance_of_walk(old)
+    hastings = noise.log_density(old) - noise.log_density(new)
+    walks = rng.random(len(old)) < chance
+    for i in np.flatnonzero(walks):
+        if rng.random() < TUNING.radial_share:
+            log_stretch = rng.normal(0, TUNING.radial_sd * steps[i].max())
+            new[i], hastings[i] = old[i] * np.exp(log_stretch), size * log_stretch
+        else:
+            new[i], hastings[i] = old[i] + 2 * steps[i] * rng.normal(size=size) / size**0.5, 0
+    back = _chance_of_walk(new)
+    hastings += np.log(np.where(walks, back / chance, (1 - back) / (1 - chance)))
+    return new.reshape(latent.shape), hastings.reshape(shape)
 
 
-@dataclass(frozen=True)
-class Slow:
-    """The directions in which the means and scales cannot move far unless people move too.
+class JointProposal(NamedTuple):
+    """A proposal for the means and scales, along the directions in which Gibbs steps mix slowly.
 
-    They are taken over the means and the scales' roots, which are nearly normal even near zero.
+    Those are the principal components whose posterior variance far exceeds their variance given the
+    people. They are taken over the means and the scales' roots, which are nearly normal even when
+    a scale is near zero.
     """
 
     first_scale: int
+    """The place of the first scale among the group parameters."""
     centre: Array
     to_latent: Array
     from_latent: Array
-    needs: Array
-    """Each direction's step, relative to the slowest one's."""
-    slowness: float
-    """The most times that a direction's variance exceeds what it is with everyone held still."""
+    relative_steps: Array
+    """Each direction's step size, relative to the slowest one's."""
+    variance_ratio: float
+    """The largest ratio of a direction's posterior variance to its variance given the people."""
 
     @classmethod
-    def fit(cls, group: Group, history: Array, unseen: Array, widen: float) -> "Slow":
-        """``unseen`` is a covariance of the means that the chains may not have shown yet."""
-        model, directions = group.model, group.priors.directions
-        (first, people), scales = model.loadings.shape, model.scales(history)
-        points, variances = np.hstack([history[:, :first], np.sqrt(scales)]), (scales**2).mean(0)
-        precisions = (model.loadings**2).sum(1) * (directions**2 @ (1 / variances[model.term]))
-        held = np.r_[1 / precisions, scales.mean(axis=0) / (8 * people * group.priors.sizes)]
+    def fit(cls, group: Group, draws: Array, unseen: Array, widen: float) -> "JointProposal":
+        """The proposal for a posterior with these `draws` of the group parameters.
+
+        Args:
+            group: The population's model.
+            draws: (draws, group parameters).
+            unseen: A covariance of the means that the chains may not have shown yet.
+            widen: A factor for the proposal's SDs.
+        """
+        model, (slow, very_slow, slowest) = group.model, TUNING.variance_ratios
+        (first, people), scales = model.loadings.shape, model.scales(draws)
+        points, variances = np.hstack([draws[:, :first], np.sqrt(scales)]), (scales**2).mean(0)
+        of_one = group.priors.directions**2 @ (1 / variances[model.term])
+        of_means = 1 / ((model.loadings**2).sum(1) * of_one)
+        conditional = np.r_[of_means, scales.mean(axis=0) / (8 * people * group.priors.sizes)]
         covariance = np.cov(points, rowvar=False)
         covariance[:first, :first] += unseen
-        held = np.sqrt(np.maximum(held, np.diag(covariance) / _MOST_SLOW))
-        variances, axes = np.linalg.eigh(covariance / np.outer(held, held))
-        slow = variances > _SLOW
-        axes, widths = axes[:, slow], widen * np.sqrt(variances[slow])
-        needs = np.sqrt(np.minimum((variances[slow] - 1) / _VERY_SLOW, 1))
-        there, back = axes / held[:, None] / widths, (axes * widths).T * held
-        return cls(
-            first,
-            points.mean(axis=0),
-            there,
-            back,
-            needs / needs.max(initial=0),
-            float(variances.max()),
-        )
+        sds = np.sqrt(np.maximum(conditional, np.diag(covariance) / slowest))
+        ratios, axes = np.linalg.eigh(covariance / np.outer(sds, sds))
+        axes, widths = axes[:, ratios > slow], widen * np.sqrt(ratios[ratios > slow])
+        steps = np.sqrt(np.minimum((ratios[ratios > slow] - 1) / very_slow, 1))
+        maps = axes / sds[:, None] / widths, (axes * widths).T * sds
+        return cls(first, points.mean(0), *maps, steps / steps.max(initial=0), float(ratios.max()))
 
     def latent(self, parameters: Array) -> Array:
-        """Group parameters along the directions, (draws, directions)."""
+        """Group parameters along the directions, standardised: (draws, directions)."""
         means, scales = np.hsplit(parameters[:, : self.centre.size], [self.first_scale])
         return np.asarray((np.hstack([means, np.sqrt(scales)]) - self.centre) @ self.to_latent)
 
-    def propose(self, parameters: Array, scale: float, rng: Generator) -> tuple[Array, Array]:
-        """New group parameters, and the log Hastings ratio."""
+    def propose(self, parameters: Array, step_size: float, rng: Generator) -> tuple[Array, Array]:
+        """New group parameters, and the log Hastings ratio with the Jacobian of the roots."""
         proposed = parameters.copy()
         points, scales = proposed[:, : self.centre.size], np.s_[:, self.first_scale :]
         points[scales] = roots = np.sqrt(points[scales])
         latent = self.latent(parameters)
-        moved, hastings = _move(latent, scale * self.needs, rng)
+        moved, hastings = propose_latent(latent, step_size * self.relative_steps, rng)
         points += (moved - latent) @ self.from_latent
-        possible, ratio = (points[scales] > 0).all(axis=1), np.abs(points[scales]) / roots
+        possible, jacobians = (points[scales] > 0).all(axis=1), np.abs(points[scales]) / roots
         points[scales] **= 2
-        return proposed, np.where(possible, hastings + np.log(ratio).sum(axis=1), -np.inf)
+        return proposed, np.where(possible, hastings + np.log(jacobians).sum(axis=1), -np.inf)
 
 
-def _place(
-    experiment: Experiment, density: Density, frame: Frame, latent: Array
-) -> tuple[Array, Array, Array]:
-    """The positions, their log-likelihoods, and each person's log density over their noise."""
-    positions, volumes = frame.push(latent)
-    logliks = experiment(positions)
-    return positions, logliks, logliks + density(positions) + volumes
+class NonCentredMoves:
+    """Moves of `chains`, in place, in the coordinates that the `approximations` give the people.
 
+    They share the latent noise and its density. Any other change to the chains needs a new object.
+    """
 
-class NonCentred:
-    """Moves of ``chains`` in the coordinates that ``sites`` give the people."""
+    def __init__(
+        self, target: Target, chains: Chains, approximations: Approximations, rng: Generator
+    ) -> None:
+        self._target, self._chains, self._rng = target, chains, rng
+        self._approximations, self._density = approximations, target.group.density(chains.group)
+        self._map = Reparameterisation.at(approximations, self._density.normals)
+        self._latent, log_jacobians = self._map.inverse(chains.positions)
+        self._log_priors = self._density(chains.positions) + log_jacobians
+        """The population's density over each person's latent noise."""
 
-    def __init__(self, target: Target, chains: Chains, sites: Sites, rng: Generator) -> None:
-        self._target, self._chains, self._sites, self._rng = target, chains, sites, rng
-        self._density = target.group.density(chains.group)
-        self._frame = Frame.at(sites, self._density.normals)
-        self._latent, volumes = self._frame.pull(chains.positions)
-        self._log_probs = chains.logliks + self._density(chains.positions) + volumes
+    def _restricted(self, likelihood: PooledLikelihood) -> tuple[Density, Reparameterisation]:
+        if likelihood is self._target.likelihood:
+            return self._density, self._map
+        return self._density.only(likelihood.chosen), self._map.only(likelihood.chosen)
 
-    def _view(self, experiment: Experiment) -> tuple[Density, Frame]:
-        if experiment is self._target.experiment:
-            return self._density, self._frame
-        return self._density.only(experiment.chosen), self._frame.only(experiment.chosen)
+    def move_people(self, likelihood: PooledLikelihood, step_sizes: Array, count: int = 1) -> Array:
+        """`count` steps on the noise of each person that `likelihood` has, given the population.
 
-    def move_people(self, experiment: Experiment, scales: Array, moves: int) -> Array:
-        """Renew some noise of each person of ``experiment``. Returns their shares of acceptance."""
-        who, (density, frame), total = (
-            experiment.chosen,
-            self._view(experiment),
-            np.zeros(experiment.people),
-        )
-        latent, log_probs = self._latent.take(who, axis=1), self._log_probs[:, who]
-        for _ in range(moves):
-            moved, hastings = _move(latent, scales[who, None], self._rng)
-            positions, logliks, new = _place(experiment, density, frame, moved)
-            accepted = self._chains.accept_each(
-                who, positions, logliks, new - log_probs + hastings, self._rng
-            )
-            latent[accepted], log_probs[accepted] = moved[accepted], new[accepted]
+        Returns each one's acceptance rate.
+        """
+        chains, who, rng = self._chains, likelihood.chosen, self._rng
+        (density, reparameterisation), total = self._restricted(likelihood), np.zeros(who.size)
+        latent, old = self._latent.take(who, axis=1), self._log_priors[:, who]
+        for _ in range(count):
+            proposed, hastings = propose_latent(latent, step_sizes[who, None], rng)
+            positions, log_jacobians = reparameterisation.forward(proposed)
+            logliks, new = likelihood(positions), density(positions) + log_jacobians
+            log_ratio = logliks - chains.logliks[:, who] + new - old + hastings
+            accepted = chains.metropolis_by_person(who, positions, logliks, log_ratio, rng)
+            latent[accepted], old[accepted] = proposed[accepted], new[accepted]
             total += accepted.mean(axis=0)
-        self._latent[:, who], self._log_probs[:, who] = latent, log_probs
-        return total / moves
+        self._latent[:, who], self._log_priors[:, who] = latent, old
+        return total / count
 
-    def jump(self, experiment: Experiment, rivals: Sites) -> None:
-        """Offer people with a second mode that noise there, or the way back. This comes last."""
-        who, (density, first) = experiment.chosen, self._view(experiment)
-        second, now = Frame.at(rivals, density.normals), self._chains.positions.take(who, axis=1)
-        start, end = (first, second) if self._rng.random() < 0.5 else (second, first)
-        latent, volumes = start.pull(now)
-        positions, logliks, new = _place(experiment, density, end, latent)
-        old = self._chains.logliks[:, who] + density(now) + volumes
-        self._chains.accept_each(who, positions, logliks, new - old, self._rng)
+    def move_jointly(self, proposal: JointProposal, step_size: float) -> float:
+        """Move the means and scales, while everyone keeps their noise and so moves along.
 
-    def move_together(self, slow: Slow, scale: float) -> float:
-        """Move the means and scales, and everyone with them. Returns the share accepted."""
-        (experiment, group), before = self._target, self._chains.group
-        parameters, hastings = slow.propose(before, scale, self._rng)
+        The approximations reject most proposals before the exact likelihood is spent on them
+        (delayed acceptance; Christen & Fox 2005). Returns the acceptance rate.
+        """
+        (likelihood, group), chains, rng = self._target, self._chains, self._rng
+        parameters, hastings = proposal.propose(chains.group, step_size, rng)
         density, tables = group.density(parameters), group.model.tables
-        frame = Frame.at(self._sites, density.normals)
-        positions, volumes = frame.push(self._latent)
-        new, old = density(positions) + volumes, self._log_probs - self._chains.logliks
-        prior = log_priors(tables, parameters) - log_priors(tables, before)
-        rest = (new - old).sum(axis=1) + prior.sum(axis=1) + hastings
-        accepted = accept_in_stages(
-            experiment, self._sites, self._chains, (parameters, positions), rest, self._rng
-        )
-        for own, other in zip(
-            _by_chain(self._density, self._frame), _by_chain(density, frame), strict=True
-        ):
-            own[accepted] = other[accepted]
-        self._log_probs[accepted] = (new + self._chains.logliks)[accepted]
+        reparameterisation = Reparameterisation.at(self._approximations, density.normals)
+        positions, log_jacobians = reparameterisation.forward(self._latent)
+        new = density(positions) + log_jacobians
+        of_group = log_priors(tables, parameters) - log_priors(tables, chains.group)
+        of_priors = (new - self._log_priors).sum(axis=1) + of_group.sum(axis=1) + hastings
+
+        gains = self._approximations(positions) - self._approximations(chains.positions)
+        limit, logliks = TUNING.first_stage_limit, np.full(chains.logliks.shape, -np.inf)
+        first_stage = (of_priors + gains.sum(axis=1)).clip(-limit, limit)
+        if (passed := accept(rng, first_stage) & (of_priors > -np.inf)).any():
+            logliks[passed] = likelihood(positions[passed])
+        with np.errstate(invalid="ignore"):
+            second_stage = of_priors + (logliks - chains.logliks).sum(axis=1) - first_stage
+        accepted = chains.metropolis(Chains(parameters, positions, logliks), second_stage, rng)
+
+        cached = _by_chain(self._density, self._map, self._log_priors)
+        for old, other in zip(cached, _by_chain(density, reparameterisation, new), strict=True):
+            old[accepted] = other[accepted]
         return float(accepted.mean())
 
+    def jump_between_modes(self, likelihood: PooledLikelihood, second: Approximations) -> None:
+        """Propose to each person of `likelihood` the same noise at their other mode.
 
-def _by_chain(density: Density, frame: Frame) -> list[Array]:
-    return [*density.normals, density.scales, density.log_det, *frame]
+        The map runs from the first mode to the `second` or back, at random, so it is reversible and
+        its Jacobian enters the ratio (Green 1995). No other move of this object may follow.
+        """
+        chains, who = self._chains, likelihood.chosen
+        density, start = self._restricted(likelihood)
+        end, now = Reparameterisation.at(second, density.normals), chains.positions.take(who, 1)
+        if self._rng.random() >= 0.5:
+            start, end = end, start
+        latent, old_jacobians = start.inverse(now)
+        positions, new_jacobians = end.forward(latent)
+        logliks = likelihood(positions)
+        log_ratio = logliks + density(positions) - chains.logliks[:, who] - density(now)
+        log_ratio += new_jacobians - old_jacobians
+        chains.metropolis_by_person(who, positions, logliks, log_ratio, self._rng)
+
+
+def _by_chain(density: Density, reparameterisation: Reparameterisation, more: Array) -> list[Array]:
+    """All of their arrays, each of which has a row for each chain."""
+    return [*density.normals, density.scales, density.log_det, *reparameterisation, more]

@@ -1,22 +1,20 @@
 """The population's density, and the update of its parameters given everyone's position."""
 
 import math
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+from numpy.random import Generator
 
-from choicefit.compiled import Array, inline, kernel
+from choicefit.compiled import Array, inline, kernel, routine
 from choicefit.hierarchy import gibbs
 from choicefit.hierarchy.design import NO_SPREAD, GroupModel
 from choicefit.hierarchy.linalg import cholesky, log_prior, solve_lower
 from choicefit.hierarchy.reparameterisation import Normals
 
-# Random-walk steps for each parameter in an update. Four leave little memory of the start.
-_STEPS = 4
-
-Generator = np.random.Generator
-
-_ALL = slice(None)
+# The width of a slice sampler's bracket, in the SDs that its parameter would have without any
+# truncation. Too wide a bracket costs only the logarithm of its excess.
+_BRACKET = 12.0
 
 
 @inline
@@ -32,7 +30,7 @@ def _log_mass(mean: float, sd: float, low: float, high: float) -> float:
 
 @kernel
 def log_densities(positions: Array, means: Array, sds: Array, bounds: Array) -> Array:
-    """The population's density at each coordinate of each position, up to a constant."""
+    """An independent population's density at each coordinate of each position, up to a constant."""
     result = np.empty(positions.shape)
     for draw, j in np.ndindex(sds.shape):
         sd, (low, high), before, scale = sds[draw, j], bounds[:, j], math.nan, 0.0
@@ -45,66 +43,62 @@ def log_densities(positions: Array, means: Array, sds: Array, bounds: Array) -> 
     return result
 
 
-@inline
-def _of_coordinate(
-    x: Array, means: Array, shifts: Array, by: float, sd: float, ends: Array
+@routine
+def _log_conditional(
+    model: GroupModel, row: Array, x: Array, means: Array, k: int, change: float
 ) -> float:
-    """The log density of everyone's ``x``, with their means moved ``by`` times their shifts."""
-    squares, masses, before, mass = 0.0, 0.0, math.nan, 0.0
-    for i in range(x.size):
-        mean = means[i] + by * shifts[i]
-        if mean != before:
-            before, mass = mean, _log_mass(mean, sd, ends[0], ends[1])
-        squares, masses = squares + (x[i] - mean) ** 2, masses + mass
-    return -0.5 * squares / (sd * sd) - x.size * math.log(sd) - masses
+    """The log density of group parameter k, after a `change` in a mean or in the log of an SD.
+
+    `x` is everyone's position and `means` their expected one, both (dimension, people).
+    """
+    first = len(model.loadings)
+    is_sd = k >= first
+    value = row[k] * math.exp(change) if is_sd else row[k] + change
+    total = log_prior(model.tables[k], value) + is_sd * change  # with the Jacobian of the log
+    for j in range(len(x)):
+        if j == k - first if is_sd else model.directions[k, j] != 0:
+            sd, before, mass = value if is_sd else row[first + j], math.nan, 0.0
+            total -= x.shape[1] * math.log(sd)
+            for i in range(x.shape[1]):
+                shift = 0.0 if is_sd else change * model.directions[k, j] * model.loadings[k, i]
+                if (mean := means[j, i] + shift) != before:
+                    before, mass = mean, _log_mass(mean, sd, model.bounds[0, j], model.bounds[1, j])
+                total -= 0.5 * ((x[j, i] - mean) / sd) ** 2 + mass
+    return total
 
 
 @kernel
-def _update(
-    model: GroupModel, group: Array, positions: Array, means: Array, noise: Array, bars: Array
+def update_independent(
+    model: GroupModel, group: Array, positions: Array, means: Array, rng: Generator
 ) -> None:
-    tables, loadings, directions, bounds = model[:4]
-    first, people = loadings.shape
+    """Move an independent population's `group` parameters in place, one at a time.
+
+    Each takes a step of slice sampling, with a bracket that only shrinks (Neal 2003).
+    """
+    first, people = model.loadings.shape
     for chain in range(len(group)):
-        own, x, expected = group[chain], positions[chain].T.copy(), means[chain].T.copy()
-        sds = own[first:]
-        for k in range(first):
-            shifts, moved = loadings[k], np.flatnonzero(directions[k])
-            width = 2.4 / math.sqrt((shifts**2).sum() * ((directions[k] / sds) ** 2).sum())
-            total, height = 0.0, -math.inf
-            for step in range(-1, _STEPS):
-                by = total + width * noise[chain, k, step] if step >= 0 else 0.0
-                new = log_prior(tables[k], own[k] + by)
-                for j in moved:
-                    far = by * directions[k, j]
-                    new += _of_coordinate(x[j], expected[j], shifts, far, sds[j], bounds[:, j])
-                if new > height - bars[chain, k, step]:
-                    total, height = by, new
-            own[k] += total
-            for j in moved:
-                expected[j] += total * directions[k, j] * shifts
-        for m in range(sds.size):
-            k, height = first + m, -math.inf
-            for step in range(-1, _STEPS):
-                sd = sds[m] * math.exp(
-                    1.7 * noise[chain, k, step] / math.sqrt(people) * (step >= 0)
-                )
-                new = log_prior(tables[k], sd) + math.log(sd)
-                new += _of_coordinate(x[m], expected[m], x[m], 0.0, sd, bounds[:, m])
-                if new > height - bars[chain, k, step]:
-                    sds[m], height = sd, new
-
-
-def update(model: GroupModel, group: Array, positions: Array, rng: np.random.Generator) -> None:
-    """Move each chain's ``group`` parameters in place, by Metropolis steps on one at a time."""
-    shape = (*group.shape, _STEPS)
-    noise, bars = rng.standard_normal(shape), rng.standard_exponential(shape)
-    _update(model, group, positions, model.means(group), noise, bars)
+        row, x, expected = group[chain], positions[chain].T.copy(), means[chain].T.copy()
+        for k in range(row.size):
+            precision = 2.0 * people  # that of the log of an SD
+            if k < first:
+                of_one = ((model.directions[k] / row[first:]) ** 2).sum()
+                precision = of_one * (model.loadings[k] ** 2).sum()
+            low = -rng.random() * (width := _BRACKET / math.sqrt(precision))
+            high, change = low + width, 0.0
+            level = _log_conditional(model, row, x, expected, k, 0.0) - rng.standard_exponential()
+            while high - low > 1e-12 * width:
+                change = low + (high - low) * rng.random()
+                if _log_conditional(model, row, x, expected, k, change) > level:
+                    break
+                low, high = (change, high) if change < 0 else (low, change)
+            row[k] = row[k] + change if k < first else row[k] * math.exp(change)
+            if k < first:
+                expected += np.outer(change * model.directions[k], model.loadings[k])
 
 
 @kernel
 def log_priors(tables: Array, group: Array) -> Array:
-    """(draws, tables), each up to a constant."""
+    """The prior density (draws, tables) of each mean and scale, up to a constant."""
     result = np.empty((len(group), len(tables)))
     for draw, k in np.ndindex(result.shape):
         result[draw, k] = log_prior(tables[k], group[draw, k])
@@ -113,7 +107,7 @@ def log_priors(tables: Array, group: Array) -> Array:
 
 @kernel
 def _precisions(to_contrasts: Array, sds: Array, shapes: Array) -> tuple[Array, Array]:
-    """Those of the positions, and half of each one's log determinant, up to a constant."""
+    """The precision of a position in each chain, and half its log determinant up to a constant."""
     precisions, log_det = np.empty(shapes.shape), np.zeros(len(shapes))
     for chain in range(len(shapes)):
         root, whitened = shapes[chain].copy(), to_contrasts.T.copy()
@@ -127,21 +121,18 @@ def _precisions(to_contrasts: Array, sds: Array, shapes: Array) -> tuple[Array, 
     return precisions, log_det
 
 
-@dataclass(frozen=True)
-class Density:
-    """The population at each chain's group parameters."""
+class Density(NamedTuple):
+    """The population's density at each chain's group parameters."""
 
     model: GroupModel
     normals: Normals
     scales: Array
     log_det: Array
-    """Half that of each precision, up to a constant."""
+    """Half the log determinant of each precision, up to a constant."""
 
-    def only(self, people: Array, chains: Array | slice = _ALL) -> "Density":
-        normals = Normals(
-            self.normals.means[chains].take(people, axis=1), self.normals.precisions[chains]
-        )
-        return Density(self.model, normals, self.scales[chains], self.log_det[chains])
+    def only(self, people: Array) -> "Density":
+        means, precisions = self.normals
+        return self._replace(normals=Normals(means.take(people, axis=1), precisions))
 
     def __call__(self, positions: Array) -> Array:
         """The log density (chains, people), up to a constant."""
@@ -153,7 +144,7 @@ class Density:
 
 
 class Group:
-    """What the samplers do with a ``GroupModel``."""
+    """The group level of the posterior: what the samplers do with a `GroupModel`."""
 
     def __init__(self, model: GroupModel) -> None:
         self.model, self.priors = model, gibbs.Priors.of(model)
@@ -162,21 +153,20 @@ class Group:
     def density(self, group: Array) -> Density:
         model = self.model
         scales, shapes = model.scales(group).copy(), np.array(model.shapes(group), order="C")
-        precisions, log_det = _precisions(
-            self._to_contrasts, scales.take(model.term, axis=1), shapes
-        )
+        sds = scales.take(model.term, axis=1)
+        precisions, log_det = _precisions(self._to_contrasts, sds, shapes)
         return Density(model, Normals(model.means(group), precisions), scales, log_det)
 
     def update(self, group: Array, positions: Array, rng: Generator) -> None:
-        """Move each chain's ``group`` parameters in place."""
+        """A Gibbs step on each chain's `group` parameters, in place, given the `positions`."""
+        means = self.model.means(group)
         if self.model.correlated:
-            deviations = (positions - self.model.means(group)) @ self._to_contrasts.T
-            gibbs.update(self.priors, group, deviations, rng)
+            gibbs.update(self.priors, group, (positions - means) @ self._to_contrasts.T, rng)
         else:
-            update(self.model, group, positions, rng)
+            update_independent(self.model, group, positions, means, rng)
 
     def start(self, positions: Array, rng: Generator) -> Array:
-        """Group parameters for each chain that suit its ``positions``."""
+        """Group parameters for each chain that suit its `positions`."""
         model, (chains, _, size) = self.model, positions.shape
         variances = (positions @ self._to_contrasts.T).var(axis=1)
         scales = np.sqrt(variances @ np.eye(model.term[-1] + 1)[model.term] / self.priors.sizes)

@@ -10,7 +10,8 @@ from arviz_stats.base import array_stats
 
 from choicefit.compiled import Array
 from choicefit.hierarchy.moments import Moments
-from choicefit.hierarchy.moves import Chains
+from choicefit.hierarchy.target import Chains
+from choicefit.hierarchy.tuning import TUNING
 from choicefit.inference.budget import Budget, OutOfTime
 from choicefit.samplers.mcmc import History
 
@@ -20,17 +21,14 @@ OTHER_ESS = 100
 
 # Diagnostics are taken on at least this many draws, however few were asked for; and on no fewer
 # steps than this, which a run that is out of time makes up by repeating its last.
-_JUDGED, _FEWEST_STEPS = 2000, 8
-# Once the group has converged, the run grows at most this much: for the sake of single people, or
-# until this share of the draws that were asked for are effective.
-_FOR_STRAGGLERS, _EFFECTIVE_SHARE = 4, 0.2
-_FAR_SHORT = 3.0
+_FEWEST_DRAWS, _FEWEST_STEPS = 2000, 8
 
 
 class Limits(NamedTuple):
+    """The R-hat that a sampler must reach, its steps before the first check, and its most steps."""
+
     rhat: float
     first: int
-    """The steps before the first check."""
     most: int
 
 
@@ -39,9 +37,12 @@ class Run:
     """Draws, one chain after another, and their diagnostics."""
 
     draws: Chains
+    moments: Array
+    correlations: Array
+    """Those of the population at each draw, as `Moments` gives them."""
     ess: Array
     rhat: Array
-    """``ess`` and ``rhat`` are those of each of the population's moments."""
+    """`ess` and `rhat` are those of each of the population's moments."""
     correlation_ess: float
     person_ess: Array
     chains: int
@@ -59,6 +60,8 @@ class Run:
 
 
 class Sampler(Protocol):
+    """What `run` needs of a sampler."""
+
     limits: Limits
 
     @property
@@ -71,7 +74,7 @@ class Sampler(Protocol):
     def step(self) -> None: ...
 
     def adapt(self, run: Run, thorough: bool) -> None:
-        """Learn from a run that has not converged, and ``thorough``ly if it is far from that."""
+        """Learn from a run that has not converged, which `thorough` says is far from it."""
 
 
 @dataclass
@@ -94,36 +97,36 @@ class Progress:
 
 
 def _rows(count: int, chains: int) -> int:
-    return max(-(-max(count, _JUDGED) // chains), _FEWEST_STEPS)
+    return max(-(-max(count, _FEWEST_DRAWS) // chains), _FEWEST_STEPS)
 
 
 def _by_chain(values: Array, chains: int) -> Array:
     return np.ascontiguousarray(values.T).reshape(values.shape[1], chains, -1)
 
 
+@np.errstate(all="ignore")
 def diagnose(values: Array, chains: int) -> tuple[Array, Array]:
-    """Bulk effective size and rank-normalised R-hat of (draws, values), chain after chain."""
+    """Bulk effective size and rank-normalised R-hat (Vehtari et al. 2021) of each column.
+
+    `values` has a row for each draw, one chain after another.
+    """
     by_value = _by_chain(values, chains)
-    with np.errstate(all="ignore"):
-        ess, rhat = array_stats.ess(by_value), array_stats.rhat(by_value)
+    ess, rhat = array_stats.ess(by_value), array_stats.rhat(by_value)
     return np.nan_to_num(ess, nan=1.0), np.nan_to_num(rhat, nan=np.inf, posinf=np.inf)
 
 
+@np.errstate(all="ignore")
 def _least_ess(values: Array, chains: int) -> float:
-    """That of the slowest mean. Chains that disagree lower it too."""
-    if not values.size:
-        return np.inf
-    with np.errstate(all="ignore"):
-        return float(
-            np.nan_to_num(array_stats.ess(_by_chain(values, chains), method="mean").min(), nan=1.0)
-        )
+    """The least effective size of any column's mean. Chains that disagree lower it too."""
+    ess = array_stats.ess(_by_chain(values, chains), method="mean").min() if values.size else np.inf
+    return 1.0 if np.isnan(ess) else float(ess)
 
 
 def _flat(chains: Chains) -> Array:
     return np.hstack([x.reshape(len(x), -1) for x in chains])
 
 
-def _judge(sampler: Sampler, history: History, moments: Moments, count: int) -> Run:
+def _diagnose_run(sampler: Sampler, history: History, moments: Moments, count: int) -> Run:
     (chains, size), kept = sampler.chains.group.shape, history.kept
     people = sampler.chains.logliks.shape[1]
     kept = kept + [_flat(sampler.chains)] * (_FEWEST_STEPS - len(kept))
@@ -131,27 +134,16 @@ def _judge(sampler: Sampler, history: History, moments: Moments, count: int) -> 
     chosen = np.linspace(0, len(kept) - 1, rows).round().astype(int)
     points = np.stack([kept[i] for i in chosen], axis=1).reshape(chains * rows, -1)
     group, positions, logliks = np.hsplit(points, [size, -people])
-    positions = positions.reshape(len(points), people, -1)
-    ess, rhat = diagnose(moments.values(group), chains)
-    correlation_ess = _least_ess(moments.correlations(group), chains)
-    person_ess = np.array([_least_ess(own, chains) for own in positions.transpose(1, 0, 2)])
+    draws = Chains(group, positions.reshape(len(points), people, -1), logliks)
+    values, correlations = moments.values(group), moments.correlations(group)
+    (ess, rhat), of_correlations = diagnose(values, chains), _least_ess(correlations, chains)
+    of_people = np.array([_least_ess(draws.positions[:, i], chains) for i in range(people)])
     # R-hat's excess falls in proportion to the length of the run.
-    shortfalls = (
-        GROUP_ESS / ess.min(),
-        OTHER_ESS / correlation_ess,
-        (rhat.max() - 1) / (sampler.limits.rhat - 1),
-    )
-    shortfall = float(max(shortfalls)) if sampler.warmed == 1 else np.inf
-    return Run(
-        Chains(group, positions, logliks),
-        ess,
-        rhat,
-        correlation_ess,
-        person_ess,
-        chains,
-        history.steps,
-        shortfall,
-    )
+    by_rhat = (rhat.max() - 1) / (sampler.limits.rhat - 1)
+    shortfall = float(max(GROUP_ESS / ess.min(), OTHER_ESS / of_correlations, by_rhat))
+    shortfall = shortfall if sampler.warmed == 1 else np.inf
+    diagnostics = ess, rhat, of_correlations, of_people, chains, history.steps
+    return Run(draws, values, correlations, *diagnostics, shortfall)
 
 
 def run(
@@ -162,10 +154,18 @@ def run(
     budget: Budget,
     tick: Callable[[], None],
 ) -> Run:
-    """Warm up, then step until the chains converge. ``tick`` follows each step.
+    """Warm up, then step until the chains converge.
 
     The sampler adapts after each check that fails. Checks grow ever further apart, so the
     adaptation dies out (Roberts & Rosenthal 2007).
+
+    Args:
+        sampler: Either of the two samplers.
+        progress: The steps so far, which this updates in place.
+        moments: The population's figures, on which convergence is judged.
+        count: The number of draws that the user asked for.
+        budget: When it is spent, the run returns what it has.
+        tick: Called after each step.
     """
     limits = sampler.limits
     with contextlib.suppress(OutOfTime):
@@ -178,16 +178,17 @@ def run(
                 if warming and sampler.warmed == 1:
                     progress.history = History(progress.history.rows)
                 tick()
-            result = _judge(sampler, progress.history, moments, count)
+            result = _diagnose_run(sampler, progress.history, moments, count)
             if result.converged:
-                progress.patience = min(progress.patience, _FOR_STRAGGLERS * result.steps)
+                extended = TUNING.extension_for_people * result.steps
+                progress.patience = min(progress.patience, extended)
             most = progress.patience if result.converged else limits.most
-            wished = _EFFECTIVE_SHARE * count / result.ess.min()
+            wished = TUNING.effective_share * count / result.ess.min()
             short = max(result.shortfall, OTHER_ESS / result.person_ess.min(), wished)
             if short < 1 or result.steps >= most:
                 return result
-            sampler.adapt(result, thorough=short > _FAR_SHORT)
+            sampler.adapt(result, thorough=short > TUNING.refit_shortfall)
             # The worst of many noisy diagnostics overstates what is lacking.
             progress.check = min(int(result.steps * np.clip(short**0.6, 1.15, 2.0)), most)
             progress.figures, progress.expected = result.figures, min(result.steps * short, most)
-    return _judge(sampler, progress.history, moments, count)
+    return _diagnose_run(sampler, progress.history, moments, count)

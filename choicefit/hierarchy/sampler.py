@@ -1,73 +1,60 @@
-"""The default hierarchical sampler: its warm-up, and the order of its moves."""
+"""The default hierarchical sampler: its warm-up, and the order of its moves.
 
-from dataclasses import dataclass, field, replace
+It is Metropolis-within-Gibbs. One sweep has these steps:
+
+1. The marginal move proposes all group parameters at once, and everyone moves along.
+2. A Gibbs step draws the group parameters given the people.
+3. Each person's latent noise takes a Crank-Nicolson step. Steps 2 and 3 may be repeated.
+4. The joint move changes the slowest means and scales, and everyone moves along.
+5. People with two modes may jump between them.
+
+The warm-up runs in windows. Within one, step sizes adapt by stochastic approximation (Andrieu &
+Thoms 2008). After each, the approximations and proposals are fitted to its draws.
+"""
+
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.random import Generator
 
 from choicefit.compiled import Array
 from choicefit.hierarchy import runs, starts
-from choicefit.hierarchy.approximations import Predictive, Refiner, moment_matched, site_of, stacked
-from choicefit.hierarchy.marginal import Marginal, Surrogate, information
-from choicefit.hierarchy.moves import Chains, NonCentred, Slow, Target
-from choicefit.hierarchy.reparameterisation import Sites
-from choicefit.hierarchy.starts import follow, rival_site
+from choicefit.hierarchy.approximations import Fitter, Predictive, from_proposal, moment_matched
+from choicefit.hierarchy.marginal import MarginalMove, Surrogate, information
+from choicefit.hierarchy.moves import JointProposal, NonCentredMoves
+from choicefit.hierarchy.reparameterisation import Approximations
+from choicefit.hierarchy.target import Chains, Target
+from choicefit.hierarchy.tuning import TUNING
 from choicefit.inference.budget import Budget
 from choicefit.samplers.proposals import Proposal
 
 if TYPE_CHECKING:
     from choicefit.networks.storage import Trained
 
-Generator = np.random.Generator
-
-CHAINS, RHAT_LIMIT = 4, 1.01
-_MOST_SWEEPS = 30_000
-# The sweeps of each window of the warm-up. The sampler learns after each, from its draws, and after
-# the second it searches for other modes. The last window only shares out the moves.
-_WINDOWS, _SEARCH_AFTER = (0, 20, 30, 60, 100, 30), 1
-# How much wider than a window's draws the next joint moves reach, per root of its sweeps.
-_WIDENING = 2.2
-# The acceptance rate at which step sizes aim, and the draws at which sites' errors are measured.
-_ACCEPTANCE, _GRADIENTS = 0.3, 16
-# The marginal move aims lower, since shortening it costs the slowest SDs the most.
-_MARGINAL_ACCEPTANCE, _SHORTENINGS = 0.17, (0.2, 100.0)
-# A sweep should renew this share of the usual person's slowest coordinate, in up to so many rounds.
-_SPEED, _MOST_ROUNDS, _MOST_JOINT_MOVES = 0.2, 4, 6
-# There is a joint move for each factor of this size by which the slowest figure lags the usual one.
-_LAGGING = 3.0
-# A person this much slower than the usual one gets extra moves. A call for them has an overhead
-# that is as large as the work for five people.
-_STRAGGLING, _MOST_EXTRA, _CALL = 0.4, 6, 5
-# One whose effective size is this share of the usual one's is searched again, after so many sweeps.
-_BEHIND, _PATIENCE = 0.1, 1000
-
-
-def _nobody() -> Array:
-    return np.empty(0, int)
-
 
 @dataclass
 class State:
-    """The chains, and all that the sampler has learnt."""
+    """The chains, and all that the sampler has learnt. A checkpoint keeps exactly this."""
 
     chains: Chains
-    sites: Sites
-    steps: Array
-    """The step size of each person's own moves."""
+    approximations: Approximations
+    step_sizes: Array
+    """Those of each person's moves."""
     rounds: int = 1
     """How often a sweep moves the population by itself, and then each person."""
-    stragglers: Array = field(default_factory=_nobody)
-    rivals: dict[int, Sites] = field(default_factory=dict)
-    """The site of each second mode that a person has."""
-    slow: Slow | None = None
-    joint_step: float = 0.5
+    slow_people: list[int] = field(default_factory=list)
+    """Those who get extra moves."""
+    second_modes: dict[int, Approximations] = field(default_factory=dict)
+    joint: JointProposal | None = None
+    joint_step_size: float = 0.5
     joint_moves: int = 1
     surrogate: Surrogate | None = None
-    shortening: float = 1.0
+    auxiliary_scale: float = 1.0
     """How much the marginal move's auxiliary variables shorten it."""
     stage: int = 0
     window: list[Chains] = field(default_factory=list)
-    """The draws of the present ``stage`` of the warm-up."""
+    """The draws of the present `stage` of the warm-up."""
 
 
 def _joined(window: list[Chains]) -> Chains:
@@ -75,30 +62,35 @@ def _joined(window: list[Chains]) -> Chains:
     return Chains(*map(np.concatenate, zip(*window[len(window) // 10 :], strict=True)))
 
 
+def _adapted(step_size: Array | float, acceptance: Array | float, gain: float) -> Array:
+    """A Robbins-Monro step on the log of a step size, toward the target acceptance rate."""
+    return np.asarray(np.clip(step_size * np.exp(gain * (acceptance - TUNING.acceptance)), 1e-2, 3))
+
+
 class Sampler:
-    """A sweep moves the population with everyone in tow, then alone, and then each person."""
+    """Advances a `State` by one sweep at each step. See `runs.Sampler`."""
 
     def __init__(self, target: Target, state: State, budget: Budget, rng: Generator) -> None:
         self._target, self.state, self._budget, self._rng = target, state, budget, rng
-        self._refiner = Refiner(target.experiment, budget)
-        self.limits = runs.Limits(RHAT_LIMIT, 0, _MOST_SWEEPS)
+        self._fitter = Fitter(target.likelihood, budget)
+        self.limits = runs.Limits(TUNING.rhat_limit, 0, TUNING.most_sweeps)
         self._prepare()
 
     @staticmethod
     def start(target: Target, trained: "Trained | None", budget: Budget, rng: Generator) -> State:
-        """Chains around each person's own mode, or around the priors' if the time is up."""
-        experiment, place = target.experiment, target.experiment.pooling.place
-        prior = Proposal.around(np.zeros(experiment.dimension), np.eye(experiment.dimension))
+        """Chains around each person's separate mode, or around the priors' if the time is up."""
+        likelihood, place = target.likelihood, target.likelihood.hierarchy.place
+        prior = Proposal.around(np.zeros(likelihood.dimension), np.eye(likelihood.dimension))
 
-        def begin(person: int, rng: Generator) -> tuple[Sites, Array]:
-            posterior = experiment.posterior(person)
+        def begin(person: int, rng: Generator) -> tuple[Approximations, Array]:
+            posterior = likelihood.posterior(person)
             proposal = prior if budget.spent else starts.first_proposal(posterior, trained, rng)
-            scores = starts.valid_scores(posterior, proposal, CHAINS, rng)
-            return site_of(proposal, place), place(scores)
+            scores = starts.valid_scores(posterior, proposal, TUNING.chains, rng)
+            return from_proposal(proposal, place), place(scores)
 
-        sites, positions = zip(*experiment.for_each(begin, experiment.chosen, rng), strict=True)
+        each, positions = zip(*likelihood.for_each(begin, likelihood.chosen, rng), strict=True)
         chains = starts.chains_at(target, np.stack(positions, axis=1), rng)
-        return State(chains, stacked(sites), np.full(experiment.people, 0.5))
+        return State(chains, Approximations.stack(each), np.full(likelihood.people, 0.5))
 
     @property
     def chains(self) -> Chains:
@@ -106,153 +98,150 @@ class Sampler:
 
     @property
     def warmed(self) -> float:
-        done = sum(_WINDOWS[: self.state.stage]) + self.state.stage + len(self.state.window)
-        return done / (sum(_WINDOWS) + len(_WINDOWS))
+        done = sum(TUNING.windows[: self.state.stage]) + self.state.stage + len(self.state.window)
+        return done / (sum(TUNING.windows) + len(TUNING.windows))
 
     def _prepare(self) -> None:
-        """Build what follows from the state."""
-        state, jumpers = self.state, np.array(sorted(self.state.rivals), dtype=int)
-        self._few, self._jumpers = (
-            self._target.experiment.only(x) if x.size else None for x in (state.stragglers, jumpers)
-        )
+        """Build what follows from the state: some people's likelihoods, and the marginal move."""
+        subsets = self.state.slow_people, sorted(self.state.second_modes)
+        only = self._target.likelihood.only
+        self._slow, self._bimodal = (only(np.array(x)) if x else None for x in subsets)
         self._prepare_marginal()
 
     def _prepare_marginal(self) -> None:
-        state = self.state
-        self._marginal = (
-            Marginal(self._target, state.sites, state.surrogate, state.shortening)
-            if state.surrogate
-            else None
-        )
+        state, self._marginal = self.state, None
+        if state.surrogate:
+            parts = state.approximations, state.surrogate, state.auxiliary_scale
+            self._marginal = MarginalMove(self._target, *parts)
 
     def _sweep(self, gain: float) -> None:
-        """Every move, after which the step sizes adapt by ``gain``."""
-        state, (experiment, group), rng = self.state, self._target, self._rng
-
-        def adapted(size: Array | float, accepted: Array | float) -> Array:
-            return np.asarray(np.clip(size * np.exp(gain * (accepted - _ACCEPTANCE)), 1e-2, 3))
-
+        """Every move, after which its step size adapts by `gain`."""
+        state, (likelihood, group), rng = self.state, self._target, self._rng
         if self._marginal:
-            lacking = 1 - self._marginal.move(state.chains, rng) / _MARGINAL_ACCEPTANCE
+            lacking = 1 - self._marginal(state.chains, rng) / TUNING.marginal_acceptance
             if gain:
-                state.shortening *= float(np.exp(gain * _ACCEPTANCE * max(lacking, -2)))
-                state.shortening = float(np.clip(state.shortening, *_SHORTENINGS))
+                scale = state.auxiliary_scale * np.exp(gain * TUNING.acceptance * max(lacking, -2))
+                state.auxiliary_scale = float(np.clip(scale, *TUNING.auxiliary_scales))
                 self._prepare_marginal()
         for _ in range(state.rounds):
             group.update(state.chains.group, state.chains.positions, rng)
-            moves = NonCentred(self._target, state.chains, state.sites, rng)
-            state.steps = adapted(state.steps, moves.move_people(experiment, state.steps, 1))
-        if few := self._few:
-            extra = min(2 * experiment.people // (few.people + _CALL) + 1, _MOST_EXTRA)
-            moves.move_people(few, state.steps, extra)
-        if state.slow and state.slow.needs.size:
+            moves = NonCentredMoves(self._target, state.chains, state.approximations, rng)
+            acceptance = moves.move_people(likelihood, state.step_sizes)
+            state.step_sizes = _adapted(state.step_sizes, acceptance, gain)
+        if slow := self._slow:  # they get about the time that two moves of everyone take
+            extra = 2 * likelihood.people // (slow.people + TUNING.call_overhead) + 1
+            moves.move_people(slow, state.step_sizes, min(extra, TUNING.most_extra_moves))
+        if state.joint and state.joint.relative_steps.size:
             for _ in range(state.joint_moves + (not self._marginal)):
-                accepted = moves.move_together(state.slow, state.joint_step)
-                state.joint_step = float(adapted(state.joint_step, accepted))
-        if self._jumpers:
-            moves.jump(self._jumpers, stacked(state.rivals[i] for i in sorted(state.rivals)))
+                rate = moves.move_jointly(state.joint, state.joint_step_size)
+                state.joint_step_size = float(_adapted(state.joint_step_size, rate, gain))
+        if self._bimodal:
+            second = Approximations.stack(x for _, x in sorted(state.second_modes.items()))
+            moves.jump_between_modes(self._bimodal, second)
 
-    def _tune(self, window: list[Chains]) -> None:
+    def _adaptive_sweep(self, window: list[Chains]) -> None:
         self._sweep(0.8 / (1 + len(window)) ** 0.5)
         window.append(Chains(*(x.copy() for x in self.chains)))
 
     def step(self) -> None:
         state = self.state
-        if state.stage == len(_WINDOWS):
+        if state.stage == len(TUNING.windows):
             self._sweep(0.0)
-        elif len(state.window) < _WINDOWS[state.stage]:
-            self._tune(state.window)
+        elif len(state.window) < TUNING.windows[state.stage]:
+            self._adaptive_sweep(state.window)
         else:
             self._end_window(_joined(state.window or [state.chains]))
             state.stage, state.window = state.stage + 1, []
             self._prepare()
 
-    def _end_window(self, seen: Chains) -> None:
+    def _end_window(self, draws: Chains) -> None:
         state = self.state
         if state.stage == 0:
             for _ in range(2):
-                state.sites = self._refiner(state.sites, self._predictive(seen), seen, self._rng)
-        elif state.stage == len(_WINDOWS) - 1:
-            self._share_moves(seen.positions)
+                old, prior = state.approximations, self._predictive(draws)
+                state.approximations = self._fitter.refit(old, prior, draws, self._rng)
+        elif state.stage == len(TUNING.windows) - 1:
+            self._allot_people_moves(draws.positions)
         else:
-            if state.stage == _SEARCH_AFTER:
-                self._search(seen)
-            self._learn(seen, 1 + _WIDENING / len(state.window) ** 0.5)
+            if state.stage == TUNING.search_after_window:
+                self._search(draws, self._target.likelihood.chosen, thorough=False)
+            self._refit(draws, 1 + TUNING.widening / len(state.window) ** 0.5)
 
     def _least_covariance(self) -> Array:
-        """Of the centres and effects. Shared values have not moved at first, and so show none."""
+        """That of the centres and effects. At first, draws of a shared value do not show it yet."""
         group, means = self._target.group, len(self._target.group.model.loadings)
-        known = information(group, self.state.sites.precision)
-        return np.linalg.inv(known + np.diag(group.priors.weights[:means]))
+        known = information(group, self.state.approximations.precision)
+        return np.linalg.inv(known + np.diag(group.priors.precisions[:means]))
 
-    def _predictive(self, seen: Chains) -> Predictive:
-        model, size = self._target.group.model, self._target.experiment.dimension
-        spread = np.cov(seen.group[:, :size], rowvar=False) + self._least_covariance()[:size, :size]
-        covariance = model.covariances(seen.group).mean(axis=0) + spread
-        return Predictive(model.means(seen.group.mean(axis=0, keepdims=True))[0], covariance)
+    def _predictive(self, draws: Chains) -> Predictive:
+        model, size = self._target.group.model, self._target.likelihood.dimension
+        spread = np.cov(draws.group[:, :size].T) + self._least_covariance()[:size, :size]
+        covariance = model.covariances(draws.group).mean(axis=0) + spread
+        return Predictive(model.means(draws.group.mean(axis=0, keepdims=True))[0], covariance)
 
-    def _learn(self, seen: Chains, widen: float) -> None:
-        """Fit the sites again, and the moves that rest on them."""
-        state, group, prior, rng = self.state, self._target.group, self._predictive(seen), self._rng
-        sites, rivals, on_first = follow(state.sites, state.rivals, prior, seen)
-        sites = self._refiner(sites, prior, on_first, rng)
-        slow = Slow.fit(group, seen.group, self._least_covariance() * (state.slow is None), widen)
+    def _refit(self, draws: Chains, widen: float) -> None:
+        """Fit the approximations again, and the moves that rest on them."""
+        state, group, rng = self.state, self._target.group, self._rng
+        prior, unseen = self._predictive(draws), self._least_covariance() * (state.joint is None)
+        main, second = state.approximations, state.second_modes
+        main, second, on_main = starts.assign_modes(main, second, prior, draws)
+        main = self._fitter.refit(main, prior, on_main, rng)
+        joint = JointProposal.fit(group, draws.group, unseen, widen)
         if group.model.correlated:
-            count = _GRADIENTS if state.stage >= len(_WINDOWS) - 2 else _GRADIENTS // 4
-            some = seen.positions[np.linspace(0, len(seen.group) - 1, count).astype(int)]
-            state.surrogate = Surrogate(
-                moment_matched(sites, prior, rng),
-                self._refiner.error_gradients(sites, prior, some, rng),
-                group.model.covariances(seen.group).mean(axis=0),
-                slow.slowness,
-            )
-        state.sites, state.rivals, state.slow = sites, rivals, slow
+            # The early windows' results are soon replaced, so they get less work.
+            count = TUNING.gradient_draws // (1 if state.stage >= len(TUNING.windows) - 2 else 4)
+            some = draws.positions[np.linspace(0, len(draws.group) - 1, count).astype(int)]
+            gaussians = moment_matched(main, prior, rng)
+            errors = self._fitter.error_gradients(main, prior, some, rng)
+            covariance = group.model.covariances(draws.group).mean(axis=0)
+            state.surrogate = Surrogate(gaussians, errors, covariance, joint.variance_ratio)
+        # Only now, so that running out of time leaves the state as it was.
+        state.approximations, state.second_modes, state.joint = main, second, joint
 
-    def _search(self, seen: Chains, doubtful: Array | None = None) -> None:
-        """Look for a second mode of the ``doubtful`` people, or else of everyone."""
-        experiment, prior = self._target.experiment, self._predictive(seen)
-        people = experiment.chosen if doubtful is None else doubtful
+    def _search(self, draws: Chains, people: Array, thorough: bool) -> None:
+        """Look for a second mode of each of these people."""
+        likelihood, prior = self._target.likelihood, self._predictive(draws)
 
-        def of_person(i: int, rng: Generator) -> Sites | None:
+        def of_person(i: int, rng: Generator) -> Approximations | None:
             self._budget.check()
-            return rival_site(experiment, i, prior, seen.positions[:, i], doubtful is not None, rng)
+            return starts.second_mode(likelihood, i, prior, draws.positions[:, i], thorough, rng)
 
-        found = zip(people.tolist(), experiment.for_each(of_person, people, self._rng), strict=True)
-        self.state.rivals |= {i: site for i, site in found if site}
+        found = zip(people.tolist(), likelihood.for_each(of_person, people, self._rng), strict=True)
+        self.state.second_modes |= {i: mode for i, mode in found if mode}
 
-    def _share_moves(self, positions: Array) -> None:
+    def _allot_people_moves(self, positions: Array) -> None:
         """Decide how many rounds a sweep has and who gets extra moves, from sweeps of one round."""
-        state, own = self.state, positions[..., ~self._target.experiment.pooling.shared]
-        steps = own[CHAINS:] - own[:-CHAINS]
-        speeds = ((steps**2).mean(axis=0) / (2 * own.var(axis=0) + 1e-300)).min(axis=1)
-        usual = np.median(speeds) + 1e-9
+        state, x = self.state, positions[..., ~self._target.likelihood.hierarchy.shared]
+        steps = x[TUNING.chains :] - x[: -TUNING.chains]
+        jumps = ((steps**2).mean(axis=0) / (2 * x.var(axis=0) + 1e-300)).min(axis=1)
+        median = np.median(jumps) + 1e-9
         # The shorter the marginal move, the more the centred ones must do.
-        rounds = max(_SPEED / usual, 1 + self._marginal.strength if self._marginal else 1)
-        state.rounds = int(np.clip(round(rounds), 1, _MOST_ROUNDS))
-        state.stragglers = np.flatnonzero(speeds < _STRAGGLING * usual)
+        least = 1 + self._marginal.damping if self._marginal else 1
+        state.rounds = min(round(max(TUNING.jump_distance / median, least)), TUNING.most_rounds)
+        state.slow_people = np.flatnonzero(jumps < TUNING.slow_person * median).tolist()
 
-    def _focus(self, run: runs.Run) -> None:
-        """Spend the joint moves on the directions that have mixed worst, and more of them."""
-        if (slow := self.state.slow) and slow.needs.size:
-            ess = runs.diagnose(slow.latent(run.draws.group), CHAINS)[0]
-            self.state.slow = replace(slow, needs=np.sqrt(ess.min() / ess))
-            behind = np.median(run.ess) / run.ess.min()
-            self.state.joint_moves = int(np.clip(behind / _LAGGING, 1, _MOST_JOINT_MOVES))
+    def _allot_joint_moves(self, run: runs.Run) -> None:
+        """Spend the joint moves on the directions that have mixed worst, and make more of them."""
+        if (joint := self.state.joint) and joint.relative_steps.size:
+            ess = runs.diagnose(joint.latent(run.draws.group), TUNING.chains)[0]
+            self.state.joint = joint._replace(relative_steps=np.sqrt(ess.min() / ess))
+            count = np.median(run.ess) / run.ess.min() / TUNING.lag_per_joint_move
+            self.state.joint_moves = int(np.clip(count, 1, TUNING.most_joint_moves))
 
     def adapt(self, run: runs.Run, thorough: bool) -> None:
-        """Learn from a run that has not converged. If ``thorough``, fit the sites again too."""
+        """Learn from a run that has not converged. If `thorough`, repeat the end of the warm-up."""
         if not thorough:
-            self._focus(run)
+            self._allot_joint_moves(run)
             return
-        behind = run.person_ess < min(runs.OTHER_ESS, _BEHIND * np.median(run.person_ess))
-        if behind.any() and run.steps > _PATIENCE:
-            self._search(run.draws, np.flatnonzero(behind))
-        self._learn(run.draws, 1.0)
-        self._focus(run)
-        self.state.rounds, self.state.stragglers, window = 1, _nobody(), list[Chains]()
+        least = min(runs.OTHER_ESS, TUNING.stuck_person * np.median(run.person_ess))
+        if (stuck := run.person_ess < least).any() and run.steps > TUNING.sweeps_before_search:
+            self._search(run.draws, np.flatnonzero(stuck), thorough=True)
+        self._refit(run.draws, 1.0)
+        self._allot_joint_moves(run)
+        self.state.rounds, self.state.slow_people, window = 1, [], list[Chains]()
         self._prepare()
-        while len(window) < _WINDOWS[-1]:
+        while len(window) < TUNING.windows[-1]:
             self._budget.check()
-            self._tune(window)
-        self._share_moves(_joined(window).positions)
+            self._adaptive_sweep(window)
+        self._allot_people_moves(_joined(window).positions)
         self._prepare()

@@ -4,14 +4,15 @@ import copy
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.random import Generator
 
 from choicefit.compiled import Array
 from choicefit.errors import InputError
-from choicefit.hierarchy.approximations import Predictive, around, distances, site_of, stacked
+from choicefit.hierarchy.approximations import Predictive, distances, from_draws, from_proposal
 from choicefit.hierarchy.design import NO_SPREAD
-from choicefit.hierarchy.likelihood import Experiment
-from choicefit.hierarchy.moves import Chains, Target
-from choicefit.hierarchy.reparameterisation import Sites
+from choicefit.hierarchy.reparameterisation import Approximations
+from choicefit.hierarchy.target import Chains, PooledLikelihood, Target
+from choicefit.hierarchy.tuning import TUNING
 from choicefit.inference import modes
 from choicefit.inference.neural import neural
 from choicefit.inference.posterior import Posterior
@@ -22,48 +23,42 @@ from choicefit.samplers.proposals import Proposal
 if TYPE_CHECKING:
     from choicefit.networks.storage import Trained
 
-Generator = np.random.Generator
-
-# A shared value starts at the best of these quantiles of the people's own.
+# A shared value starts at the best of these quantiles of the people's separate estimates.
 _LEVELS = (0.5, 0.25, 0.75, 0.1, 0.9, 0.0, 1.0)
-
-# A site has lost a person whose draws mostly have latent noise with this mean square.
-_LOST = 4.0
 
 
 def first_proposal(posterior: Posterior, trained: "Trained | None", rng: Generator) -> Proposal:
-    """A normal over one person's scores: the network's peak, moved up the exact likelihood."""
+    """The Laplace approximation of one person's posterior, searched from the network's mode."""
     if network := neural(trained, posterior, rng):
         start = network.peak(posterior, rng).mean
     else:
         start = modes.random_starts(posterior, posterior.exact, 1, rng)[0]
     if posterior.family.ridged:
-        peak, precision = optimise.least_squares(posterior.guide, start, 1e-3)
-        return Proposal.around(peak.point, np.linalg.inv(precision))
+        mode, precision = optimise.least_squares(posterior.guide, start, 1e-3)
+        return Proposal.around(mode.point, np.linalg.inv(precision))
     f = posterior.density(posterior.exact, soft=True)
-    peak = optimise.maximise(f, start, 0.3)
-    return Proposal.around(peak.point, optimise.laplace(f, peak))
+    mode = optimise.maximise(f, start, 0.3)
+    return Proposal.around(mode.point, optimise.laplace(f, mode))
 
 
 def valid_scores(posterior: Posterior, proposal: Proposal, count: int, rng: Generator) -> Array:
-    """``count`` draws at which the person's trials are possible, from the better half."""
+    """The most probable `count` of some draws, at all of which the person's trials are possible."""
     f, points = posterior.density(posterior.exact), proposal.sample(8 * count, rng)[0]
-    heights = f(points)
-    points = points[np.argsort(-heights)[: np.isfinite(heights).sum()]]
+    log_probs = f(points)
+    points = points[np.argsort(-log_probs)[: np.isfinite(log_probs).sum()]]
     points = points if len(points) else modes.random_starts(posterior, posterior.exact, count, rng)
     return np.resize(points, (count, posterior.dimension))
 
 
 def chains_at(target: Target, positions: Array, rng: Generator) -> Chains:
-    """Chains from each person's own ``positions``, with one value for whatever is shared."""
-    pooling = target.experiment.pooling
-    for step in pooling.design.free_steps:
-        if pooling.shared[step.place].any():
+    """Chains from each person's separate `positions`, with one value for whatever is shared."""
+    hierarchy = target.likelihood.hierarchy
+    for step in hierarchy.design.free_steps:
+        if hierarchy.shared[step.place].any():
             options = np.repeat(positions[None], len(_LEVELS), axis=0)
-            options[..., step.place] = np.quantile(positions[..., step.place], _LEVELS, 1)[
-                :, :, None
-            ]
-            logliks = np.array([target.experiment(x).sum(axis=1) for x in options])
+            quantiles = np.quantile(positions[..., step.place], _LEVELS, axis=1, keepdims=True)
+            options[..., step.place] = quantiles
+            logliks = np.array([target.likelihood(x).sum(axis=1) for x in options])
             if not (possible := np.flatnonzero(np.isfinite(logliks).any(axis=0))).size:
                 raise InputError(
                     f"No one value of {step.rule.name} was found under which everyone's trials are "
@@ -71,58 +66,59 @@ def chains_at(target: Target, positions: Array, rng: Generator) -> Chains:
                 )
             possible = np.resize(possible, len(positions))
             positions = options[logliks.argmax(axis=0)[possible], possible]
-    positions = positions + rng.normal(0, NO_SPREAD, positions.shape) * pooling.shared
-    return Chains(target.group.start(positions, rng), positions, target.experiment(positions))
+    positions = positions + rng.normal(0, NO_SPREAD, positions.shape) * hierarchy.shared
+    return Chains(target.group.start(positions, rng), positions, target.likelihood(positions))
 
 
-def rival_site(
-    experiment: Experiment,
+def second_mode(
+    likelihood: PooledLikelihood,
     person: int,
     prior: Predictive,
     draws: Array,
-    doubtful: bool,
-    rng: np.random.Generator,
-) -> Sites | None:
-    """The site of the highest mode that the person's ``draws`` are not on, if there is one.
+    thorough: bool,
+    rng: Generator,
+) -> Approximations | None:
+    """The approximation at the highest mode that the person's `draws` are not on, if there is one.
 
-    The search is wider for a ``doubtful`` person. It leaves out the prior's correlations.
+    The search is that of a separate fit, under `prior` without its correlations.
     """
-    pooling, posterior = experiment.pooling, experiment.posterior(person)
-    mean, sd, (low, high) = prior.means[person], prior.sds, pooling.group.bounds[..., None]
+    hierarchy, posterior = likelihood.hierarchy, likelihood.posterior(person)
+    mean, sd, (low, high) = prior.means[person], prior.sds, hierarchy.group.bounds[..., None]
     tables = np.clip(mean[:, None] + sd[:, None] * SCORES, low + 1e-9, high - 1e-9)
     posterior.design = copy.copy(posterior.design)
-    posterior.design.scoring = Scoring(pooling.coefficients(tables))
+    posterior.design.scoring = Scoring(hierarchy.coefficients(tables))
     scores = (draws - mean) / sd
     spread = np.atleast_2d(np.cov(scores, rowvar=False)) + 1e-3 * np.eye(mean.size)
     known = Proposal.around(scores.mean(axis=0), spread)
-    if not (rivals := modes.rivals(posterior, known, doubtful, rng)):
+    if not (others := modes.rivals(posterior, known, thorough, rng)):
         return None
-    log_probs = posterior.density(posterior.exact, soft=True)(np.array([x.mean for x in rivals]))
-    return site_of(rivals[log_probs.argmax()], lambda scores: mean + sd * scores)
+    log_probs = posterior.density(posterior.exact, soft=True)(np.array([x.mean for x in others]))
+    return from_proposal(others[log_probs.argmax()], lambda scores: mean + sd * scores)
 
 
-def follow(
-    sites: Sites, rivals: dict[int, Sites], prior: Predictive, seen: Chains
-) -> tuple[Sites, dict[int, Sites], Chains]:
-    """Give each person's first site to the mode that most of their draws are on.
+def assign_modes(
+    main: Approximations, second: dict[int, Approximations], prior: Predictive, draws: Chains
+) -> tuple[Approximations, dict[int, Approximations], Chains]:
+    """Give each person's `main` approximation to the mode that most of their draws are on.
 
-    A site that the chains have left becomes the second. Also returns the draws, with those that
-    are on a second mode marked by NaN, so that the first site is not fitted to them.
+    A mode that the chains have left becomes the person's `second`.
+
+    Returns:
+        Both sets of approximations, and the draws. Those that are on a second mode have NaN as
+        their log-likelihood, so that the main approximation is not fitted to them.
     """
-    first, rivals, logliks = (
-        [sites.only(i) for i in range(len(prior.means))],
-        dict(rivals),
-        seen.logliks.copy(),
-    )
-    far = distances(sites, prior, seen.positions)
-    for i in sorted({*rivals, *np.flatnonzero(np.median(far, axis=0) > _LOST).tolist()}):
-        own, draws = prior.only(i), seen.positions[:, i : i + 1]
-        near = distances(stacked([rivals[i]]), own, draws)[:, 0] if i in rivals else np.inf
-        nearer = near < far[:, i]
-        if np.median(np.minimum(near, far[:, i])) > _LOST:
-            first[i], rivals[i] = around(draws[:, 0], own).only(0), first[i]
+    first = [main.only(i) for i in range(len(prior.means))]
+    second, logliks, lost = dict(second), draws.logliks.copy(), TUNING.lost_distance
+    to_main = distances(main, prior, draws.positions)
+    for i in sorted({*second, *np.flatnonzero(np.median(to_main, axis=0) > lost).tolist()}):
+        positions, to_first = draws.positions[:, i : i + 1], to_main[:, i]
+        to_second = np.full(len(positions), np.inf)
+        if i in second:
+            to_second = distances(Approximations.stack([second[i]]), prior.only(i), positions)[:, 0]
+        if np.median(np.minimum(to_first, to_second)) > lost:
+            first[i], second[i] = from_draws(positions[:, 0], prior.only(i)).only(0), first[i]
             continue
-        if nearer.mean() > 0.5:
-            first[i], rivals[i], nearer, far[:, i] = rivals[i], first[i], ~nearer, near
-        logliks[nearer & (far[:, i] > _LOST), i] = np.nan
-    return stacked(first), rivals, seen._replace(logliks=logliks)
+        if np.mean(to_second < to_first) > 0.5:
+            first[i], second[i], to_first, to_second = second[i], first[i], to_second, to_first
+        logliks[to_first > np.maximum(to_second, lost), i] = np.nan
+    return Approximations.stack(first), second, draws._replace(logliks=logliks)

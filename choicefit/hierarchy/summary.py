@@ -1,6 +1,6 @@
 """The population's draws, and the means, SDs and correlations that follow from them."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import combinations
@@ -30,9 +30,8 @@ _INDEPENDENT = (
 
 # Enough terms of Mehler's series for a lognormal value whose log has an SD of 3.
 _DEGREE = 24
-_HERMITE = (hermite_e.hermevander(NODES, _DEGREE) / np.sqrt(special.factorial(range(_DEGREE + 1))))[
-    :, 1:
-]
+_NORMS = np.sqrt(special.factorial(range(1, _DEGREE + 1)))
+_HERMITE = hermite_e.hermevander(NODES, _DEGREE)[:, 1:] / _NORMS
 
 
 def chains_of(draws: int) -> int:
@@ -42,7 +41,7 @@ def chains_of(draws: int) -> int:
 
 @dataclass(frozen=True)
 class GroupFit:
-    """Draws (draws, names) of the population's figures, in step with everyone's own draws."""
+    """Draws (draws, names) of the population's figures, in step with each person's draws."""
 
     names: list[Moment]
     values: Array
@@ -53,17 +52,17 @@ class GroupFit:
     assumptions: list[str]
     correlated: list[Label] = field(default_factory=list)
     correlations: Array | None = None
-    """Draws, on the link scale, of the upper triangle for the ``correlated`` values. An independent
+    """Draws, on the link scale, of the upper triangle for the `correlated` values. An independent
     population has none."""
     choices: Population | None = None
     priors: Array | None = None
-    """These two give the priors back, as ``GroupModel.tables``. Files of format 1 lack them."""
+    """These two give the priors back, as `GroupModel.tables`. Files of format 1 lack them."""
     undetermined: list[str] = field(default_factory=list)
     """The figures that the priors decide."""
     derived: list[str] = field(default_factory=list)
-    """The formulas that were given to ``derive``."""
+    """The formulas that were given to `derive`."""
     hypotheses: list[dict[str, Any]] = field(default_factory=list)
-    """The rows of ``Fit.hypotheses``."""
+    """The rows of `Fit.hypotheses`."""
 
     @property
     def cautions(self) -> list[str]:
@@ -75,7 +74,13 @@ class GroupFit:
         words = [f"The priors, more than the trials, decide {', and '.join(named)}."] * bool(named)
         return words + [_INDEPENDENT] * (self.priors is None)
 
+    def of(self, label: Label, statistic: str, traits: Container[str]) -> Array:
+        """The draws (draws, groups) of one statistic of a value, in each group of the `traits`."""
+        chosen = [x.statistic == statistic and x.is_of(label, traits) for x in self.names]
+        return self.values[:, chosen]
+
     def extended(self, figures: dict[Moment, Array]) -> "GroupFit":
+        """The fit with the draws of more figures, and their diagnostics."""
         if not figures:
             return self
         values = np.column_stack(list(figures.values()))
@@ -89,12 +94,12 @@ class GroupFit:
         )
 
 
-def effects_behind(pooling: HierarchicalDesign, names: set[str]) -> list[Effect]:
+def effects_behind(hierarchy: HierarchicalDesign, names: set[str]) -> list[Effect]:
     """The traits' effects on these parameters, or on any that they are computed from."""
-    for step in reversed(pooling.design.steps):
+    for step in reversed(hierarchy.design.steps):
         if isinstance(step, Defined) and step.rule.name in names:
             names = names | {source for source, _ in step.inputs if source}
-    return [effect for effect in pooling.effects if effect.step.rule.name in names]
+    return [effect for effect in hierarchy.effects if effect.step.rule.name in names]
 
 
 def draws_of(people: list[PersonFit], label: Label, members: Array) -> Array:
@@ -103,7 +108,7 @@ def draws_of(people: list[PersonFit], label: Label, members: Array) -> Array:
 
 
 def over_people(
-    pooling: HierarchicalDesign,
+    hierarchy: HierarchicalDesign,
     people: list[PersonFit],
     labels: list[Label],
     rng: np.random.Generator,
@@ -116,9 +121,9 @@ def over_people(
     figures = {}
     for label in labels:
         has = np.array([label in person.labels for person in people])
-        terms = [effect.term for effect in effects_behind(pooling, {label.parameter})]
+        terms = [effect.term for effect in effects_behind(hierarchy, {label.parameter})]
         factors = dict.fromkeys(v.name for term in terms for v in term if v.kind != "linear")
-        for condition, members in groups(pooling, list(factors), has):
+        for condition, members in groups(hierarchy, list(factors), has):
             if (size := members.size) > 1:
                 x = draws_of(people, label, members)
                 sd = x.std(axis=0) * np.sqrt(size / rng.chisquare(size - 1, x.shape[1]))
@@ -128,19 +133,13 @@ def over_people(
     return figures
 
 
-def _series(pooling: HierarchicalDesign, group: GroupFit, label: Label) -> Array:
+def _series(hierarchy: HierarchicalDesign, group: GroupFit, label: Label) -> Array:
     """A free value as Hermite polynomials (degree, draws) of its normal score, scaled to SD 1.
 
     Where there are groups, it is taken at the average of their means.
     """
-    link = pooling.design.outputs.each[pooling.design.labels.index(label)].link
-    traits = pooling.traits.columns
-    mean, sd = (
-        group.values[
-            :, [x.statistic == statistic and x.is_of(label, traits) for x in group.names]
-        ].mean(axis=1)
-        for statistic in (LINK_MEAN, LINK_SD)
-    )
+    link = hierarchy.design.outputs.each[hierarchy.design.labels.index(label)].link
+    mean, sd = (group.of(label, x, hierarchy.traits).mean(axis=1) for x in (LINK_MEAN, LINK_SD))
     with np.errstate(over="ignore"):
         terms = (link.inverse(mean[:, None] + sd[:, None] * NODES) * WEIGHTS) @ _HERMITE
     return np.asarray(terms.T / np.linalg.norm(terms, axis=1))
@@ -152,42 +151,39 @@ def _of_sample(first: Array, second: Array, freedom: int, rng: np.random.Generat
     This is Fisher's (1930) fiducial distribution, whose intervals are exact for a normal sample.
     """
     r = (first * second).sum(axis=0) / np.sqrt((first**2).sum(axis=0) * (second**2).sum(axis=0))
-    spread, (own, other) = (
-        np.sqrt(np.maximum(1 - r * r, 0)),
-        np.sqrt(rng.chisquare([[freedom - 1], [freedom]], (2, r.size))),
-    )
-    slope = r * own + spread * rng.standard_normal(r.size)
-    return np.asarray(slope / np.hypot(slope, spread * other))
+    chi = np.sqrt(rng.chisquare([[freedom - 1], [freedom]], (2, r.size)))
+    spread = np.sqrt(np.maximum(1 - r * r, 0))
+    slope = r * chi[0] + spread * rng.standard_normal(r.size)
+    return np.asarray(slope / np.hypot(slope, spread * chi[1]))
 
 
 def correlations(
-    pooling: HierarchicalDesign, people: list[PersonFit], group: GroupFit, link: bool, seed: int
+    hierarchy: HierarchicalDesign, people: list[PersonFit], group: GroupFit, link: bool, seed: int
 ) -> Iterator[tuple[Label, Label, Array]]:
-    """Each pair of values in which people differ, with the draws of its correlation."""
+    """Each pair of values in which people differ, with the draws of its correlation.
+
+    That of two free values follows from the group parameters. Mehler's formula takes it from the
+    link scale to the natural one, unless `link`. Any other is estimated from the people's draws.
+    """
     assert group.correlations is not None
     column = {frozenset(pair): j for j, pair in enumerate(combinations(group.correlated, 2))}
     labels = dict.fromkeys(label for person in people for label in person.labels)
     has = {label: np.array([label in person.labels for person in people]) for label in labels}
-    series = cache(lambda label: _series(pooling, group, label))
+    series = cache(lambda label: _series(hierarchy, group, label))
 
-    def residuals(*own: Label) -> tuple[list[Array], int]:
+    def residuals(*pair: Label) -> tuple[list[Array], int]:
         """What groups and covariates leave of these values, and the degrees of freedom."""
-        members = np.flatnonzero(np.all([has[label] for label in own], axis=0))
+        members = np.flatnonzero(np.all([has[label] for label in pair], axis=0))
         if not members.size:
             return [], 0
-        effects = effects_behind(pooling, {label.parameter for label in own})
-        traits = np.vstack([np.ones(len(people)), *(x.loadings(pooling.traits) for x in effects)])
+        effects = effects_behind(hierarchy, {label.parameter for label in pair})
+        traits = np.vstack([np.ones(len(people)), *(x.loadings(hierarchy.traits) for x in effects)])
         basis = linalg.orth(traits[:, members].T)
-        values = (draws_of(people, label, members) for label in own)
+        values = (draws_of(people, label, members) for label in pair)
         return [x - basis @ (basis.T @ x) for x in values], members.size - basis.shape[1]
 
-    def differs(label: Label) -> bool:
-        """Whether it has an SD, which a value that follows from shared ones does not."""
-        return any(
-            x.statistic == SD and x.is_of(label, pooling.traits.columns) for x in group.names
-        )
-
-    for pair in combinations(filter(differs, labels), 2):
+    # A value that follows from shared ones has no SD.
+    for pair in combinations([x for x in labels if group.of(x, SD, hierarchy.traits).size], 2):
         if (j := column.get(frozenset(pair))) is not None:
             linked = group.correlations[:, j].astype(float)
             if not link:

@@ -1,4 +1,4 @@
-"""Misses and other rows, as experiment software writes them."""
+"""Misses and other rows, as likelihood software writes them."""
 
 from contextlib import suppress
 
@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import choicefit as cf
 from choicefit.hierarchy.design import HierarchicalDesign
-from choicefit.hierarchy.likelihood import Experiment
+from choicefit.hierarchy.target import PooledLikelihood
 from choicefit.inference.person import posterior_of
 
 from helpers import advised, read_trials
@@ -293,9 +293,9 @@ def test_renormalising_at_each_person_s_slowest_rt_leaves_no_bias():
     data[(data.rt > 1.8) | (rng.random(len(data)) < 0.03)] = np.nan
     model = cf.Model("ddm", "sv = 0", "st = 0", "lapse = 0", "v = 1", "z = 0.5", "t0 = 0.35")
     trials = read_trials(model, data.assign(id=data.index // size), participant="id")
-    experiment = Experiment(HierarchicalDesign(model, trials, cf.Population()), trials.window)
+    likelihood = PooledLikelihood(HierarchicalDesign(model, trials, cf.Population()), trials.window)
     grid = np.linspace(1.76, 1.84, 17)
-    logliks = experiment(np.log(grid)[:, None, None].repeat(people, axis=1))
+    logliks = likelihood(np.log(grid)[:, None, None].repeat(people, axis=1))
     assert grid[logliks.sum(axis=1).argmax()] == pytest.approx(1.8, abs=0.011)
     alone = posterior_of(model, trials, trials.people[7])
     values = alone.design.wiring.values(np.log(grid)[None])

@@ -9,6 +9,7 @@ from choicefit.errors import FailedChecks
 from choicefit.families import FAMILIES
 from choicefit.hierarchy import sampler
 from choicefit.hierarchy.design import HierarchicalDesign
+from choicefit.hierarchy.tuning import Tuning
 from choicefit.model.trials import prepare
 
 from helpers import EXPERIMENT_1
@@ -108,7 +109,7 @@ def test_the_ddm_agrees_with_demcmc(drifters):
 
 def test_a_seed_gives_one_result_at_any_thread_count(drifters, monkeypatch):
     model, data, _ = drifters
-    monkeypatch.setattr("choicefit.hierarchy.likelihood._TASK", 300)
+    monkeypatch.setattr("choicefit.hierarchy.target._TASK", 300)
     data = data.query("participant < 5")
     one, two = (cf.fit(model, data, **HOW, jobs=jobs, draws=50).draws() for jobs in (1, 2))
     pd.testing.assert_frame_equal(one, two)
@@ -204,12 +205,12 @@ def test_a_selector_reads_a_cell_that_its_person_lacks():
     data = pd.DataFrame(
         {"id": [1, 1, 2], "task": ["x", "y", "y"], "response": [0, 1, 0], "rt": 0.5}
     )
-    pooling = HierarchicalDesign(
+    hierarchy = HierarchicalDesign(
         model, prepare(model, data, Options(participant="id")), cf.Population()
     )
-    scores = np.random.default_rng(0).normal(size=(3, pooling.design.dimension))
-    assert np.allclose(pooling.own[1].values(scores), pooling.design.values(scores)[:, 1:])
-    names = list(map(str, pooling.own[1].labels))
+    scores = np.random.default_rng(0).normal(size=(3, hierarchy.design.dimension))
+    assert np.allclose(hierarchy.own[1].values(scores), hierarchy.design.values(scores)[:, 1:])
+    names = list(map(str, hierarchy.own[1].labels))
     assert "a[task=x]" in names and "sz[task=x]" not in names
 
 
@@ -224,13 +225,13 @@ def test_the_preset_has_the_papers_priors():
         "tau[item=lure] = 1",
         priors={"sv_lure": "expon()", "tau": "expon()"},
     )
-    pooling = HierarchicalDesign(
+    hierarchy = HierarchicalDesign(
         model, prepare(model, data, Options(participant="id")), cf.Population.of("osth2017")
     )
     medians = dict(
         zip(
-            map(str, pooling.design.free),
-            pooling.group.tables[:, 448].reshape(2, -1).T,
+            map(str, hierarchy.design.free),
+            hierarchy.group.tables[:, 448].reshape(2, -1).T,
             strict=True,
         )
     )
@@ -245,8 +246,7 @@ def test_the_preset_has_the_papers_priors():
 
 
 def test_chains_that_have_not_converged_fail_everyone(monkeypatch):
-    monkeypatch.setattr(sampler, "RHAT_LIMIT", 1 + 1e-9)
-    monkeypatch.setattr(sampler, "_MOST_SWEEPS", 1)
+    monkeypatch.setattr(sampler, "TUNING", Tuning(rhat_limit=1 + 1e-9, most_sweeps=1))
     with pytest.warns(FailedChecks, match="population"):
         fit = cf.fit(cf.Model("sdt", "mu ~ stimulus"), detectors(4, 50, lambda rng: 1.0), **HOW)
     assert not fit.checks.ok.any()

@@ -101,11 +101,11 @@ def test_the_prior_does_not_depend_on_the_order_of_levels(formula):
     for letters in ("abcdef", "cbafde"):
         named = data.assign(**{c: np.array([*letters])[data[c]] for c in "xy"})
         model = cf.Model("ddm", f"v ~ {formula}")
-        pooling = HierarchicalDesign(
+        hierarchy = HierarchicalDesign(
             model, prepare(model, named, Options(participant="id")), cf.Population()
         )
-        drifts = pooling.design.wiring.named(pooling.group.basis)["v"][pooling.design.cell]
-        terms = [drifts[:, pooling.group.term == t] for t in np.unique(pooling.group.term)]
+        drifts = hierarchy.design.wiring.named(hierarchy.group.basis)["v"][hierarchy.design.cell]
+        terms = [drifts[:, hierarchy.group.term == t] for t in np.unique(hierarchy.group.term)]
         parts.append([x @ x.T for x in terms if x.any()])
     assert np.allclose(*parts) and len(parts[0]) > 1
     assert np.allclose(parts[0][0], 1)  # the first term is the level
