@@ -52,7 +52,7 @@ def unfold(sheet: Sheet, options: Options) -> None:
 
 
 class Quantiles(NamedTuple):
-    """Each row's number of trials, and its RTs in seconds at the rising ``levels``, or NaN."""
+    """Each row's number of trials, and its RTs in seconds at the rising `levels`, or NaN."""
 
     trials: Array
     times: Array
@@ -128,5 +128,5 @@ def time_rows(sheet: Sheet, options: Options) -> Window:
 
 def table_of(sheet: Sheet, rows: Array, options: Options) -> Quantiles:
     """These rows' quantiles."""
-    own, levels = sheet.data.iloc[rows], [level_of(name) for name in quantile_columns(options)]
-    return Quantiles(own["trials"].to_numpy(), own[levels].to_numpy(float), np.array(levels))
+    chosen, levels = sheet.data.iloc[rows], [level_of(name) for name in quantile_columns(options)]
+    return Quantiles(chosen["trials"].to_numpy(), chosen[levels].to_numpy(float), np.array(levels))

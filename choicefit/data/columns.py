@@ -33,7 +33,7 @@ def _expand(column: pd.Series, codes: Any, levels: list[Any], dtype: type) -> pd
 def parse(column: pd.Series, name: str = "") -> tuple[Array, Array]:
     """A column as floats, with decimal commas read as points; and which cells have other text.
 
-    With the column's ``name``, marks that may separate thousands are refused.
+    With the column's `name`, marks that may separate thousands are refused.
     """
     if pd.api.types.is_numeric_dtype(column.dtype):
         return column.to_numpy(float, na_value=np.nan, copy=True), np.zeros(len(column), bool)
@@ -102,12 +102,13 @@ def has_numbers(column: pd.Series) -> bool:
 
 
 def twins(column: pd.Series) -> tuple[str, str] | None:
-    """Two levels that may be different labels, but are the same number, such as 1.1 and 1.10."""
+    """Two levels that may be different labels, but are the same number, such as 1.1 and 1.10.
+
+    A column with very many levels is no factor, and so has none.
+    """
     levels = column.dropna().unique() if column.dtype == object else ()
     first: dict[str, str] = {}
-    for written in map(
-        spelling, levels if len(levels) <= MOST_VALUES else ()
-    ):  # or it is no factor
+    for written in map(spelling, levels if len(levels) <= MOST_VALUES else ()):
         if NUMBER.fullmatch(written) and first.setdefault(key(written), written) != written:
             return first[key(written)], written
     return None

@@ -39,14 +39,14 @@ class Layout(NamedTuple):
         return [name for name in self.needed if key(name) not in present]
 
     def named(self, path: str, count: int) -> list[str]:
-        """The names of a headerless table's ``count`` columns."""
+        """The names of a headerless table's `count` columns."""
         if self.names and len(self.names) != count:
             raise InputError(f"{path} has {count} columns, but columns names {len(self.names)}.")
         return self.names or [str(i + 1) for i in range(count)]
 
 
 def lacks_columns(path: str, names: list[str], layout: Layout) -> InputError:
-    """Why a table with these ``names`` is not one of trials."""
+    """Why a table with these `names` is not one of trials."""
     if not any(names):
         return InputError(f"{path} is empty.")
     if names[0].startswith(("[{", "{")):
@@ -114,7 +114,7 @@ def _open_quote(path: str, line: int, more: str) -> InputError:
 
 
 def _first_lines(path: str, table: pd.DataFrame, lines: list[str], separator: str) -> Array:
-    """Where each row begins, among ``lines``. A quoted cell may span several."""
+    """Where each row begins, among `lines`. A quoted cell may span several."""
     if len(table) == len(lines):
         return np.arange(len(table))
     breaks = np.sum([table[x].str.count("\n").to_numpy(int) for x in table], axis=0)
@@ -162,7 +162,7 @@ def _without_spare(path: str, table: pd.DataFrame, separator: str) -> pd.DataFra
 
 
 def parse(path: str, text: str, layout: Layout) -> pd.DataFrame:
-    """The table in ``text``. One that lacks the needed columns is read leniently."""
+    """The table in `text`. One that lacks the needed columns is read leniently."""
     if not text.strip():
         return pd.DataFrame()
     if text.startswith("*** Header Start ***"):

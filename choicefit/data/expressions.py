@@ -121,7 +121,7 @@ def _compare(operator: ast.cmpop, left: Any, right: Any) -> Any:
 
 
 class Expression:
-    """A parsed expression over ``references``.
+    """A parsed expression over `references`.
 
     >>> Expression("2 * max(x, 1) + (s == 'old')").evaluate([3, np.array(["new", "Old"])])
     array([6., 7.])
@@ -155,17 +155,16 @@ class Expression:
         return f" _{self.references.index(reference)}"
 
     def evaluate(self, values: list[Any]) -> Any:
-        """The result, given an array or number for each of ``references``."""
+        """The result, given an array or number for each of `references`."""
         return self._evaluate(self._tree, values)
 
     def conditions(self, values: list[Any]) -> Iterator[tuple[list[str], Any]]:
-        """Each part that ``and`` joins: the names that it has, and its result."""
+        """Each part that `and` joins: the names that it has, and its result."""
 
         def parts(node: ast.expr) -> list[ast.expr]:
-            joined = isinstance(node, ast.BoolOp) and isinstance(node.op, ast.And)
-            return (
-                [x for own in getattr(node, "values", ()) for x in parts(own)] if joined else [node]
-            )
+            if isinstance(node, ast.BoolOp) and isinstance(node.op, ast.And):
+                return [part for operand in node.values for part in parts(operand)]
+            return [node]
 
         for part in parts(self._tree):
             used = {node.id for node in ast.walk(part) if isinstance(node, ast.Name)}
@@ -174,21 +173,19 @@ class Expression:
 
     def labels(self, name: str) -> Iterator[Any]:
         """The labels and numbers that a column is tested to have, or not to have."""
-        own = [f"_{i}" for i, x in enumerate(self.references) if x == Reference(name)]
+        aliases = [f"_{i}" for i, x in enumerate(self.references) if x == Reference(name)]
         for node in ast.walk(self._tree):
             if isinstance(node, ast.Compare) and type(node.ops[0]) in _EQUALITIES:
                 sides = node.left, node.comparators[0]
-                if any(isinstance(side, ast.Name) and side.id in own for side in sides):
+                if any(isinstance(side, ast.Name) and side.id in aliases for side in sides):
                     items = [x for side in sides for x in getattr(side, "elts", [side])]
                     yield from (x.value for x in items if isinstance(x, ast.Constant))
 
     def check_labels(self, name: str, column: pd.Series, numbers_too: bool) -> None:
-        """Refuse a label that ``column`` never has, since that is a typo."""
+        """Refuse a label that `column` never has, since that is a typo."""
         for label in map(_label, self.labels(name)):
-            checked = label not in EMPTY and (
-                numbers_too or not columns.NUMBER.fullmatch(key(label))
-            )
-            if checked and not matches(column.to_numpy(), [label]).any():
+            exempt = label in EMPTY or (not numbers_too and columns.NUMBER.fullmatch(key(label)))
+            if not exempt and not matches(column.to_numpy(), [label]).any():
                 levels = columns.levels_of(column.map(text, na_action="ignore"))
                 raise InputError(f"In {self.source!r}: {unknown(name, label, levels)}")
 
@@ -235,7 +232,7 @@ class Expression:
 
 
 class Comparison(Expression):
-    """A statement that one side is greater than the other. ``sign`` is 1 for > and -1 for <.
+    """A statement that one side is greater than the other. `sign` is 1 for > and -1 for <.
 
     >>> statement = Comparison("a[task=x] < 2 * a[task=y]")
     >>> statement.sign, float(statement.difference([3.0, 1.0]))

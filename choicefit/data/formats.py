@@ -215,6 +215,5 @@ def read_file(file: File, layout: Layout) -> tuple[Tables, list[str]]:
     kept = [name for name in tables if not lacks[name]] or [min(tables, key=lacks.__getitem__)]
     if len(kept) > 1 and READERS[suffix_of(file.name)] is not _workbook:
         raise InputError(f"{file} has several tables of trials: {listing(kept)}. Save one alone.")
-    return {name: tables[name] for name in kept}, [
-        name for name in tables if name and name not in kept
-    ]
+    others = [name for name in tables if name and name not in kept]
+    return {name: tables[name] for name in kept}, others

@@ -26,7 +26,7 @@ def add_previous(
     groups: Mapping[str, Sequence[Any]] | None = None,
     name: str = "previous",
 ) -> pd.DataFrame:
-    """The table with a new column for the previous trial's response, or ``"none"``.
+    """The table with a new column for the previous trial's response, or `"none"`.
 
     Rows must be in the order of the trials, with none filtered out yet.
 
@@ -36,14 +36,25 @@ def add_previous(
         response: The column to look back at.
         rt: The column of RTs, if there is one. It can mark a miss too.
         missing: Codes for no response, besides an empty cell.
-        groups: Labels for sets of responses, such as ``{"new": [1, 2, 3], "old": [4, 5, 6]}``.
+        groups: Labels for sets of responses, such as `{"new": [1, 2, 3], "old": [4, 5, 6]}`.
         name: The new column.
+
+    Returns:
+        A copy of the table with that column. It is `"none"` in a block's first trial, after a miss,
+        and after a response that is in none of the `groups`.
+
+    Raises:
+        InputError: If a column is missing, `name` is taken, or `groups` overlap.
+
+    Examples:
+        >>> import choicefit as cf
+        >>> import pandas as pd
+        >>> data = pd.DataFrame({"id": [1, 1, 1, 2], "response": ["old", "new", "new", "old"]})
+        >>> cf.add_previous(data, within="id")["previous"].tolist()
+        ['none', 'old', 'new', 'none']
     """
-    needed = [
-        n
-        for n in as_list(within)
-        if key(n) not in (reading.FILE, reading.SHEET, "sub", "ses", "run")
-    ]
+    from_names = reading.FILE, reading.SHEET, "sub", "ses", "run"
+    needed = [column for column in as_list(within) if key(column) not in from_names]
     table = reading.read(data, Layout([response, *needed]))
     if key(name) in map(key, table.columns):
         raise InputError(f"The data already have a column {name!r}. Choose another with name=.")
@@ -63,8 +74,6 @@ def add_previous(
         labels = np.array([*groups, None], object)[np.where(chosen.any(0), chosen.argmax(0), -1)]
     if matches(labels, [NONE]).any():
         raise InputError(f"{NONE!r} marks first trials, so it cannot be a label. Pass groups=.")
-    before = (
-        pd.Series(labels, dtype=object)[trial].groupby(data["person"].to_numpy()[trial]).shift()
-    )
-    before = before.reindex(range(len(trial)))
+    blocks = pd.Series(labels, dtype=object)[trial].groupby(data["person"].to_numpy()[trial])
+    before = blocks.shift().reindex(range(len(trial)))
     return sheet.table.assign(**{name: before.fillna(NONE).to_numpy()})

@@ -23,11 +23,8 @@ def text(label: Any) -> str:
     ('2', '0.25', '007', '20240115093002')
     """
     if isinstance(label, float | np.floating):
-        return (
-            f"{label:.0f}"
-            if float(label).is_integer() and abs(float(label)) < 1e20
-            else f"{label:.12g}"
-        )
+        whole = float(label).is_integer() and abs(float(label)) < 1e20
+        return format(label, ".0f" if whole else ".12g")
     return unicodedata.normalize("NFC", str(label).strip())
 
 
@@ -74,9 +71,9 @@ def pairs_of(condition: str) -> dict[str, str]:
 
 
 def matches(values: Any, labels: Iterable[Any], exact: bool = False) -> Array:
-    """Which of ``values`` are among ``labels``. An empty cell is never.
+    """Which of `values` are among `labels`. An empty cell is never.
 
-    With ``exact``, a label that is there as it is spelled matches no other spelling.
+    With `exact`, a label that is there as it is spelled matches no other spelling.
 
     >>> matches(["7", "007"], [7]), matches(["7", "007"], [7], exact=True)
     (array([ True,  True]), array([ True, False]))
@@ -101,7 +98,7 @@ def sort_key(label: Any) -> tuple[bool, Any]:
 
 
 def find_column(columns: Iterable[Any], name: str, advice: str = "") -> Any:
-    """The one column that ``name`` refers to."""
+    """The one column that `name` refers to."""
     names = list(columns)
     found = [c for c in names if c == name] or [c for c in names if key(c) == key(name)]
     if not found:

@@ -26,7 +26,7 @@ _OF_A_KIND = re.compile(
 _MOST_KINDS = 20
 
 
-class Doubt(NamedTuple):
+class Unclear(NamedTuple):
     """Rows that may be misses or not trials, why, and the filter that leaves them out."""
 
     rows: Array
@@ -35,10 +35,10 @@ class Doubt(NamedTuple):
 
 
 def _by_columns(table: pd.DataFrame, silent: Array, options: Options) -> tuple[Array, Array]:
-    """Which ``silent`` rows fill other columns than trials do, and which only lack some."""
-    own = [key(x) for x in (options.rt, options.response, options.confidence) if x]
+    """Which `silent` rows fill other columns than trials do, and which only lack some."""
+    named = [key(x) for x in (options.rt, options.response, options.confidence) if x]
     names = [key(name) for name in table.columns]
-    filled = table.notna().to_numpy() & ~np.isin(names, own)
+    filled = table.notna().to_numpy() & ~np.isin(names, named)
     general = np.array([not _OF_A_RESPONSE.search(name) for name in names])
     counters = np.array([name.endswith(".thisn") for name in names])  # of PsychoPy's loops
     of_a_miss = np.array([is_about_a_miss(name) for name in names])
@@ -54,53 +54,52 @@ def _by_columns(table: pd.DataFrame, silent: Array, options: Options) -> tuple[A
     return other, unclear
 
 
-def _own_labels(column: pd.Series, rows: Array) -> Array:
+def _exclusive_labels(column: pd.Series, rows: Array) -> Array:
     """Which of these rows have a label that no other row has, and that says nothing of a miss."""
     if column.dtype != object or (others := column[~rows].dropna()).empty:
         return np.zeros(len(column), bool)
-    own = column[rows].dropna().drop_duplicates()
-    own = own[~own.isin(others) & ~means_no_response(own)]
+    unique = column[rows].dropna().drop_duplicates()
+    unique = unique[~unique.isin(others) & ~means_no_response(unique)]
     # A number or a truth value may flag timeouts.
-    own = [x for x in own if not (columns.NUMBER.fullmatch(key(x)) or is_about_a_miss(x))]
-    return np.asarray(rows & column.isin(own).to_numpy())
+    unique = [x for x in unique if not (columns.NUMBER.fullmatch(key(x)) or is_about_a_miss(x))]
+    return np.asarray(rows & column.isin(unique).to_numpy())
 
 
-def singled_out(table: pd.DataFrame, rows: Array) -> Doubt | None:
+def singled_out(table: pd.DataFrame, rows: Array) -> Unclear | None:
     """A label that several of these rows have, and no others."""
     for place, name in enumerate(table.columns):
         if _OF_A_RESPONSE.search(key(name)):
             continue
         column = table.iloc[:, place]
-        counts = column[_own_labels(column, rows)].value_counts()
+        counts = column[_exclusive_labels(column, rows)].value_counts()
         if len(counts) and counts.iloc[0] >= SEVERAL:
             label = text(counts.index[0])
             reason, keep = f"{name} is {label!r}", f"{quoted(name)} != {label!r}"
-            return Doubt((column == counts.index[0]).to_numpy(), reason, keep)
+            return Unclear((column == counts.index[0]).to_numpy(), reason, keep)
     return None
 
 
-def _lacking(table: pd.DataFrame, unclear: Array, silent: Array, options: Options) -> Doubt:
+def _lacking(table: pd.DataFrame, unclear: Array, silent: Array, options: Options) -> Unclear:
     lacking = table[unclear].isna().all() & table[~silent].notna().any()
     names: list[Any] = [
         x for x in lacking.index[lacking] if x and not _OF_A_RESPONSE.search(key(x))
     ]
     keep = " or ".join(f"{quoted(x)} != ''" for x in names[:SEVERAL] or [options.response])
-    return Doubt(unclear, f"{names[0] if names else 'a usual column'} is empty", keep)
+    return Unclear(unclear, f"{names[0] if names else 'a usual column'} is empty", keep)
 
 
-def find(table: pd.DataFrame, silent: Array, options: Options) -> tuple[Array, list[Doubt]]:
+def find(table: pd.DataFrame, silent: Array, options: Options) -> tuple[Array, list[Unclear]]:
     """Which of the rows without a response are surely not trials, and which may not be."""
     if not silent.any() or silent.all():
         return np.zeros(len(silent), bool), []
     other, unclear = _by_columns(table, silent, options)
     for place, name in enumerate(table.columns):
         if _OF_A_KIND.fullmatch(key(name)) and table.iloc[~silent, place].nunique() <= _MOST_KINDS:
-            other |= _own_labels(table.iloc[:, place], silent)
-    doubts = (
-        [_lacking(table, unclear & ~other, silent, options)] if (unclear & ~other).any() else []
-    )
-    if doubt := singled_out(table[~other], silent[~other]):
+            other |= _exclusive_labels(table.iloc[:, place], silent)
+    unclear &= ~other
+    cases = [_lacking(table, unclear, silent, options)] if unclear.any() else []
+    if case := singled_out(table[~other], silent[~other]):
         rows = ~other
-        rows[~other] = doubt.rows
-        doubts.append(doubt._replace(rows=rows))
-    return other, doubts
+        rows[~other] = case.rows
+        cases.append(case._replace(rows=rows))
+    return other, cases

@@ -4,10 +4,11 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from choicefit.data.labels import EMPTY, key
 from choicefit.errors import InputError
+from choicefit.families.family import Family
 from choicefit.likelihoods.likelihood import Window
 
 # A deadline or upper limit this long was surely meant as milliseconds, unless RTs come near it.
@@ -21,9 +22,19 @@ def as_list(value: Any) -> list[Any]:
     return [value] if isinstance(value, str) or not hasattr(value, "__iter__") else list(value)
 
 
+class Expected(NamedTuple):
+    """What a model expects of a table."""
+
+    family: Family
+    responses: list[Any] | None
+    """Their labels in order, if the user has named them."""
+    factors: list[str]
+    """The columns that its formulas use."""
+
+
 @dataclass(frozen=True)
 class Options:
-    """See ``choicefit.fit`` for each field."""
+    """See `choicefit.fit` for each field."""
 
     rt: str = "rt"
     response: str = "response"

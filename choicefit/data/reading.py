@@ -23,8 +23,8 @@ from choicefit.errors import InputError, listing
 FILE, SHEET = "file", "sheet"
 """The columns that hold each row's file and sheet, if there are several and the names are free."""
 
-NOTES, OWN_COLUMNS = "choicefit_notes", "choicefit_own_columns"
-"""A table's attributes: which files were left out, and how many columns are the files' own."""
+NOTES, STORED_COLUMNS = "choicefit_notes", "choicefit_stored_columns"
+"""A table's attributes: which files were left out, and how many columns the files hold."""
 
 _MOST_LAST_MISSES = 3
 _LEVELS = ["choicefit_file", "choicefit_sheet", "choicefit_line"]
@@ -69,16 +69,16 @@ def _everything(folder: File) -> Iterator[File]:
 
 
 def _tables_in(folder: File, notes: list[str]) -> list[File]:
-    """A folder's own tables, or those of its subfolders if it has none."""
+    """The tables in a folder, or those of its subfolders if it has none."""
     entries = _entries(folder)
     inside = [entry for entry in entries if entry.is_dir()]
     if (folder / "dataset_description.json").exists():  # BIDS keeps other tables beside the trials
         people = [entry for entry in inside if entry.name.startswith("sub-")]
-        return [x for own in people for x in _everything(own) if _BIDS_TABLE.fullmatch(x.name)]
-    own = [x for x in entries if x.is_file() and formats.suffix_of(x.name) in formats.READERS]
-    if own and (names := listing(entry.name for entry in inside)):
+        return [x for sub in people for x in _everything(sub) if _BIDS_TABLE.fullmatch(x.name)]
+    tables = [x for x in entries if x.is_file() and formats.suffix_of(x.name) in formats.READERS]
+    if tables and (names := listing(entry.name for entry in inside)):
         notes.append(f"Did not read the subfolders {names}, but a glob with ** would.")
-    return own or [x for entry in inside for x in _tables_in(entry, notes)]
+    return tables or [x for entry in inside for x in _tables_in(entry, notes)]
 
 
 def files_of(data: str | os.PathLike[str], notes: list[str]) -> list[File]:
@@ -145,9 +145,9 @@ def _combine(tables: dict[tuple[str, str], pd.DataFrame]) -> pd.DataFrame:
     for source, table in tables.items():
         table, seen = table.loc[:, table.columns != ""], Counter[str]()
         names = [x if key(x) in twins else spellings.setdefault(key(x), x) for x in table.columns]
-        parts[source] = table.set_axis(
-            [f"{seen.update([x]) or seen[x]} {x}" for x in names], axis=1
-        )
+        # Each name is numbered by its occurrence, since pandas cannot align repeated names.
+        numbered = [f"{seen.update([x]) or seen[x]} {x}" for x in names]
+        parts[source] = table.set_axis(numbered, axis=1)
     table = pd.concat(parts, names=_LEVELS)
     return table.rename(columns=lambda name: name.partition(" ")[2])
 
@@ -161,10 +161,10 @@ def _from_files(
     root = os.path.commonpath([os.path.dirname(path) for path in paths])
     tables: dict[tuple[str, str], pd.DataFrame] = {}
     for file, path in zip(files, paths, strict=True):
-        name, (own, others) = Path(os.path.relpath(path, root)), formats.read_file(file, layout)
-        tables |= {(name.as_posix(), sheet * (len(own) > 1)): x for sheet, x in own.items()}
+        name, (sheets, others) = Path(os.path.relpath(path, root)), formats.read_file(file, layout)
+        tables |= {(name.as_posix(), sheet * (len(sheets) > 1)): x for sheet, x in sheets.items()}
         notes += [f"In {name}, did not read {listing(others)}."] * bool(others)
-        check_rows(rows := rows + sum(map(len, own.values())), os.fspath(data))
+        check_rows(rows := rows + sum(map(len, sheets.values())), os.fspath(data))
     several = len(tables) > 1
     _leave_out_others(tables, layout, notes)
     stems = pd.Series([_stem(name) for name in dict.fromkeys(name for name, _ in tables)])
@@ -219,7 +219,7 @@ def _from_names(table: pd.DataFrame, first: str) -> dict[str, Any]:
     if not has_sources(table):
         return dict(_entities(first))
     entities = pd.DataFrame([_entities(name) for name in table.index.levels[0]])
-    found = {str(name): _of_files(table, own.tolist()) for name, own in entities.items()}
+    found = {str(name): _of_files(table, values.tolist()) for name, values in entities.items()}
     for level, name in enumerate((FILE, SHEET)):
         if table.index.levels[level].any():
             found[name] = table.index.get_level_values(level).to_numpy(object)
@@ -237,9 +237,8 @@ def read(data: Any, layout: Layout) -> pd.DataFrame:
             table = table.set_axis(layout.named("The table", table.shape[1]), axis=1)
     check_rows(len(table), "The table")
     tidy = {i: _tidy(table.iloc[:, i].reset_index(drop=True)) for i in range(table.shape[1])}
-    table = (
-        pd.DataFrame(tidy, range(len(table))).set_axis(table.columns, axis=1).set_axis(table.index)
-    )
+    tidied = pd.DataFrame(tidy, range(len(table)))
+    table = tidied.set_axis(table.columns, axis=1).set_axis(table.index)
     kept = table.notna().any(axis=1).to_numpy()
     if table.shape[1] <= len(layout.needed):
         # In a table of nothing but responses and RTs, an empty row is a miss. But a spreadsheet may
@@ -250,7 +249,7 @@ def read(data: Any, layout: Layout) -> pd.DataFrame:
         notes += [f"Skipped {junk.sum()} empty rows at the end."] * bool(junk.any())
     if (table := table[kept]).empty:
         raise InputError("The data have no rows.")
-    attributes = {NOTES: notes, OWN_COLUMNS: table.shape[1]}
+    attributes = {NOTES: notes, STORED_COLUMNS: table.shape[1]}
     for name, values in _from_names(table, first).items() if is_path else ():
         if name not in map(key, table.columns):
             table = table.assign(**{name: values})

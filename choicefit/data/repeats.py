@@ -5,6 +5,7 @@ from itertools import permutations
 
 import numpy as np
 import pandas as pd
+from pandas.util import hash_pandas_object
 
 from choicefit.compiled import Array
 from choicefit.data import columns, reading
@@ -35,12 +36,10 @@ def check_people(sheet: Sheet, options: Options, used: list[str]) -> None:
         return
     person, several = pd.factorize(sheet.data["person"])[0], reading.has_sources(sheet.table)
     for place, name in enumerate(sheet.table.columns):
-        if key(name) in map(key, used) or not _PARTICIPANT.fullmatch(
-            re.sub(r"[\W_]", "", key(name))
-        ):
+        letters = re.sub(r"[\W_]", "", key(name))
+        if key(name) in map(key, used) or not _PARTICIPANT.fullmatch(letters):
             continue
-        own = columns.identifiers(sheet.table.iloc[:, place], name)
-        codes, levels = pd.factorize(own)
+        codes, levels = pd.factorize(columns.identifiers(sheet.table.iloc[:, place], name))
         given = codes >= 0
         if len(levels) < 2 or np.median(np.bincount(codes[given])) < _FEWEST_TRIALS:
             continue
@@ -68,8 +67,8 @@ def check_tasks(sheet: Sheet, options: Options, used: list[str]) -> None:
 
 def _source(sheet: Sheet, row: int) -> tuple[str, str]:
     """The column that names a row's file or sheet, and that name."""
-    file, own, _ = sheet.table.index[row]
-    return (reading.SHEET, own) if own else (reading.FILE, file)
+    file, tab, _ = sheet.table.index[row]
+    return (reading.SHEET, tab) if tab else (reading.FILE, file)
 
 
 def _refuse_copy(sheet: Sheet, row: int, original: int) -> None:
@@ -81,17 +80,15 @@ def _refuse_copy(sheet: Sheet, row: int, original: int) -> None:
 
 
 def _hashes(sheet: Sheet, rows: Array) -> Array:
-    """Of each row, without the columns that only say where it stands."""
+    """A hash of each row, without the columns that only say where it stands."""
     table = sheet.table.iloc[rows]
-    own = [name not in ("", *sheet.from_names) for name in table.columns]
-    codes = {i: pd.factorize(table.iloc[:, i])[0] for i in np.flatnonzero(own)}
-    return np.asarray(
-        pd.util.hash_pandas_object(pd.DataFrame(codes, range(len(table))), index=False)
-    )
+    stored = [name not in ("", *sheet.from_names) for name in table.columns]
+    codes = {i: pd.factorize(table.iloc[:, i])[0] for i in np.flatnonzero(stored)}
+    return hash_pandas_object(pd.DataFrame(codes, range(len(table))), index=False).to_numpy()
 
 
 def _runs(sheet: Sheet, each: Array, source: Array, length: int) -> pd.DataFrame:
-    """Hashes of ``each`` row with those that follow, unless the RTs are sorted and may recur."""
+    """Hashes of `each` row with those that follow, unless the RTs are sorted and may recur."""
     rt, size = sheet.data["rt"].to_numpy(), max(len(each) - length + 1, 0)
     runs, rises, falls = each[:size].copy(), np.zeros(size, bool), np.zeros(size, bool)
     for i in range(1, length):
@@ -107,15 +104,15 @@ def _check_runs(sheet: Sheet, source: Array, by_person: bool) -> None:
     data = sheet.data
     parts = {"rt": data["rt"].to_numpy().round(3), "response": data["response"].to_numpy()}
     parts |= {"person": pd.factorize(data["person"])[0]} if by_person else {}
-    each = pd.util.hash_pandas_object(pd.DataFrame(parts), index=False).to_numpy()
+    each = hash_pandas_object(pd.DataFrame(parts), index=False).to_numpy()
     if not (found := _runs(sheet, each, source, _RUN))["run"].duplicated().any():
         return
     once = found.drop_duplicates(["run", "source"])
     shares = once.duplicated("run", keep=False).groupby(once["source"]).agg(["mean", "size"])
     if len(copies := shares[(shares["mean"] > 0.5) & (shares["size"] >= _RUN)]):
-        own = once["source"] == copies["size"].idxmin()
-        others = once[~own & once["run"].isin(once["run"][own])]
-        _refuse_copy(sheet, once["row"][own].iloc[0], others["row"].iloc[0])
+        in_copy = once["source"] == copies["size"].idxmin()
+        others = once[~in_copy & once["run"].isin(once["run"][in_copy])]
+        _refuse_copy(sheet, once["row"][in_copy].iloc[0], others["row"].iloc[0])
     found = _runs(sheet, _hashes(sheet, np.arange(len(source))), source, _DIFFERENT)
     again = found[found.duplicated(["run", "source"])]
     if again["run"].nunique() >= _RUN:
@@ -131,10 +128,10 @@ def _check_sheets(sheet: Sheet, places: list[Array]) -> None:
     if not places or sheet.data["rt"].isna().all():
         return
     each = _hashes(sheet, np.arange(len(sheet.table)))
-    for own, other in permutations(places, 2):
-        many = np.unique(each[own]).size >= _DIFFERENT and own.size <= other.size
-        if many and np.isin(each[own], each[other]).all():
-            _refuse_copy(sheet, own[0], other[0])
+    for copy, other in permutations(places, 2):
+        many = np.unique(each[copy]).size >= _DIFFERENT and copy.size <= other.size
+        if many and np.isin(each[copy], each[other]).all():
+            _refuse_copy(sheet, copy[0], other[0])
 
 
 def _check_files(sheet: Sheet, places: list[Array]) -> None:
@@ -151,11 +148,8 @@ def _check_rows(sheet: Sheet) -> None:
     rt, response = sheet.data["rt"].to_numpy(), sheet.data["response"].to_numpy()
     person, people = pd.factorize(sheet.data["person"])
     # The number of copies divides every sum over a person's rows, which clears nearly everyone.
-    terms = (
-        np.ones(rt.size),
-        response + 1,
-        *np.divmod(np.nan_to_num(rt, posinf=0).clip(0, 1e3) // 1e-3, 7),
-    )
+    milliseconds = np.nan_to_num(rt, posinf=0).clip(0, 1e3) // 1e-3
+    terms = np.ones(rt.size), response + 1, *np.divmod(milliseconds, 7)
     sums = np.array([np.bincount(person + 1, x)[1:] for x in terms], int)
     suspects = np.flatnonzero(np.gcd.reduce(sums) > 1)
     places = sheet.people() if suspects.size else {}
@@ -170,7 +164,7 @@ def _check_rows(sheet: Sheet) -> None:
 
 
 def check_trials(sheet: Sheet, options: Options) -> None:
-    """Refuse trials that are there twice. ``sheet`` has their responses and RTs."""
+    """Refuse trials that are there twice. `sheet` has their responses and RTs."""
     if options.count is not None:
         return
     _check_runs(sheet, source := reading.sources(sheet.table), bool(options.participant))

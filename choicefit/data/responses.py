@@ -1,8 +1,8 @@
 """Each row's response: how software writes it, the labels' order, and its number."""
 
 import re
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,10 +12,9 @@ from choicefit.data import columns
 from choicefit.data.columns import levels_of, rows_of
 from choicefit.data.expressions import quoted
 from choicefit.data.labels import key, matches, text
-from choicefit.data.options import Options, as_list, count_columns
+from choicefit.data.options import Expected, Options, as_list, count_columns
 from choicefit.data.sheet import Sheet
 from choicefit.errors import InputError, listing
-from choicefit.model.model import Model
 from choicefit.simulators.trials import NO_RESPONSE
 
 SEVERAL = 5
@@ -33,7 +32,7 @@ _LIST = re.compile(r"""\[\s*(?:np\.\w+\(|u(?=['"]))?('[^']*'|"[^"]*"|[^,\s)]*)\)
 
 _RIGHT = {"1", "correct", "right", "corr", "yes"}
 WRONG = {"0", "-1", "incorrect", "wrong", "error", "err", "no"}
-# A label this rare is more likely a stray key than a response with its own accumulator.
+# A label this rare is more likely a stray key than a response that needs an accumulator.
 _RARE = 0.02
 # Ratings that span more of their smallest step than this include a stray code, such as 99.
 _WIDEST_SCALE = 22
@@ -44,6 +43,17 @@ _CODES = re.compile(r"-?9{1,4}")
 
 # Few people give a choice and then no confidence more often than this.
 _CODED = 0.1
+
+
+class _Wording(NamedTuple):
+    """How a message about a scale begins, and the argument that would state that scale."""
+
+    start: str
+    argument: str
+
+
+_OF_RESPONSES = _Wording("", "responses=[...] (--responses)")
+_OF_CONFIDENCE = _Wording("In confidence: ", "confidence_levels=[...] (--confidence-levels)")
 
 
 def first_key(column: pd.Series) -> pd.Series:
@@ -64,7 +74,7 @@ def first_key(column: pd.Series) -> pd.Series:
 
 
 def means_no_response(column: pd.Series, responses: list[Any] | None = None) -> Array:
-    """Which cells have a usual word for no response, unless it is among ``responses``."""
+    """Which cells have a usual word for no response, unless it is among `responses`."""
     words = [
         level
         for level in column.dropna().unique()
@@ -76,36 +86,39 @@ def means_no_response(column: pd.Series, responses: list[Any] | None = None) -> 
 
 
 def is_about_a_miss(name: Any) -> bool:
-    """Whether a column's name or a label speaks of one, as ``tooSlow.started`` does."""
+    """Whether a column's name or a label speaks of one, as `tooSlow.started` does."""
     return bool(_ABOUT_A_MISS.search(key(name)))
 
 
-def _check_ends(found: list[Any], places: Array, suspect: Callable[[Any], Any]) -> None:
-    """Refuse a ``suspect`` number that stands apart from evenly spaced others, as 9 from 1 to 6."""
+def _outlying_ends(found: list[Any], places: Array) -> Iterator[tuple[Any, str]]:
+    """Each end that stands apart from evenly spaced others, as 9 from 1 to 6, and that in words."""
     steps = np.diff(places)
     for label, gap, others in ((found[-1], steps[-1], steps[:-1]), (found[0], steps[0], steps[1:])):
         step, symmetric = others.min(), np.allclose(steps, steps[::-1])
-        apart = gap >= step * (2 if step == 1 else 3) and gap > others.max() and not symmetric
-        if apart and suspect(label):
-            raise stray_code(label, f"is apart from the rest of {listing(map(text, found))}")
+        if gap >= step * (2 if step == 1 else 3) and gap > others.max() and not symmetric:
+            yield label, f"is apart from the rest of {listing(map(text, found))}"
 
 
-def stray_code(label: Any, why: str) -> InputError:
+def stray_code(label: Any, why: str, wording: _Wording = _OF_RESPONSES) -> InputError:
+    """The error for a response that may be a code for none."""
+    shown = repr(label) if isinstance(label, str) else text(label)
     return InputError(
-        f"The response {text(label)} {why}. If it means that no response was given, pass "
-        f"missing={text(label)!r} (--missing). If not, list all responses in order with "
-        "responses=[...] (--responses)."
+        f"{wording.start}The response {shown} {why}. If it means no response, pass "
+        f"missing={text(label)!r} (--missing). If it is a response, list them all in order with "
+        f"{wording.argument}."
     )
 
 
-def infer_responses(given: pd.Series, counts: range, accuracy_coded: bool) -> list[Any]:
-    """The most frequent labels, as many as ``counts`` allows: sorted, or wrong before right."""
+def infer_responses(given: pd.Series, counts: range, accuracy_coded: bool = False) -> list[Any]:
+    """The most frequent labels, as many as `counts` allows: sorted, or wrong before right."""
     shares = given.value_counts(normalize=True)
     count = 2 if accuracy_coded else int(np.clip((shares >= _RARE).sum(), counts[0], counts[-1]))
     usual = sorted(shares.index, key=lambda x: count == 2 and bool(_CODES.fullmatch(text(x))))
     found = levels_of(given[given.isin(usual[:count])])
     if len(found) > 2 and not any(isinstance(label, str) for label in found):
-        _check_ends(found, np.array(found, float), lambda label: _CODES.fullmatch(text(label)))
+        for label, why in _outlying_ends(found, np.array(found, float)):
+            if _CODES.fullmatch(text(label)):
+                raise stray_code(label, why)
     if accuracy_coded and len(found) == 1:  # as when nobody made an error
         pair = ("wrong", "right") if isinstance(found[0], str) else (0, 1)
         found.append(pair[key(found[0]) not in _RIGHT])
@@ -124,62 +137,52 @@ def infer_responses(given: pd.Series, counts: range, accuracy_coded: bool) -> li
     return found
 
 
-def infer_scale(given: pd.Series, counts: range) -> list[Any]:
+def infer_scale(given: pd.Series, counts: range, wording: _Wording = _OF_RESPONSES) -> list[Any]:
     """Every label, in order, where sorting can show that order."""
     found = levels_of(given)
-    advice = "List them from lowest to highest with responses=[...] (--responses)."
+    shown = listing(map(text, found))
+    advice = f"List them from lowest to highest with {wording.argument}."
     if len(found) not in counts:
         raise InputError(
-            f"A scale has {counts[0]} to {counts[-1]} ratings, and the data have {len(found)}: "
-            f"{listing(map(text, found))}. {advice} Name codes for no response with missing=."
+            f"{wording.start}A scale has {counts[0]} to {counts[-1]} ratings, and the data have "
+            f"{len(found)}: {shown}. {advice} Name codes for no response with missing=."
         )
     if len(found) == 2:
         return found
     # Labels such as "r1" or "1 sure new" are ordered by their numbers.
-    numbers = [
-        [label] if not isinstance(label, str) else re.findall(r"(?:^-)?\d+", label)
-        for label in found
-    ]
+    numbers = [re.findall(r"(?:^-)?\d+", x) if isinstance(x, str) else [x] for x in found]
     places = np.array([float(number[0]) for number in numbers if len(number) == 1])
     if np.unique(places).size < len(found):
-        raise InputError(f"Cannot tell the order of {listing(map(text, found))}. {advice}")
+        raise InputError(f"{wording.start}Cannot tell the order of {shown}. {advice}")
     if np.ptp(places) > _WIDEST_SCALE * np.diff(np.sort(places)).min():
         raise InputError(
-            f"The ratings {listing(map(text, found))} are unevenly spaced. If one means that no "
+            f"{wording.start}The ratings {shown} are unevenly spaced. If one means that no "
             f"response was given, name it with missing= (--missing). Otherwise: {advice}"
         )
-    found = [found[i] for i in np.argsort(places)]
-    _check_ends(found, np.sort(places), lambda label: True)
-    used = given.value_counts()
+    found, used = [found[i] for i in np.argsort(places)], given.value_counts()
+    for label, why in _outlying_ends(found, np.sort(places)):
+        raise stray_code(label, why, wording)
     for end, inner in (found[:2], found[:-3:-1]):
         if used[end] < _STRAY * used[inner] and used[end] < _STRAY**1.5 * used.sum():
-            raise stray_code(end, f"has only {used[end]} of {used.sum()} trials")
+            raise stray_code(end, f"has only {used[end]} of {used.sum()} trials", wording)
     return found
 
 
 def infer_confidence(given: pd.Series, most: int) -> list[Any]:
     """The levels of confidence, from least sure to surest."""
     found = levels_of(given)
-    advice = (
-        "List them from least sure to surest with confidence_levels=[...] (--confidence-levels)."
-    )
+    advice = f"List them from least sure to surest with {_OF_CONFIDENCE.argument}."
     if len(found) > most or any(isinstance(level, str) for level in found):
         raise InputError(
             f"Confidence must have up to {most} levels, as numbers that rise with it, but has "
             f"{listing(map(text, found))}. Name codes for no response with missing= (--missing). "
             + ("Group the levels into fewer." if len(found) > most else advice)
         )
-    try:
-        return infer_scale(given, range(2, most + 1))
-    except InputError as error:
-        words = str(error).replace("responses=", "confidence_levels=")
-        raise InputError(
-            f"In confidence: {words.replace('--responses', '--confidence-levels')}"
-        ) from None
+    return infer_scale(given, range(2, most + 1), _OF_CONFIDENCE)
 
 
 def number_responses(given: pd.Series, responses: list[Any], name: str) -> Array:
-    """Each label's place in ``responses``; ``NO_RESPONSE`` for an empty cell."""
+    """Each label's place in `responses`; `NO_RESPONSE` for an empty cell."""
     codes = np.full(len(given), NO_RESPONSE)
     for i, label in enumerate(responses):
         codes[matches(given.to_numpy(), [label])] = i
@@ -201,16 +204,18 @@ def number_responses(given: pd.Series, responses: list[Any], name: str) -> Array
     return codes
 
 
-def given(sheet: Sheet, model: Model, options: Options) -> tuple[pd.Series, list[Any] | None]:
+def as_written(
+    sheet: Sheet, model: Expected, options: Options
+) -> tuple[pd.Series, list[Any] | None]:
     """Each row's response as it is written, and the responses that the user has named."""
     if labels := _count_labels(model, options):
-        return pd.Series(
-            np.array(labels, object)[sheet.data["response"]], sheet.table.index
-        ), labels
+        written = np.array(labels, object)[sheet.data["response"]]
+        return pd.Series(written, sheet.table.index), labels
     return sheet.column(options.response), model.responses
 
 
-def _count_labels(model: Model, options: Options) -> list[Any]:
+def _count_labels(model: Expected, options: Options) -> list[Any]:
+    """The responses that several columns of counts stand for. Any other table has none."""
     wide = next(iter(count_columns(options)), [])
     if len(wide) <= 1:
         return []
@@ -225,16 +230,17 @@ def _count_labels(model: Model, options: Options) -> list[Any]:
 
 def _check_code(code: Any, others: pd.Series, name: str) -> None:
     """A frequent code for no response that continues the scale may be one of its levels."""
-    own, rest = (columns.parse(x)[0] for x in (pd.Series([code]), others.dropna()))
-    if np.abs(rest - own).min(initial=np.inf) == 1:
+    value, rest = (columns.parse(x)[0] for x in (pd.Series([code]), others.dropna()))
+    if np.abs(rest - value).min(initial=np.inf) == 1:
         raise InputError(
             f"{text(code)} is a missing code, but many responses have it in column {name!r}. List "
-            "the real levels from least sure to surest with confidence_levels=[...] "
-            "(--confidence-levels)."
+            f"the real levels from least sure to surest with {_OF_CONFIDENCE.argument}."
         )
 
 
-def _join_confidence(sheet: Sheet, model: Model, choices: list[Any], options: Options) -> list[Any]:
+def _join_confidence(
+    sheet: Sheet, model: Expected, choices: list[Any], options: Options
+) -> list[Any]:
     """One scale for a choice and its confidence, from surest response 0 to surest response 1."""
     if not model.family.ordinal or len(choices) != 2 or not options.confidence:
         raise InputError("confidence needs a model of ratings, and two responses such as new, old.")
@@ -262,11 +268,11 @@ def _join_confidence(sheet: Sheet, model: Model, choices: list[Any], options: Op
     sheet.data["response"] = np.where(choice < 0, NO_RESPONSE, rating)
     sheet.drop((sure < 0) & (choice >= 0), "with a response but no confidence")
     halves = zip(choices, (levels[::-1], levels), strict=True)
-    return [f"{text(label)} {text(level)}" for label, own in halves for level in own]
+    return [f"{text(label)} {text(level)}" for label, half in halves for level in half]
 
 
-def respond(sheet: Sheet, model: Model, options: Options) -> list[Any]:
-    """Number the responses of rows that ``rows.classify`` has seen, and return their labels."""
+def respond(sheet: Sheet, model: Expected, options: Options) -> list[Any]:
+    """Number the responses of rows that `rows.classify` has seen, and return their labels."""
     missed = sheet.data["miss"].to_numpy()
     if labels := _count_labels(model, options):
         sheet.data["response"] = np.where(missed, NO_RESPONSE, sheet.data["response"])

@@ -4,6 +4,7 @@ Experiment software marks a miss in the response column, in the RT column, or in
 could be either a miss or something else, and that would change the fit, the data are refused.
 """
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,18 @@ from choicefit.compiled import Array
 from choicefit.data import columns, non_trials, reading, times
 from choicefit.data.expressions import quoted
 from choicefit.data.labels import key, matches, text
-from choicefit.data.options import Options, as_list
-from choicefit.data.responses import SEVERAL, WRONG, first_key, means_no_response
+from choicefit.data.options import Expected, Options, as_list
+from choicefit.data.responses import (
+    SEVERAL,
+    WRONG,
+    as_written,
+    first_key,
+    means_no_response,
+    stray_code,
+)
 from choicefit.data.sheet import Sheet
 from choicefit.errors import InputError
 from choicefit.likelihoods.likelihood import Window
-from choicefit.model.model import Model
 
 # Shares of the trials that are too many to pass as accidents, and as lapses in a go/no-go task.
 _MANY, _WITHHELD = 0.02, 0.1
@@ -33,6 +40,7 @@ def _many(rows: Any, share: float = _MANY) -> bool:
 
 
 def _kinds(labels: pd.Series) -> int:
+    """How many different labels there are."""
     return len({key(label) for label in labels.dropna().unique()})
 
 
@@ -51,25 +59,24 @@ def _read_times(sheet: Sheet, options: Options, needed: bool) -> tuple[Array, pd
 
 
 def _declared(sheet: Sheet, responses: list[Any] | None, options: Options) -> Array:
-    """The rows with a ``missing`` code. A code that is also a real response or RT stays one."""
+    """The rows with a `missing` code. A code that is also a real response or RT stays one."""
     label, rt, codes = sheet.data["label"], sheet.data["rt"].to_numpy(), as_list(options.missing)
     if not codes:
         return np.zeros(rt.size, bool)
     result = matches(sheet.data["words"].to_numpy(), codes)
-    too_few = (
-        _kinds(label[~matches(label.to_numpy(), codes) & ~sheet.data["silent"].to_numpy()]) < 2
-    )
+    others = ~matches(label.to_numpy(), codes) & ~sheet.data["silent"].to_numpy()
+    too_few = _kinds(label[others]) < 2
     sure = sheet.column(options.confidence).to_numpy() if options.confidence else np.array([])
     for code in codes:
         in_label = matches(label.to_numpy(), [code])
         in_rt = rt == (float(key(code)) if columns.NUMBER.fullmatch(key(code)) else np.nan)
         ordinary = in_rt.any() and 0 < rt[in_rt][0] < np.nanmax(rt)
         needed = key(code) in map(key, responses) if responses else too_few
-        own = rt[in_label & ~in_rt]
+        their_rts = rt[in_label & ~in_rt]
         if needed:
-            real = (own > 0).any() or matches(sure, [code]).any()
+            real = (their_rts > 0).any() or matches(sure, [code]).any()
         else:  # it was meant for the RTs, if it is among those and has none of them itself
-            real = in_rt.any() and not ordinary and 2 * (own > 0).sum() > in_label.sum() > 0
+            real = in_rt.any() and not ordinary and 2 * (their_rts > 0).sum() > in_label.sum() > 0
         result |= (in_label & (not real)) | (in_rt & (not (ordinary and in_label.any())))
     return result
 
@@ -81,10 +88,10 @@ def mark(
     given: pd.Series,
     timed: bool = False,
 ) -> None:
-    """Give each row its ``label`` and ``rt`` as written, and say what they show by themselves.
+    """Give each row its `label` and `rt` as written, and say what they show by themselves.
 
-    A row is ``silent`` if it has no response, and a ``miss`` if the user has declared it one.
-    Unless the fit is ``timed``, RTs only help with that, and so may be faulty.
+    A row is `silent` if it has no response, and a `miss` if the user has declared it one.
+    Unless the fit is `timed`, RTs only help with that, and so may be faulty.
     """
     label, (rt, words) = first_key(given), _read_times(sheet, options, timed)
     word = means_no_response(label, responses) & ~(rt > 0)
@@ -98,29 +105,29 @@ def mark(
     sheet.data["miss"] = _declared(sheet, responses, options)
 
 
-def not_trials(sheet: Sheet, options: Options) -> tuple[Array, list[non_trials.Doubt]]:
+def not_trials(sheet: Sheet, options: Options) -> tuple[Array, list[non_trials.Unclear]]:
     """Which marked rows are surely not trials, and which may not be."""
     silent = (sheet.data["silent"] & ~sheet.data["miss"]).to_numpy()
-    other, doubts = non_trials.find(sheet.table, silent, options)
-    for doubt in doubts:  # such as a row of units
-        other |= doubt.rows & sheet.data["words"].notna().to_numpy()
-    return other | (silent & sheet.data["person"].isna().to_numpy()), doubts
+    other, unclear = non_trials.find(sheet.table, silent, options)
+    for case in unclear:  # such as a row of units
+        other |= case.rows & sheet.data["words"].notna().to_numpy()
+    return other | (silent & sheet.data["person"].isna().to_numpy()), unclear
 
 
-def _drop_other_rows(sheet: Sheet, model: Model, options: Options, censoring: bool) -> None:
+def _drop_other_rows(sheet: Sheet, model: Expected, options: Options, censoring: bool) -> None:
     if not (answered := ~sheet.data["silent"].to_numpy()).any():
         raise InputError(f"Column {options.response!r} has no responses.")
     source = reading.sources(sheet.table)
     sheet.drop(~np.isin(source, source[answered]), "in a file without responses", "row")
-    other, doubts = not_trials(sheet, options)
-    for doubt in doubts if censoring and not options.empty_is_missing else ():
-        rows = doubt.rows & ~other
-        for name in filter(sheet.has, model.columns(model.rules(options.stimulus))):
+    other, unclear = not_trials(sheet, options)
+    for case in unclear if censoring and not options.empty_is_missing else ():
+        rows = case.rows & ~other
+        for name in filter(sheet.has, model.factors):
             rows &= sheet.column(name).notna().to_numpy()  # the others cannot be fitted anyway
         sheet.refuse(
             rows,
-            f"There is no response, and {doubt.reason},",
-            f'If these are not trials, pass where="{doubt.keep}" (--where). {_COUNT_THEM}',
+            f"There is no response, and {case.reason},",
+            f'If these are not trials, pass where="{case.keep}" (--where). {_COUNT_THEM}',
         )
     sheet.drop(other, "without a trial", "row")
 
@@ -129,12 +136,8 @@ def _refuse_blank_keys(sheet: Sheet, options: Options) -> None:
     """An empty response with an ordinary RT may be the space bar, which jsPsych writes as " "."""
     rt, silent = sheet.data["rt"].to_numpy(), sheet.data["silent"].to_numpy()
     if (usual := rt[~silent & (rt > 0)]).size and not options.empty_is_missing:
-        early = (
-            silent
-            & ~sheet.data["miss"].to_numpy()
-            & (rt > 0)
-            & (rt < np.quantile(usual, 0.75, method="lower"))
-        )
+        early = (rt > 0) & (rt < np.quantile(usual, 0.75, method="lower"))
+        early &= silent & ~sheet.data["miss"].to_numpy()
         sheet.refuse(
             early & _many(early, 2 * _MANY),
             "There is an ordinary RT but no response",
@@ -153,12 +156,8 @@ def _withheld_responses(sheet: Sheet, responses: list[Any] | None) -> None:
 
 
 def _refuse_label(sheet: Sheet, label: Any, why: str) -> None:
-    sheet.refuse(
-        matches(sheet.data["label"].to_numpy(), [label]) & ~sheet.data["miss"].to_numpy(),
-        f"The response {text(label)!r} {why}, as",
-        f"If it means no response, pass missing={text(label)!r} (--missing). If it is a response, "
-        "list them all with responses=[...] (--responses).",
-    )
+    rows = matches(sheet.data["label"].to_numpy(), [label]) & ~sheet.data["miss"].to_numpy()
+    raise stray_code(text(label), f"{why}, as in {columns.rows_of(sheet.data[rows])}")
 
 
 def _labels_for_misses(sheet: Sheet, responses: list[Any] | None, censoring: bool) -> None:
@@ -178,11 +177,8 @@ def _labels_for_misses(sheet: Sheet, responses: list[Any] | None, censoring: boo
 def _refuse_withheld(sheet: Sheet, options: Options) -> None:
     data = sheet.data
     timed = ((data["rt"] > 0) & ~data["miss"]).to_numpy()
-    if (
-        not options.accuracy_coded
-        and _kinds(data["label"][timed]) == 1
-        and _many(~timed, _WITHHELD)
-    ):
+    one_response = not options.accuracy_coded and _kinds(data["label"][timed]) == 1
+    if one_response and _many(~timed, _WITHHELD):
         raise InputError(
             f"Only the response {text(data['label'][timed].iloc[0])!r} has RTs, and "
             f"{(~timed).sum()} trials have none. That looks like a go/no-go task, where a response "
@@ -191,7 +187,7 @@ def _refuse_withheld(sheet: Sheet, options: Options) -> None:
         )
 
 
-def _responses_without_rt(sheet: Sheet, model: Model, options: Options, censoring: bool) -> None:
+def _responses_without_rt(sheet: Sheet, model: Expected, options: Options, censoring: bool) -> None:
     """An accuracy column scores a miss as wrong. Any other response without an RT has lost it."""
     data, rt = sheet.data, sheet.data["rt"].to_numpy()
     lost = ~data["miss"].to_numpy() & (np.isnan(rt) | times.is_code(rt))
@@ -249,16 +245,16 @@ def _by_time(sheet: Sheet, options: Options) -> Window:
 def filtered_out(
     sheet: Sheet, conditions: list[tuple[list[str], Any]], options: Options
 ) -> list[Any]:
-    """The people from whom one of a filter's ``conditions`` takes their misses or slowest RT.
+    """The people from whom one of a filter's `conditions` takes their misses or slowest RT.
 
     A condition on something else, such as one that drops practice, does not count.
     """
     if options.count is not None or not (sheet.has(options.rt) and sheet.has(options.response)):
         return []
-    mark(whole := sheet.draft(), None, options, sheet.column(options.response))
+    mark(whole := copy.copy(sheet), None, options, sheet.column(options.response))
     rt, person = whole.data["rt"].to_numpy(), sheet.data["person"].to_numpy()
-    other, doubts = not_trials(whole, options)
-    trial = ~np.any([other, *(doubt.rows for doubt in doubts)], axis=0)
+    other, unclear = not_trials(whole, options)
+    trial = ~np.any([other, *(case.rows for case in unclear)], axis=0)
     missed = trial & (~(rt > 0) | (whole.data["silent"] | whole.data["miss"]).to_numpy())
     fails = np.array([np.broadcast_to(np.equal(keep, 0), rt.shape) for _, keep in conditions])
     kept = pd.Series(np.where(fails.any(axis=0) | missed, np.nan, rt))
@@ -275,14 +271,12 @@ def filtered_out(
     return list(pd.unique(person[lost]))
 
 
-def classify(
-    sheet: Sheet, model: Model, options: Options, given: pd.Series, responses: list[Any] | None
-) -> Window | None:
-    """Drop the rows that are not trials, and give the others a ``label``, an ``rt`` and ``miss``.
+def classify(sheet: Sheet, model: Expected, options: Options) -> Window | None:
+    """Drop the rows that are not trials, and give the others a `label`, an `rt` and `miss`.
 
-    ``given`` has each row's response, and ``responses`` are those that the user has named. The
-    result is the RT window, if RTs play a part.
+    Returns the RT window, if RTs play a part.
     """
+    given, responses = as_written(sheet, model, options)
     timed = (model.family.timed or options.selects_by_rt) and not options.quantiles
     censoring = options.deadline is not None and model.family.timed
     if timed:

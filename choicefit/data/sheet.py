@@ -1,6 +1,5 @@
 """A user's table while it is being filtered."""
 
-import copy
 from typing import Any
 
 import numpy as np
@@ -17,21 +16,21 @@ _TOTALS = ("total", "totals", "grand total", "sum", "mean", "average")
 _MOST_TOTALS = 3
 
 
-def _own_cells(table: pd.DataFrame) -> pd.DataFrame:
-    """Without the columns that the names of files gave."""
-    return table.iloc[:, : table.attrs.get(reading.OWN_COLUMNS)]
+def _stored_cells(table: pd.DataFrame) -> pd.DataFrame:
+    """The table without the columns that the names of files gave."""
+    return table.iloc[:, : table.attrs.get(reading.STORED_COLUMNS)]
 
 
 def _totals(table: pd.DataFrame) -> Array:
     """Which rows end a file, and start with a word for a total that no other rows have."""
-    found, source, cells = np.zeros(len(table), bool), reading.sources(table), _own_cells(table)
+    found, source, cells = np.zeros(len(table), bool), reading.sources(table), _stored_cells(table)
     ends = np.flatnonzero(np.diff(source, append=-1))
     where: dict[tuple[int, Any], list[int]] = {}
     last = np.unique((ends[:, None] - np.arange(_MOST_TOTALS)).clip(0))
-    for row, own in zip(last, cells.iloc[last].to_numpy(object), strict=True):
-        filled = np.flatnonzero(pd.notna(own))
-        if filled.size and key(own[filled[0]]).strip(":") in _TOTALS:
-            where.setdefault((filled[0], own[filled[0]]), []).append(row)
+    for row, values in zip(last, cells.iloc[last].to_numpy(object), strict=True):
+        filled = np.flatnonzero(pd.notna(values))
+        if filled.size and key(values[filled[0]]).strip(":") in _TOTALS:
+            where.setdefault((filled[0], values[filled[0]]), []).append(row)
     for (place, word), rows in where.items():
         found[rows] = (cells.iloc[:, place] == word).sum() == len(rows) == len({*source[rows]})
     return found
@@ -39,26 +38,24 @@ def _totals(table: pd.DataFrame) -> Array:
 
 def _remarks(table: pd.DataFrame) -> Array:
     """Which rows have only some text in their first cell, of a kind that no full row has there."""
-    filled = _own_cells(table).notna().to_numpy()
+    filled = _stored_cells(table).notna().to_numpy()
     if filled.shape[1] < 2 or not (alone := filled[:, 0] & ~filled[:, 1:].any(axis=1)).any():
         return np.zeros(len(table), bool)
     first = table.iloc[:, 0]
     usual = first[~alone].dropna()
     unusual = alone & ~first.isin(usual).to_numpy() & columns.parse(first.where(alone))[1]
-    # In a column of items, every row has a text of its own. And a response may lack its RT.
+    # In a column of items, every row has a different text. And a response may lack its RT.
     items = usual.nunique() > len(usual) / 5 and columns.parse(usual)[1].any()
     if items or filled.shape[1] == 2:
-        unusual &= first.map(
-            lambda cell: str(cell).count(" ") > 1 or str(cell)[0] in "`-=*"
-        ).to_numpy(bool)
-    return np.asarray(
-        unusual | (alone & first.map(lambda cell: str(cell)[0] == "#").to_numpy(bool))
-    )
+        prose = first.map(lambda cell: str(cell).count(" ") > 1 or str(cell)[0] in "`-=*")
+        unusual &= prose.to_numpy(bool)
+    comments = first.map(lambda cell: str(cell)[0] == "#").to_numpy(bool)
+    return np.asarray(unusual | (alone & comments))
 
 
 def _headers(table: pd.DataFrame) -> Array:
     """Which rows repeat the header, as they do where files were joined end to end."""
-    cells = _own_cells(table)
+    cells = _stored_cells(table)
     names = {
         key(name) for name in cells.columns if name and not columns.NUMBER.fullmatch(key(name))
     }
@@ -67,9 +64,9 @@ def _headers(table: pd.DataFrame) -> Array:
     for column in texts:
         found += column.isin([x for x in cells.columns if key(x) in names]).to_numpy()
     for row in np.flatnonzero(found >= 2):
-        own = cells.iloc[row].dropna()
-        if any(key(cell) != key(name) for name, cell in own.items()):
-            if sum(key(cell) in names for cell in own) <= len(own) / 2:
+        values = cells.iloc[row].dropna()
+        if any(key(cell) != key(name) for name, cell in values.items()):
+            if sum(key(cell) in names for cell in values) <= len(values) / 2:
                 found[row] = 0
                 continue
             raise InputError(
@@ -80,19 +77,23 @@ def _headers(table: pd.DataFrame) -> Array:
 
 
 class Sheet:
-    """The rows still in play: as given (``table``) and as understood so far (``data``)."""
+    """The rows that have not been dropped yet.
+
+    Attributes:
+        table: Those rows as the user gave them.
+        data: The same rows as they are understood so far. It starts with `person` and `trials`.
+            `rows.classify` adds `label`, `rt`, `silent` and `miss`, and `respond` adds `response`.
+        notes: Sentences for the user on how the table was read.
+    """
 
     def __init__(self, table: pd.DataFrame, options: Options) -> None:
         self.notes: list[str] = [*table.attrs.get(reading.NOTES, [])]
-        for rows, what in (
-            (_remarks, "a remark"),
-            (_totals, "totals"),
-            (_headers, "the header again"),
-        ):
+        kinds = {"a remark": _remarks, "totals": _totals, "the header again": _headers}
+        for what, rows in kinds.items():
             if (skipped := rows(table)).any():
                 self.notes.append(f"Skipped {what}, in {columns.rows_of(table[skipped])}.")
                 table = table[~skipped]
-        self.from_names = [*table.columns[_own_cells(table).shape[1] :]]
+        self.from_names = [*table.columns[_stored_cells(table).shape[1] :]]
         """The columns that the names of files and sheets gave."""
         self.table = table.copy(deep=False)
         self.table.attrs = {}
@@ -156,14 +157,11 @@ class Sheet:
         names = [*self.table.columns]
         return names.count(name) == 1 or [*map(key, names)].count(key(name)) == 1
 
-    def draft(self) -> "Sheet":
-        """A sheet of the same rows, whose ``data`` can be replaced."""
-        return copy.copy(self)
-
     def take(self, rows: Array) -> None:
         self.table, self.data = self.table.iloc[rows], self.data.iloc[rows].copy()
 
     def drop(self, rows: Any, reason: str, unit: str = "trial") -> None:
+        """Leave these rows out, and record the `reason` with each person's count."""
         rows = np.asarray(rows, dtype=bool)
         if not rows.any():
             return
@@ -177,6 +175,7 @@ class Sheet:
         self.take(np.flatnonzero(~rows))
 
     def refuse(self, rows: Any, problem: str, advice: str) -> None:
+        """Raise an error that names these rows, if there are any."""
         if np.any(rows):
             raise InputError(
                 f"{problem} in {columns.rows_of(self.data[np.asarray(rows)])}. {advice}"

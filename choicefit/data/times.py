@@ -34,12 +34,12 @@ _LARGE, _CHANCE = 0.05, 1e-6
 _MANY_MISSES = 0.03, 10
 # A tail that dies away has only a few RTs beyond this share of its slowest, and never so many.
 _EDGE = 0.9, 15
-# RTs that are cut off this many times earlier than others had a deadline of their own.
+# RTs that are cut off this many times earlier than others had a different deadline.
 _EARLIER = 1.2
 
 
 def _alike(first: Array, second: Array) -> bool:
-    """Whether ``first`` has several different values, of the size of those in ``second``."""
+    """Whether `first` has several different values, of the size of those in `second`."""
     if np.unique(first).size < SEVERAL or not second.size:
         return False
     return bool(1 / _ALIKE < np.median(first) / np.median(second) < _ALIKE)
@@ -99,8 +99,9 @@ def unsigned(sheet: Sheet, answered: Array, name: str) -> Array:
     if not negative.any() or not positive.any():
         return np.asarray(rt)
     signed = label[negative].unique()
-    own = len(signed) == 1 == label[positive].nunique() and not (label[positive] == signed[0]).any()
-    if own and np.median(-rt[negative]) > np.median(rt[positive]) / _ALIKE:
+    two_labels = len(signed) == 1 == label[positive].nunique()
+    by_response = two_labels and not (label[positive] == signed[0]).any()
+    if by_response and np.median(-rt[negative]) > np.median(rt[positive]) / _ALIKE:
         sheet.notes.append(f"The RTs of response {text(signed[0])} are read without their sign.")
         return np.where(negative, -rt, rt)
     if _alike(-rt[negative], rt[positive]) and negative.mean() > 0.01:
@@ -139,7 +140,7 @@ def _pile(rt: Array) -> tuple[float, float] | None:
 
 
 def check_piles(sheet: Sheet, window: Window, name: str) -> None:
-    """Refuse timeouts that were logged as responses, unless ``rt_range`` drops them anyway."""
+    """Refuse timeouts that were logged as responses, unless `rt_range` drops them anyway."""
     data = sheet.data
     rt = data["rt"].to_numpy()
     timed = ~data["miss"].to_numpy() & (rt > window.low) & (rt < math.inf)
@@ -153,8 +154,8 @@ def check_piles(sheet: Sheet, window: Window, name: str) -> None:
     written, slower = text(data["written"][piled].abs().min()), (rt[timed] > high).mean()
     advice = f"If it means no response, pass missing={written} (--missing)."
     if slower > _LARGE:
-        doubt = non_trials.singled_out(sheet.table, piled)
-        keep = doubt.keep if doubt else f"{quoted(name)} != {written}"
+        unclear = non_trials.singled_out(sheet.table, piled)
+        keep = unclear.keep if unclear else f"{quoted(name)} != {written}"
         advice = f'If these are not trials, pass where="{keep}" (--where). {advice}'
     elif low < high or (slower <= 0.003 and low < 1.5 * rt[timed & (rt < low)].max()):
         deadline = math.floor(low * 1e3 + 1e-6) / 1e3
@@ -200,16 +201,14 @@ def check_deadline(sheet: Sheet, window: Window, factors: list[str]) -> None:
         levels = rt.groupby(sheet.column(name).to_numpy(), sort=False).indices
         groups |= {f" where {name} is {text(x)}": rows for x, rows in levels.items()}
     # A few RTs beyond a deadline that all trials shared are no sign of a later one.
-    end = min(
-        window.high, window.deadline if window.deadline < math.inf else rt.quantile(0.995, "lower")
-    )
+    deadline = window.deadline if window.deadline < math.inf else rt.quantile(0.995, "lower")
+    end = min(window.high, deadline)
     for which, rows in groups.items():
         if (misses := missed[rows].sum()) < max(count, share * rows.size):
             continue
         slowest = rt.iloc[rows].max()
-        if (slowest < end / _EARLIER and _is_cut_off(rt.iloc[rows])) or (
-            not which and slowest < end / 2
-        ):
+        cut_off = slowest < end / _EARLIER and _is_cut_off(rt.iloc[rows])
+        if cut_off or (not which and slowest < end / 2):
             advice = (
                 "Trials with different deadlines must be fitted apart, with where and deadline."
                 if which
@@ -232,9 +231,8 @@ def select(sheet: Sheet, window: Window, options: Options) -> None:
         sheet.drop(missed, "with no response")
     sheet.drop(sheet.data["rt"] > window.high, "slower than rt_range")
     if options.rt_range is not None:
-        sheet.drop(
-            (sheet.data["rt"] < window.low) | (sheet.data["rt"] <= 0), "faster than rt_range"
-        )
+        too_fast = (sheet.data["rt"] < window.low) | (sheet.data["rt"] <= 0)
+        sheet.drop(too_fast, "faster than rt_range")
     sheet.refuse(
         (sheet.data["rt"] <= 0) | (sheet.data["rt"] == math.inf),
         "A response has an RT that is zero, negative or infinite",

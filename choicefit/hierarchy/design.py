@@ -21,7 +21,7 @@ from choicefit.model.design import Design
 from choicefit.model.model import Model
 from choicefit.model.outputs import Label
 from choicefit.model.parameter_map import Free
-from choicefit.model.population import Population
+from choicefit.model.population import Population, group_priors
 from choicefit.model.priors import SCORES, Prior, from_scores
 from choicefit.model.trials import Trials
 
@@ -186,7 +186,7 @@ class HierarchicalDesign:
             terms, labels = level_and_effects(step), [Label.of(step.rule, [])] * len(labels)
         scales = []
         for j, (label, term) in enumerate(zip(labels, terms, strict=False)):
-            centre, sd = population.priors(model, self.design, label, natural, responses)
+            centre, sd = group_priors(population, model, self.design, label, natural, responses)
             said = "its prior"
             if centre is not None:
                 prior = Prior.of(name, centre, (link.low, link.high))

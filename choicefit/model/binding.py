@@ -19,15 +19,15 @@ from choicefit.model.parameter_map import Defined, Free, Step
 
 
 def _values_of(steps: list[Step], table: pd.DataFrame) -> Array:
-    """A number for each row, the same where the row's cell takes the same values from ``steps``."""
+    """A number for each row, the same where the row's cell takes the same values from `steps`."""
     columns = [c for step in steps for c in (*step.varies_by, *dict(step.rule.selector))]
     return group(table, [c for c in dict.fromkeys(columns) if c != CRITERION])[0]
 
 
-def _scales(criteria: Array, own: list[Step]) -> Array:
+def _scales(criteria: Array, steps: list[Step]) -> Array:
     """Number the rows by scale: the connected parts of the graph of criteria and free values."""
     size, value = criteria.size, np.arange(criteria.size)
-    for step in own:
+    for step in steps:
         if isinstance(step, Free):
             value[step.rows] = step.rows[np.unique(step.coding.index, True)[1]][step.coding.index]
     links = sparse.coo_array((np.ones(size), (criteria, size + value)), (2 * size, 2 * size))
@@ -39,28 +39,25 @@ def _named_rows(model: Model, steps: list[Step], size: int) -> Array:
     named = np.zeros(size, dtype=bool)
     for p in model.family.parameters:
         for step in steps:
-            if (
-                step.rule.name == p.name
-                and step.rule.selector
-                and p.marks_lures(step.rule.constant)
-            ):
+            rule = step.rule
+            if rule.name == p.name and rule.selector and p.marks_lures(rule.constant):
                 named[step.rows] = True
     return named
 
 
 def _all_but(coding: Coding, pinned: Array) -> Coding:
-    """A single value, for every row but the ``pinned`` ones."""
+    """A single value, for every row but the `pinned` ones."""
     return replace(coding, matrix=np.array([[1.0], [0.0]]), index=pinned.astype(int))
 
 
 def _reference_rows(
-    own: list[Step], criteria: Array, named: Array, table: pd.DataFrame
+    steps: list[Step], criteria: Array, named: Array, table: pd.DataFrame
 ) -> list[int]:
-    scale = _scales(criteria, own)
-    settled = {s for step in own if isinstance(step, Defined) for s in scale[step.rows]}
-    matching = (
-        table[MATCH].to_numpy(bool) if any(MATCH in s.varies_by for s in own) else named & False
-    )
+    """One row for each scale that no formula fixes: one that is `named`, or else the first."""
+    scale = _scales(criteria, steps)
+    settled = {s for step in steps if isinstance(step, Defined) for s in scale[step.rows]}
+    by_match = any(MATCH in step.varies_by for step in steps)
+    matching = table[MATCH].to_numpy(bool) if by_match else np.zeros_like(named)
     order = np.lexsort((matching, ~named))
     first = order[np.unique(scale[order], return_index=True)[1]]
     return [row for row in first.tolist() if scale[row] not in settled]
@@ -76,9 +73,9 @@ def pin(
     changed: dict[int, Step] = {}
     references = []
     for p in model.anchored:
-        own = [step for step in steps if step.rule.name == p.name]
-        rows = _reference_rows(own, criteria, named, table)
-        for step in own:
+        of_parameter = [step for step in steps if step.rule.name == p.name]
+        rows = _reference_rows(of_parameter, criteria, named, table)
+        for step in of_parameter:
             if isinstance(step, Free) and (pinned := np.isin(step.rows, rows)).any():
                 if step.varies_by or p.fixed is None:
                     coding = step.coding.zero_at(step.coding.index[pinned])
@@ -107,28 +104,30 @@ def _governed_rows(rules: list[Formula], table: pd.DataFrame) -> dict[Formula, A
     """The rows of each rule that has any. A narrower selector overrides a wider one."""
     masks = {rule: selected(table, rule.selector) for rule in rules}
     pairs = {rule: {(key(c), key(label)) for c, label in rule.selector} for rule in rules}
-    rivals = [(a, b) for a in rules for b in rules if a.name == b.name and a is not b]
-    own = dict(masks)
-    for wide, narrow in rivals:
+    competing = [(a, b) for a in rules for b in rules if a.name == b.name and a is not b]
+    governed = dict(masks)
+    for wide, narrow in competing:
         if pairs[wide] < pairs[narrow]:
-            own[wide] = own[wide] & ~masks[narrow]
-    for a, b in rivals:
-        if (own[a] & own[b]).any():
+            governed[wide] = governed[wide] & ~masks[narrow]
+    for a, b in competing:
+        if (governed[a] & governed[b]).any():
             raise InputError(
                 f"{a.source!r} and {b.source!r} both apply to some cells. Add a formula whose "
                 "selector names both conditions, to say which value those cells get."
             )
-    return {rule: np.flatnonzero(mask) for rule, mask in own.items() if mask.any()}
+    return {rule: np.flatnonzero(mask) for rule, mask in governed.items() if mask.any()}
 
 
 class _Binder:
+    """Finds the rows that each rule governs, and those from which its expression reads."""
+
     def __init__(self, model: Model, rules: list[Formula], table: pd.DataFrame) -> None:
         self.model, self.table = model, table
         self.rows = _governed_rows(rules, table)
-        self.steps: dict[Formula, Free | Defined] = {}
+        self.steps: dict[Formula, Step] = {}
 
     def candidates(self, rule: Formula, reference: Reference) -> Array:
-        """The rows from which ``rule`` may read a referenced parameter."""
+        """The rows from which `rule` may read a referenced parameter."""
         if reference.selector:
             return np.flatnonzero(selected(self.table, reference.selector))
         return self.rows[rule]
@@ -139,6 +138,7 @@ class _Binder:
         return [other for other in owners if np.isin(self.rows[other], rows).any()]
 
     def in_order(self) -> list[Formula]:
+        """The rules, each after those whose values it reads."""
         graph = {
             rule: [s for r in rule.expression.references for s in self.sources(rule, r)]
             if rule.expression
@@ -172,7 +172,7 @@ class _Binder:
         return Defined(rule, rows, varies_by, inputs)
 
     def counterparts(self, rule: Formula, reference: Reference, columns: list[str]) -> Array:
-        """For each of a rule's rows, a selected row that agrees with it on ``columns``."""
+        """For each of a rule's rows, a selected row that agrees with it on `columns`."""
         index, first = group(self.table, columns)
         candidates = self.candidates(rule, reference)
         lookup = np.full(first.size, -1)
@@ -187,8 +187,8 @@ class _Binder:
 
 def bind(
     model: Model, rules: list[Formula], table: pd.DataFrame, weights: Array
-) -> tuple[list[Free | Defined], list[tuple[Free, int]]]:
-    """The steps for the rows of ``table``, each after those that it reads, and reference rows."""
+) -> tuple[list[Step], list[tuple[Free, int]]]:
+    """The steps for the rows of `table`, each after those that it reads, and reference rows."""
     binder, used = _Binder(model, rules, table), 0
     for rule in binder.in_order():
         if rule.expression:

@@ -1,4 +1,4 @@
-"""The terms of a ``~`` formula as a matrix from free coefficients to link-scale values."""
+"""The terms of a `~` formula as a matrix from free coefficients to link-scale values."""
 
 from dataclasses import dataclass, replace
 
@@ -29,18 +29,18 @@ class Block:
 
 @dataclass(frozen=True)
 class Coding:
-    """The link-scale value in each row is ``(matrix @ coefficients)[index]``."""
+    """The link-scale value in each row is `(matrix @ coefficients)[index]`."""
 
     matrix: Array
     index: Array
     names: list[list[str]]
     """What each coefficient is."""
     is_effect: list[bool]
-    """Whether a coefficient's prior is a normal around zero, and not the parameter's own."""
+    """Whether a coefficient's prior is a normal around zero, and not the parameter's prior."""
     blocks: list[Block]
 
     def zero_at(self, rows: Array) -> "Coding":
-        """The coding in which these rows of ``matrix`` are zero. Each uses up one coefficient."""
+        """The coding in which these rows of `matrix` are zero. Each uses up one coefficient."""
         basis, kept = np.eye(len(self.names)), list(range(len(self.names)))
         for row in self.matrix[rows]:
             left = row @ basis
@@ -67,7 +67,7 @@ class Coding:
 
 
 def group(rows: pd.DataFrame, columns: list[str]) -> tuple[Array, Array]:
-    """Each row's combination of ``columns``, numbered in sorted order, and each one's first row."""
+    """Each row's combination of `columns`, numbered in sorted order, and each one's first row."""
     index = np.zeros(len(rows), dtype=np.int64)
     first = index[:1]
     for column in columns:
@@ -77,7 +77,7 @@ def group(rows: pd.DataFrame, columns: list[str]) -> tuple[Array, Array]:
 
 
 def conditions(rows: pd.DataFrame, columns: list[str], chosen: Array) -> list[list[str]]:
-    """The ``column=label`` pairs of each chosen row."""
+    """The `column=label` pairs of each chosen row."""
     labels = {column: rows[column].to_numpy()[chosen] for column in columns}
     return [[f"{c}={text(labels[c][i])}" for c in columns] for i in range(len(chosen))]
 
@@ -129,7 +129,7 @@ def _by_slope(terms: tuple[Term, ...]) -> dict[tuple[str, ...], list[list[str]]]
 
 
 def code(terms: tuple[Term, ...], rows: pd.DataFrame, weights: Array) -> Coding:
-    """Code ``terms`` over ``rows``, which stand for ``weights`` trials each."""
+    """Code `terms` over `rows`, which stand for `weights` trials each."""
     groups = _by_slope(terms)
     index, first = group(rows, list(dict.fromkeys(v.name for term in terms for v in term)))
     rows, weights = rows.iloc[first], np.bincount(index, weights)

@@ -21,7 +21,7 @@ def fixed(name: str, value: float, selector: Selector = ()) -> Formula:
 
 
 def general(name: str, parameter: Parameter | None, stimulus: str | None, free: bool) -> Formula:
-    """The formula for a parameter that has none. ``free`` overrides the family's fixed value."""
+    """The formula for a parameter that has none. `free` overrides the family's fixed value."""
     if parameter and parameter.fixed is not None and not free:
         return fixed(name, parameter.fixed)
     if parameter and parameter.by_stimulus and stimulus:
@@ -29,10 +29,10 @@ def general(name: str, parameter: Parameter | None, stimulus: str | None, free: 
     return Formula(f"{name} ~ 1", name, terms=((),))
 
 
-def unbiased(parameter: Parameter, own: list[Formula]) -> Formula:
+def unbiased(parameter: Parameter, written: list[Formula]) -> Formula:
     """The formula for a bias parameter when responses are coded as wrong or right."""
     rule = f"{parameter.name} = {parameter.unbiased:g}"
-    for f in own:
+    for f in written:
         if f.constant != parameter.unbiased:
             raise InputError(f"accuracy_coded means {rule}, which {f.source!r} contradicts.")
     return parse(rule)
@@ -51,9 +51,11 @@ def crossed(formula: Formula, element: str) -> Formula:
     return replace(formula, source=f"{formula.source}, for each {element}", terms=terms)
 
 
-def unidimensional(own: list[Formula], total: float | str, responses: list[Any]) -> list[Formula]:
-    """The drift's formulas for response 1 alone, and the rest of ``total`` for response 0."""
-    for formula in own:
+def unidimensional(
+    written: list[Formula], total: float | str, responses: list[Any]
+) -> list[Formula]:
+    """The drift's formulas for response 1 alone, and the rest of `total` for response 0."""
+    for formula in written:
         if _names_elements(formula):
             raise InputError(f"drift_sum sets how the drifts differ, unlike {formula.source!r}.")
     if len(responses) != 2:
@@ -61,4 +63,4 @@ def unidimensional(own: list[Formula], total: float | str, responses: list[Any])
     first, second = (f"{DRIFT}[{ACCUMULATOR}={text(label)!r}]" for label in responses)
     rest = parse(f"{first} = {DRIFT_SUM if total == 'free' else total} - {second}")
     pair = (ACCUMULATOR, text(responses[1]))
-    return [*(replace(f, selector=(pair, *f.selector)) for f in own), rest]
+    return [*(replace(f, selector=(pair, *f.selector)) for f in written), rest]

@@ -23,7 +23,7 @@ CORRECT = " correct"
 
 
 class Design:
-    """A model bound to ``trials``, a frame of the columns that its ``rules`` need.
+    """A model bound to `trials`, a frame of the columns that its `rules` need.
 
     A cell is a combination of those columns. Formulas see one row for each cell, or one for each
     cell and element if the family has vectors.
@@ -72,8 +72,11 @@ class Design:
         return self.outputs.labels
 
     def cell_names(self, cells: Array) -> list[str]:
-        own = [x for x in self.table if x not in (*self.family.element_names, CORRECT)]
-        return [" & ".join(x) or "all" for x in conditions(self.table, own, cells * self._elements)]
+        """The conditions of these cells, such as "stimulus=old & emphasis=speed"."""
+        columns = [x for x in self.table if x not in (*self.family.element_names, CORRECT)]
+        return [
+            " & ".join(x) or "all" for x in conditions(self.table, columns, cells * self._elements)
+        ]
 
     def only(self, trials: slice | Array) -> "Design":
         """The design of some trials' cells, with all of the scores."""
@@ -96,7 +99,7 @@ class Design:
         correlated = [
             (prior.correlation, np.array(members))
             for name, prior in model.priors.items()
-            if prior.correlation and len(members := self._own_scores(name)) > 1
+            if prior.correlation and len(members := self._value_scores(name)) > 1
         ]
         tables = [
             prior.spread * SCORES if is_effect else prior.table
@@ -106,8 +109,8 @@ class Design:
         ]
         return Scoring(np.array(tables), ordered, correlated)
 
-    def _own_scores(self, name: str) -> list[int]:
-        """The scores that have this parameter's own prior, unlike its effects and slopes."""
+    def _value_scores(self, name: str) -> list[int]:
+        """The scores that have this parameter's prior, unlike its effects and slopes."""
         steps = [step for step in self.free_steps if step.rule.name == name]
         return [s.place.start + i for s in steps for i, e in enumerate(s.coding.is_effect) if not e]
 
@@ -178,7 +181,7 @@ class Designs:
 
     def __init__(self, model: Model, rules: list[Formula], responses: list[object]) -> None:
         self._bind = partial(Design, model, rules, responses=responses)
-        # A slope's centre and scale follow each person's own trials.
+        # A slope's centre and scale follow each person's trials.
         self._shared = not any(v.kind == "linear" for rule in rules for v in rule.variables)
         self._known: dict[str, Design] = {}
 

@@ -1,4 +1,4 @@
-"""Reading a formula: ``name[selector] ~ terms`` or ``name[selector] = expression``."""
+"""Reading a formula: `name[selector] ~ terms` or `name[selector] = expression`."""
 
 import re
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ _MOST_TERMS, _DEEPEST = 256, 20
 
 @dataclass(frozen=True)
 class Variable:
-    """A column in a term. ``kind`` is "C", "linear", or "" when the data must settle it."""
+    """A column in a term. `kind` is "C", "linear", or "" when the data must settle it."""
 
     name: str
     kind: str = ""
@@ -26,7 +26,7 @@ Term = tuple[Variable, ...]
 
 @dataclass(frozen=True, eq=False)
 class Formula:
-    """Frees a parameter over ``terms``, or defines it by ``expression``, where selected."""
+    """Frees a parameter over `terms`, or defines it by `expression`, where selected."""
 
     source: str
     name: str
@@ -47,7 +47,7 @@ class Formula:
 
     @property
     def selectors(self) -> list[Selector]:
-        """Its own, and those on its right."""
+        """The selector on its left, and those on its right."""
         references = self.expression.references if self.expression else []
         return [self.selector, *(reference.selector for reference in references)]
 
@@ -131,7 +131,7 @@ def parse(source: str) -> Formula:
     [[], ['stimulus'], ['rate'], ['stimulus', 'rate']]
     """
     if not isinstance(source, str) or len(source) > LONGEST:
-        raise InputError(f"Give each formula as its own string of at most {LONGEST} characters.")
+        raise InputError(f"Give each formula as a separate string of at most {LONGEST} characters.")
     if not (statement := _STATEMENT.fullmatch(source)):
         raise InputError(
             f"Cannot read the formula {source!r}. Write it like 'v ~ stimulus' or 'st = 0'."

@@ -22,17 +22,38 @@ from choicefit.model.priors import Prior
 
 
 class Model:
-    """Which parameters vary with what. ``print(model)`` shows all that it assumes.
+    """Which parameters vary with what. `print(model)` shows all that it assumes.
 
     Args:
-        family: A family's name, such as ``"ddm"``, or a family object.
-        formulas: Such as ``"v ~ stimulus * emphasis"`` or ``"st = 0"``. A parameter that no formula
+        family: A family's name, such as `"ddm"`, or a family object.
+        formulas: Such as `"v ~ stimulus * emphasis"` or `"st = 0"`. A parameter that no formula
             names has one value for each participant, unless its family fixes it.
         responses: The response labels in the order 0, 1, ... Without it they are sorted.
-        priors: Frozen ``scipy.stats`` distributions by parameter name, on the natural scale, or
-            text such as ``"norm(0, 2)"``.
-        drift_sum: For two accumulators: ``v`` drives response 1 and ``drift_sum - v`` response 0,
-            and ``sv`` is free. ``"free"`` estimates the sum.
+        priors: Frozen `scipy.stats` distributions by parameter name, on the natural scale, or
+            text such as `"norm(0, 2)"`.
+        drift_sum: For two accumulators: `v` drives response 1 and `drift_sum - v` response 0,
+            and `sv` is free. `"free"` estimates the sum.
+
+    Attributes:
+        family: The family object.
+        formulas: The formulas as parsed.
+        names: The family's parameters, and then any new names.
+        priors: Each name's prior, the family's defaults included.
+
+    Raises:
+        InputError: If a formula cannot be read or names no parameter, two formulas set the same
+            values, or a prior is missing or has no use.
+
+    Examples:
+        >>> import choicefit as cf
+        >>> model = cf.Model("ddm", "v ~ stimulus", "st = 0", priors={"v": "norm(0, 2)"})
+        >>> print(model.priors["v"])
+        norm(0.0, 2.0)
+
+        A new name on the right of a formula is a free parameter, and needs a prior.
+
+        >>> cf.Model("ddm", "v = gain * contrast", priors={"gain": "norm(0, 5)"}).names[-1]
+        'gain'
     """
 
     def __init__(
@@ -53,10 +74,8 @@ class Model:
         used = [r.name for f in self.formulas if f.expression for r in f.expression.references]
         used += [defaults.DRIFT_SUM] if drift_sum == "free" else []
         named = [f.name for f in self.formulas]
-        self.names = list(
-            dict.fromkeys([*self._declared, *(n for n in used if n in [*named, *given])])
-        )
-        """The family's parameters, then the new names."""
+        new = [name for name in used if name in (*named, *given)]
+        self.names = list(dict.fromkeys([*self._declared, *new]))
         for name in (*named, *given):
             if name not in self.names:
                 advice = "A new name must be used on the right of a formula."
@@ -65,22 +84,40 @@ class Model:
             n: Prior.of(n, p.prior, p.support, p.correlation) for n, p in self._declared.items()
         }
         for name, distribution in given.items():
-            parameter = self._declared.get(name)
-            self.priors[name] = Prior.of(
-                name, distribution, parameter.support if parameter else None
-            )
+            support = self._declared[name].support if name in self._declared else None
+            self.priors[name] = Prior.of(name, distribution, support)
         self._check_formulas(priors or {})
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str]) -> "Model":
-        """A TOML file with ``family``, and any of ``formulas`` and the other arguments."""
+        """Read a model from a TOML file.
+
+        Args:
+            path: A file with `family`, and any of `formulas`, `responses`, `priors` and
+                `drift_sum`. They mean what the arguments of `Model` do.
+
+        Returns:
+            The model.
+
+        Raises:
+            InputError: If the file cannot be read, or has any other entry.
+
+        Examples:
+            >>> import choicefit as cf
+            >>> import pathlib, tempfile
+            >>> with tempfile.TemporaryDirectory() as folder:
+            ...     path = pathlib.Path(folder, "model.toml")
+            ...     _ = path.write_text('family = "ddm"\\nformulas = ["v ~ stimulus"]', "utf-8")
+            ...     model = cf.Model.from_file(path)
+            >>> model.formulas[0].source
+            'v ~ stimulus'
+        """
         try:
             entries = tomllib.loads(Path(path).expanduser().read_text("utf-8-sig"))
         except (OSError, ValueError) as error:
             raise InputError(f"Cannot read the model in {path}: {error}") from None
-        for name in entries.keys() - (
-            known := {"family", "formulas", "responses", "priors", "drift_sum"}
-        ):
+        known = {"family", "formulas", "responses", "priors", "drift_sum"}
+        for name in entries.keys() - known:
             raise unknown(f"entry of {path}", name, sorted(known))
         return cls(entries.pop("family", ""), *as_list(entries.pop("formulas", None)), **entries)
 
@@ -91,11 +128,8 @@ class Model:
     def _checked_responses(self, responses: Sequence[Any]) -> list[Any]:
         counts = self.family.response_counts
         ordered = hasattr(responses, "__getitem__") and not isinstance(responses, str | Mapping)
-        if (
-            not ordered
-            or len(responses) != len(set(map(key, responses)))
-            or len(responses) not in counts
-        ):
+        distinct = ordered and len({*map(key, responses)}) == len(responses)
+        if not distinct or len(responses) not in counts:
             allowed = " to ".join(map(str, sorted({counts[0], counts[-1]})))
             raise InputError(
                 f"responses must be a list of {allowed} different labels, not {responses!r}."
@@ -141,40 +175,94 @@ class Model:
         accuracy_coded: bool = False,
         responses: list[Any] | None = None,
     ) -> list[Formula]:
-        """The formulas, with the default for each parameter that has no general one."""
+        """The formulas, with the default for each parameter that has no general one.
+
+        Args:
+            stimulus: The column by which drifts and strengths vary, unless a formula says how.
+            accuracy_coded: Whether the responses are wrong and right, which fixes any bias.
+            responses: The responses in the data, if the model does not name them.
+
+        Returns:
+            The parsed formulas, in the order of the parameters. Each has its text as `source`.
+
+        Examples:
+            >>> import choicefit as cf
+            >>> model = cf.Model("ddm", "a ~ emphasis")
+            >>> [rule.source for rule in model.rules(stimulus="item")][:3]
+            ['v ~ item', 'a ~ emphasis', 'z ~ 1']
+        """
         rules, summed = [], self.drift_sum is not None
         responses = responses or self.responses
         for name in self.names:
             parameter = self._declared.get(name)
-            own = [f for f in self.formulas if f.name == name]
+            found = [f for f in self.formulas if f.name == name]
             if parameter and accuracy_coded and parameter.unbiased is not None:
-                own = [defaults.unbiased(parameter, own)]
-            if not own and parameter and responses and len(responses) < parameter.fewest_responses:
-                own = [defaults.fixed(name, 0)]
-            if all(f.selector for f in own):
+                found = [defaults.unbiased(parameter, found)]
+            if (
+                not found
+                and parameter
+                and responses
+                and len(responses) < parameter.fewest_responses
+            ):
+                found = [defaults.fixed(name, 0)]
+            if all(f.selector for f in found):
                 freed = summed and name == defaults.DRIFT_SD
-                own.insert(0, defaults.general(name, parameter, stimulus, freed))
+                found.insert(0, defaults.general(name, parameter, stimulus, freed))
             if self.drift_sum is not None and name == defaults.DRIFT:
-                own = defaults.unidimensional(own, self.drift_sum, responses or [0, 1])
+                found = defaults.unidimensional(found, self.drift_sum, responses or [0, 1])
             # Without a bias, only the evidence can differ between the accumulators.
             elif parameter and parameter.crossed and (parameter.by_stimulus or not accuracy_coded):
                 single = responses and parameter.size(len(responses)) == 1
-                own = own if single else [defaults.crossed(f, parameter.elements) for f in own]
-            rules += own
+                found = (
+                    found if single else [defaults.crossed(f, parameter.elements) for f in found]
+                )
+            rules += found
         return rules
 
     @property
     def anchored(self) -> list[Parameter]:
-        """The parameters that have a reference cell, unless a sum of drifts sets the scale."""
+        """The parameters that are fixed in a reference cell, unless `drift_sum` sets the scale.
+
+        Examples:
+            >>> import choicefit as cf
+            >>> [parameter.name for parameter in cf.Model("lba").anchored]
+            ['sv']
+        """
         return [p for p in self.family.parameters if p.reference is not None and not self.drift_sum]
 
     def columns(self, rules: list[Formula]) -> list[str]:
-        """The data columns that ``rules`` need."""
+        """The columns that the data must have for some formulas.
+
+        Args:
+            rules: Formulas, as `rules` gives them.
+
+        Returns:
+            Each column's name once. Names that pick an accumulator or a criterion are no columns.
+
+        Examples:
+            >>> import choicefit as cf
+            >>> model = cf.Model("ddm", "v ~ stimulus * emphasis", "a ~ emphasis")
+            >>> model.columns(model.rules())
+            ['stimulus', 'emphasis']
+        """
         names = [name for rule in rules for name in self.columns_of(rule)]
         return [name for name in dict.fromkeys(names) if name not in self.family.element_names]
 
     def columns_of(self, rule: Formula) -> list[str]:
-        """The columns that one rule names."""
+        """All that one formula names besides parameters.
+
+        Args:
+            rule: One of the formulas that `rules` gives.
+
+        Returns:
+            Its columns, and any names that pick an accumulator or a criterion.
+
+        Examples:
+            >>> import choicefit as cf
+            >>> model = cf.Model("lba", "v ~ match * emphasis")
+            >>> model.columns_of(model.formulas[0])
+            ['match', 'emphasis']
+        """
         references = rule.expression.references if rule.expression else []
         names = [column for selector in rule.selectors for column, _ in selector]
         names += [v.name for v in rule.variables]
@@ -184,20 +272,33 @@ class Model:
         return self.describe(self.rules())
 
     def describe(self, rules: list[Formula]) -> str:
-        """Every free and fixed value, link, prior and convention."""
+        """Every free and fixed value, link, prior and convention, as `print(model)` shows them.
+
+        Args:
+            rules: Formulas, as `rules` gives them.
+
+        Returns:
+            Text of several lines.
+
+        Examples:
+            >>> import choicefit as cf
+            >>> model = cf.Model("ddm", responses=["new", "old"])
+            >>> model.describe(model.rules()).splitlines()[1]
+            'Responses: 0 = new, 1 = old'
+        """
         order = listing(f"{i} = {r}" for i, r in enumerate(self.responses or ()))
         lines = [f"Model: {self.family.title}", f"Responses: {order or 'the labels, sorted'}"]
         for name in self.names:
-            parameter, own = self._declared.get(name), [r for r in rules if r.name == name]
+            parameter, applying = self._declared.get(name), [r for r in rules if r.name == name]
             unit = f" ({parameter.unit})" if parameter and parameter.unit else ""
             lines.append(f"{name}: {parameter.meaning if parameter else 'new parameter'}{unit}")
-            lines += [f"    {rule.source}" for rule in own]
-            if parameter and parameter in self.anchored and not any(r.expression for r in own):
+            lines += [f"    {rule.source}" for rule in applying]
+            if parameter and parameter in self.anchored and not any(r.expression for r in applying):
                 cell = "the reference cell (the first, unless a selector names another)"
                 lines.append(f"    {parameter.reference:g} in {cell}, to set the scale")
-            if parameter and parameter.for_lures is not None and len(own) == 1:
+            if parameter and parameter.for_lures is not None and len(applying) == 1:
                 lines.append(f"    {parameter.for_lures:g} for lures")
-            if not all(rule.expression for rule in own):
+            if not all(rule.expression for rule in applying):
                 prior = self.priors[name]
                 low, median, high = prior.quantiles([0.025, 0.5, 0.975])
                 lines.append(
@@ -206,7 +307,7 @@ class Model:
                 )
                 if prior.correlation:
                     lines.append(f"    its values' normal scores correlate at {prior.correlation}")
-                if any(len(rule.terms) > 1 and _has_effects(rule) for rule in own):
+                if any(len(rule.terms) > 1 and _has_effects(rule) for rule in applying):
                     lines.append(f"    effects and slopes: normal with SD {prior.spread:.3g}")
         limits = listing(self.family.constraints)
         return "\n".join([*lines, f"Constraints: {limits}", self.family.convention])

@@ -37,7 +37,7 @@ class Label(NamedTuple):
 
 @dataclass(frozen=True)
 class Output:
-    """One value. It is ``link.inverse(weights @ coefficients)``, or else is read from ``row``."""
+    """One value. It is `link.inverse(weights @ coefficients)`, or else is read from `row`."""
 
     label: Label
     step: int
@@ -48,67 +48,60 @@ class Output:
     row: int = 0
 
 
-def _every_output(wiring: ParameterMap, table: pd.DataFrame, dimension: int) -> list[Output]:
-    outputs, plain = [], Link(*REAL)
-    for i, step in enumerate(wiring.steps):
+def _every_output(mapping: ParameterMap, table: pd.DataFrame, dimension: int) -> list[Output]:
+    outputs, identity = [], Link(*REAL)
+    for i, step in enumerate(mapping.steps):
         rows = table.iloc[step.rows]
         if isinstance(step, Free):
             for block in step.coding.blocks:
                 weights = np.zeros((len(block.matrix), dimension))
                 weights[:, step.place], index = block.matrix, group(rows, block.columns)[0]
-                link = plain if block.is_slope else step.link
-                outputs += [
-                    Output(
-                        Label.of(step.rule, name), i, np.flatnonzero(index == j), link, weights[j]
-                    )
-                    for j, name in enumerate(block.conditions)
-                ]
+                link = identity if block.is_slope else step.link
+                for j, name in enumerate(block.conditions):
+                    applies = np.flatnonzero(index == j)
+                    outputs.append(Output(Label.of(step.rule, name), i, applies, link, weights[j]))
             continue
         index, first = group(rows, step.varies_by)
         if first.size <= _MOST_REPORTED:
-            outputs += [
-                Output(Label.of(step.rule, name), i, np.flatnonzero(index == j), plain, None, row)
-                for j, row in enumerate(step.rows[first])
-                for name in conditions(table, step.varies_by, np.array([row]))
-            ]
-    return sorted(outputs, key=lambda output: wiring.names.index(output.label.parameter))
+            for j, name in enumerate(conditions(rows, step.varies_by, first)):
+                label, applies = Label.of(step.rule, name), np.flatnonzero(index == j)
+                outputs.append(Output(label, i, applies, identity, row=step.rows[first[j]]))
+    return sorted(outputs, key=lambda output: mapping.names.index(output.label.parameter))
 
 
 class Outputs:
-    """Values that a wiring's coefficients stand for, on the natural scale."""
+    """Values that a parameter map's coefficients stand for, on the natural scale."""
 
-    def __init__(self, wiring: ParameterMap, each: list[Output], dimension: int) -> None:
-        self._wiring, self.each, self._dimension = wiring, each, dimension
+    def __init__(self, mapping: ParameterMap, each: list[Output], dimension: int) -> None:
+        self._map, self.each, self._dimension = mapping, each, dimension
         self.labels = [output.label for output in each]
-        self._cells = np.unique([o.row // wiring.elements for o in each if o.weights is None])
-        self._reader = wiring.stacked(self._cells) if self._cells.size else None
+        self._cells = np.unique([o.row // mapping.elements for o in each if o.weights is None])
+        self._reader = mapping.stacked(self._cells) if self._cells.size else None
 
     @classmethod
-    def every(cls, wiring: ParameterMap, table: pd.DataFrame, dimension: int) -> "Outputs":
+    def every(cls, mapping: ParameterMap, table: pd.DataFrame, dimension: int) -> "Outputs":
         """All values, the fixed ones included."""
-        return cls(wiring, _every_output(wiring, table, dimension), dimension)
+        return cls(mapping, _every_output(mapping, table, dimension), dimension)
 
     @classmethod
-    def varying(cls, wiring: ParameterMap, table: pd.DataFrame, probes: Array) -> "Outputs":
-        """All that differ between the ``probes``, which are coefficients: those not fixed."""
-        every = cls.every(wiring, table, len(probes))
+    def varying(cls, mapping: ParameterMap, table: pd.DataFrame, probes: Array) -> "Outputs":
+        """All that differ between the `probes`, which are coefficients: those not fixed."""
+        every = cls.every(mapping, table, len(probes))
         values = every.values(probes)
         return every.only(~(values == values[:1]).all(axis=0))
 
     def only(self, chosen: Array) -> "Outputs":
-        return Outputs(
-            self._wiring, [self.each[i] for i in np.flatnonzero(chosen)], self._dimension
-        )
+        return Outputs(self._map, [self.each[i] for i in np.flatnonzero(chosen)], self._dimension)
 
     def present(self, cells: Array) -> Array:
         """Which values these cells depend on."""
-        needed = self._wiring.needed(cells)
+        needed = self._map.needed(cells)
         return np.array([np.isin(o.applies, needed[o.step][1]).any() for o in self.each])
 
     def values(self, coefficients: Array) -> Array:
         """(draws, labels) for coefficients (dimension, draws)."""
         named = self._reader.named(coefficients) if self._reader else {}
-        result, size = np.empty((coefficients.shape[1], len(self.each))), self._wiring.elements
+        result, size = np.empty((coefficients.shape[1], len(self.each))), self._map.elements
         for i, output in enumerate(self.each):
             if output.weights is None:
                 row = self._cells.searchsorted(output.row // size) * size + output.row % size
@@ -134,9 +127,9 @@ class Outputs:
         return int(np.linalg.matrix_rank(np.array([output.weights for output in self.free])))
 
     def coefficients(self, labels: list[Label], values: Array) -> Array:
-        """The coefficients (dimension, draws) that give ``values`` (draws, labels).
+        """The coefficients (dimension, draws) that give `values` (draws, labels).
 
-        ``labels`` must include all that are ``free``.
+        `labels` must include all that are `free`.
         """
         column = {label: i for i, label in enumerate(labels)}
         with np.errstate(divide="ignore"):

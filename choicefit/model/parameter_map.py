@@ -18,7 +18,7 @@ from choicefit.model.priors import Link
 
 @dataclass(frozen=True)
 class Free:
-    """Values made from the coefficients at ``place``."""
+    """Values made from the coefficients at `place`."""
 
     rule: Formula
     rows: Array
@@ -53,7 +53,7 @@ Step = Free | Defined
 
 @dataclass(frozen=True)
 class ParameterMap:
-    """Steps over ``rows``. Each cell has ``elements`` of them; any further ones are only read."""
+    """Steps over `rows`. Each cell has `elements` of them; any further ones are only read."""
 
     family: Family
     names: list[str]
@@ -82,7 +82,8 @@ class ParameterMap:
             ]
         )
 
-    def _own(self, cell: Array, person: Array | int) -> Array:
+    def _rows_of_cells(self, cell: Array, person: Array | int) -> Array:
+        """The rows of these cells, numbered through everyone's rows in turn."""
         first = person * self.rows + cell * self.elements
         return (first[:, None] + np.arange(self.elements)).ravel()
 
@@ -91,7 +92,7 @@ class ParameterMap:
 
         A selector can read a value from a cell in which its person has no trials.
         """
-        wanted, found = dict.fromkeys(self.names, self._own(cell, person)), []
+        wanted, found = dict.fromkeys(self.names, self._rows_of_cells(cell, person)), []
         for step in reversed(self.steps):
             who, row = np.divmod(wanted[step.rule.name], self.rows)
             governed = np.isin(row, step.rows)
@@ -103,15 +104,15 @@ class ParameterMap:
         return found[::-1]
 
     def stacked(self, cell: Array, person: Array | int = 0, people: int = 1) -> "ParameterMap":
-        """The wiring of these cells alone, each with its ``person``'s coefficients.
+        """The map of these cells alone, each with its `person`'s coefficients.
 
         Its coefficients are (dimension × people, draws), with the person changing fastest.
         """
-        needed, own = self.needed(cell, person), self._own(cell, person)
+        needed, direct = self.needed(cell, person), self._rows_of_cells(cell, person)
         keys = [
             who * self.rows + s.rows[at] for s, (who, at) in zip(self.steps, needed, strict=True)
         ]
-        everything = np.r_[own, np.setdiff1d(np.concatenate(keys), own)]
+        everything = np.r_[direct, np.setdiff1d(np.concatenate(keys), direct)]
         order = np.argsort(everything)
 
         def rows_of(keys: Array) -> Array:
@@ -133,7 +134,7 @@ class ParameterMap:
 
 
 def _for_each(step: Free, who: Array, place: Array, people: int) -> Free:
-    """The step at these places in its rows, each reading the coefficients of its own person."""
+    """The step at these places in its rows, each reading the coefficients of its person."""
     pairs, index = np.unique(step.coding.index[place] * people + who, return_inverse=True)
     matrix = step.coding.matrix[pairs // people]
     if people > 1:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import product
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,7 @@ _USUAL_TRIALS = 100
 
 @dataclass(frozen=True)
 class Plan:
-    """``trials`` has no responses yet. ``rows`` has each person's rows of the design as given."""
+    """`trials` has no responses yet. `rows` has each person's rows of the design as given."""
 
     model: Model
     trials: Trials
@@ -43,9 +44,7 @@ class Plan:
 def _table(model: Model, design: Any, options: Options) -> pd.DataFrame:
     if design is None or isinstance(design, Mapping):
         factors = {name: as_list(levels) for name, levels in (design or {}).items()}
-        whole_number(
-            "The number of cells", int(np.prod([*map(len, factors.values())])), 1, MOST_CELLS
-        )
+        whole_number("The number of cells", prod(map(len, factors.values())), 1, MOST_CELLS)
         return pd.DataFrame(list(product(*factors.values())), columns=list(factors))
     if isinstance(design, pd.DataFrame) and not design.shape[1] and len(design):
         return design
@@ -60,9 +59,7 @@ def _responses(sheet: Sheet, model: Model, options: Options, count: int | None) 
         return model.responses
     if sheet.has(options.response):
         given = sheet.understood(sheet.data["label"].mask(sheet.data["silent"]), options.response)
-        return (
-            infer_scale(given, counts) if family.ordinal else infer_responses(given, counts, False)
-        )
+        return infer_scale(given, counts) if family.ordinal else infer_responses(given, counts)
     rules = model.rules(options.stimulus)
     if options.stimulus and any(MATCH in model.columns_of(rule) for rule in rules):
         return columns.levels_of(sheet.values(options.stimulus))
@@ -72,7 +69,7 @@ def _responses(sheet: Sheet, model: Model, options: Options, count: int | None) 
 
 
 def _resized(cell: Array, trials: Any) -> Array:
-    """Rows that give every cell this many trials, by repeating its own in turn."""
+    """Rows that give every cell this many trials, by repeating its rows in turn."""
     whole_number("trials", trials, 1, MOST_ROWS // (int(cell.max()) + 1))
     order, sizes = np.argsort(cell, kind="stable"), np.bincount(cell)
     return order[(sizes.cumsum() - sizes)[:, None] + np.arange(trials) % sizes[:, None]].ravel()
@@ -88,8 +85,8 @@ def plan(
 ) -> list[Plan]:
     """The same trials for each model. The first is the one to simulate from.
 
-    ``design`` is a row for each trial, or each factor's levels. ``trials`` resizes each cell.
-    ``origins`` are those of the fit whose values are simulated, if there is one.
+    `design` is a row for each trial, or each factor's levels. `trials` resizes each cell.
+    `origins` are those of the fit whose values are simulated, if there is one.
     """
     sheet = Sheet(_table(models[0], design, options), options)
     if options.where is not None:
@@ -113,9 +110,9 @@ def plan(
         cells, trials = pd.DataFrame({0: cells.index}), _USUAL_TRIALS if trials is None else trials
     places = sheet.people()
     chosen = {who: places[who] for who in columns.levels_of(sheet.data["person"])}
-    for who, own in chosen.items() if trials is not None else []:
-        chosen[who] = own[_resized(group(cells.iloc[own], list(cells))[0], trials)]
-    rows = [sheet.table.iloc[own].reset_index(drop=True) for own in chosen.values()]
+    for who, at in chosen.items() if trials is not None else []:
+        chosen[who] = at[_resized(group(cells.iloc[at], list(cells))[0], trials)]
+    rows = [sheet.table.iloc[at].reset_index(drop=True) for at in chosen.values()]
     window, plans = options.window(1.0) if models[0].family.timed else Window(), []
     for model, (factors, rules, stimulus) in zip(models, bound, strict=True):
         blank = [Person(who, factors.iloc[x], 0 * x, 0.0 * x) for who, x in chosen.items()]

@@ -16,7 +16,7 @@ from choicefit.model.model import Model
 from choicefit.model.outputs import Label
 from choicefit.model.priors import Prior
 
-# (mean, SD, rate), by family and name. The paper gives the LBA no prior for t0 or st of its own.
+# (mean, SD, rate), by family and name. The paper gives the LBA no separate t0 or st prior.
 _SHARED = {"t0": (0.5, 0.5, 3), "st": (0.25, 0.25, 3), "tau": (1, 1, 1)}
 _FAMILIES: dict[str, dict[str, tuple[float, float, float]]] = {
     "ddm": {"z": (0.5, 0.5, 3), "sz": (0.5, 0.5, 3), "a": (2, 2, 1), "sv": (1, 1, 1)}
@@ -58,7 +58,7 @@ def _criterion_mean(design: Design, label: Label) -> float:
 
 
 def appendix_a(design: Design, label: Label, responses: list[Any]) -> tuple[Any, Any] | None:
-    """The priors of a value's centre and SD, if the paper has any. ``sv_lure`` counts as ``sv``."""
+    """The priors of a value's centre and SD, if the paper has any. `sv_lure` counts as `sv`."""
     if design.family.name not in _FAMILIES:
         raise InputError("The preset osth2017 has priors for the families ddm, lba and sdt only.")
     known, name = _SHARED | _FAMILIES[design.family.name], label.parameter.partition("_")[0]
@@ -73,19 +73,30 @@ def appendix_a(design: Design, label: Label, responses: list[Any]) -> tuple[Any,
 
 @dataclass(frozen=True)
 class Population:
-    """Pass one as ``hierarchical=`` to change how people vary.
+    """Pass one as `hierarchical=` to change how people vary.
 
     By default, each parameter is a person's level plus their effects, on the link scale, and all
     of these are jointly normal with a full covariance.
 
     Args:
-        sds: Priors for the SDs between people, by parameter name, as frozen ``scipy.stats``
+        sds: Priors for the SDs between people, by parameter name, as frozen `scipy.stats`
             distributions on the scale on which people are normal. Each serves for the parameter's
             level and for each of its effects.
         truncated: Each of a person's values is independent of their others, and normal on the
             natural scale, cut to its range. Formulas with effects or slopes keep their link.
-        preset: ``"osth2017"``: truncated, with the priors of Osth et al. (2017, Appendix A).
+        preset: `"osth2017"`: truncated, with the priors of Osth et al. (2017, Appendix A).
         shared: The names of parameters that have one value for everyone, in each condition.
+
+    Raises:
+        InputError: If the preset is unknown, or a parameter is both shared and given an SD.
+
+    Examples:
+        >>> import choicefit as cf
+        >>> population = cf.Population(sds={"a": "expon(0, 0.2)"}, shared=["sv"])
+        >>> population.shared
+        ('sv',)
+
+        `cf.fit(model, data, participant="id", hierarchical=population)` then uses it.
     """
 
     sds: Mapping[str, Any] = field(default_factory=dict)
@@ -107,7 +118,19 @@ class Population:
 
     @classmethod
     def of(cls, hierarchical: Any) -> "Population | None":
-        """What ``fit``'s argument asks for."""
+        """The population that `fit`'s argument asks for.
+
+        Args:
+            hierarchical: True, False, None, a preset's name or a population.
+
+        Returns:
+            The population, or None if people are to be fitted separately.
+
+        Examples:
+            >>> import choicefit as cf
+            >>> cf.Population.of("osth2017").preset, cf.Population.of(False)
+            ('osth2017', None)
+        """
         if isinstance(hierarchical, str):
             return cls(preset=hierarchical)
         if isinstance(hierarchical, cls):
@@ -118,29 +141,51 @@ class Population:
 
     @property
     def is_truncated(self) -> bool:
+        """Whether a person's values are independent truncated normals, as a preset implies too.
+
+        Examples:
+            >>> import choicefit as cf
+            >>> cf.Population(preset="osth2017").is_truncated
+            True
+        """
         return self.truncated or self.preset is not None
 
     @property
     def identity(self) -> list[Any]:
-        """Equal for equal choices, also in another process."""
+        """The choices as plain values, by which a checkpoint is matched to its fit.
+
+        Examples:
+            >>> import choicefit as cf
+            >>> cf.Population(shared=["z", "sv"]).identity
+            [[], False, None, ['sv', 'z']]
+        """
         sds = {
             name: str(Prior.of(f"the SD of {name}", x, POSITIVE)) for name, x in self.sds.items()
         }
         return [sorted(sds.items()), self.truncated, self.preset, sorted(self.shared)]
 
-    def priors(
-        self, model: Model, design: Design, label: Label, natural: bool, responses: list[Any]
-    ) -> tuple[Any, Any]:
-        """The priors of a coefficient's centre (None for its own) and of its SD."""
-        prior = model.priors[label.parameter]
-        low, high = prior.quantiles([0.1587, 0.8413])
-        spread = (high - low) / 2 if natural else prior.spread
-        scale = float(f"{_SD_SHARE * spread:.3g}")
-        # An effect can vary far more than the level does, which a heavy tail allows. Under a log
-        # link, such a tail would make the posterior mean of the population's mean infinite.
-        light = self.is_truncated or prior.link.name == "log"
-        centre = None
-        sd = stats.halfnorm(scale=scale) if light else stats.t(_SD_FREEDOM, scale=scale)
-        if self.preset and natural:
-            centre, sd = appendix_a(design, label, responses) or (centre, sd)
-        return centre, self.sds.get(label.parameter, sd)
+
+def group_priors(
+    population: Population,
+    model: Model,
+    design: Design,
+    label: Label,
+    natural: bool,
+    responses: list[Any],
+) -> tuple[Any, Any]:
+    """The priors of a coefficient's centre (None for the model's) and of its SD.
+
+    `natural` says that people are normal on the natural scale, and not on that of the link.
+    """
+    prior = model.priors[label.parameter]
+    low, high = prior.quantiles([0.1587, 0.8413])
+    spread = (high - low) / 2 if natural else prior.spread
+    scale = float(f"{_SD_SHARE * spread:.3g}")
+    # An effect can vary far more than the level does, which a heavy tail allows. Under a log
+    # link, such a tail would make the posterior mean of the population's mean infinite.
+    light = population.is_truncated or prior.link.name == "log"
+    centre = None
+    sd = stats.halfnorm(scale=scale) if light else stats.t(_SD_FREEDOM, scale=scale)
+    if population.preset and natural:
+        centre, sd = appendix_a(design, label, responses) or (centre, sd)
+    return centre, population.sds.get(label.parameter, sd)

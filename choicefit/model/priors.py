@@ -47,7 +47,7 @@ class Link:
 
 
 def distribution_of(text: Any) -> Any:
-    """Text such as ``norm(0, 2)`` is looked up in scipy.stats, and never evaluated."""
+    """Text such as `norm(0, 2)` is looked up in scipy.stats, and never evaluated."""
     if not isinstance(text, str):
         return text
     unreadable = f"Cannot read the prior {text!r}. Write it like 'norm(0, 2)'."
@@ -66,7 +66,7 @@ def distribution_of(text: Any) -> Any:
 
 @dataclass(frozen=True, eq=False)
 class Prior:
-    """A distribution as its link-scale value at each of ``SCORES``."""
+    """A distribution as its link-scale value at each of `SCORES`."""
 
     text: str
     link: Link
@@ -81,7 +81,7 @@ class Prior:
         support: tuple[float, float] | None,
         correlation: float = 0.0,
     ) -> "Prior":
-        """A frozen scipy distribution or its text, cut to a parameter's ``support``.
+        """A frozen scipy distribution or its text, cut to a parameter's `support`.
 
         A family's parameter has its link from that support, and a new name from the distribution's.
         """
@@ -95,10 +95,10 @@ class Prior:
             )
         words = [*map(str, distribution.args), *(f"{k}={x}" for k, x in distribution.kwds.items())]
         text = f"{distribution.dist.name}({', '.join(words)})"
-        own = distribution.support()
-        if np.ndim(own[0]) or np.isnan(own).any():
+        ends = distribution.support()
+        if np.ndim(ends[0]) or np.isnan(ends).any():
             raise InputError(f"The prior for {name}, {text}, has invalid arguments.")
-        link = Link(*(support or own))
+        link = Link(*(support or ends))
         low, high = support or REAL
         below, above = distribution.cdf(low), distribution.sf(high)
         if not 1 - below - above > 1e-6:
@@ -183,7 +183,6 @@ def from_scores(tables: Array, scores: Array) -> Array:
         for i in range(draws):
             position = (scores[i, j] + _REACH) * ((_KNOTS - 1) / (2 * _REACH))
             knot = int(min(position, _KNOTS - 2.0)) if position > 0 else 0
-            out[j, i] = tables[j, knot] + (position - knot) * (
-                tables[j, knot + 1] - tables[j, knot]
-            )
+            rise = tables[j, knot + 1] - tables[j, knot]
+            out[j, i] = tables[j, knot] + (position - knot) * rise
     return out

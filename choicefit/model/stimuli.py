@@ -62,17 +62,16 @@ def _falls(x: Array, y: Array) -> bool:
 
 def _check_ends(strength: Array, response: Array, responses: list[Any]) -> None:
     """The last rating should go with the most extreme stimuli. A code goes with all alike."""
-    by_rating, doubts = pd.Series(strength).groupby(response).agg(["mean", "size"]), []
+    by_rating, suspects = pd.Series(strength).groupby(response).agg(["mean", "size"]), []
     for end, inner in ((0, 1), (len(responses) - 1, len(responses) - 2)):
         if not {end, inner} <= {*by_rating.index}:
             continue
         # A rating at the wrong end can make the rest of the scale seem reversed.
-        outward = (end - inner) * (
-            -1 if _falls(*(x[response != end] for x in (response, strength))) else 1
-        )
-        (own, other), sizes = by_rating.loc[[end, inner]].to_numpy().T * [[outward], [1]]
+        falls = _falls(response[response != end], strength[response != end])
+        outward = inner - end if falls else end - inner
+        (outer, other), sizes = by_rating.loc[[end, inner]].to_numpy().T * [[outward], [1]]
         errors = strength.std() / np.sqrt(sizes)
-        if other > 0 and own < -SURELY * errors[0]:
+        if other > 0 and outer < -SURELY * errors[0]:
             raise InputError(
                 f"The rating {text(responses[end])} goes with other stimuli than its neighbour "
                 f"{text(responses[inner])} does. List the ratings in their real order with "
@@ -80,10 +79,10 @@ def _check_ends(strength: Array, response: Array, responses: list[Any]) -> None:
             )
         # An odd number of ratings from 0 is more often an even number and a code.
         bar = _LIKELY if key(responses[end]) == "0" and len(responses) % 2 else SURELY
-        if other > 0 and own < other / 3 and other - own > bar * np.hypot(*errors):
-            doubts.append(responses[end])
-    if doubts:
-        raise stray_code(doubts[0], "is given to all stimuli alike, unlike a sure rating")
+        if other > 0 and outer < other / 3 and other - outer > bar * np.hypot(*errors):
+            suspects.append(responses[end])
+    if suspects:
+        raise stray_code(suspects[0], "is given to all stimuli alike, unlike a sure rating")
 
 
 def _check_confidence(strength: Array, response: Array, responses: list[Any]) -> None:
@@ -104,7 +103,7 @@ def lures_vary_more(is_lure: Array, response: Array) -> bool:
     """Whether the zROC's slope is clearly over 1, as when both stimuli and scale are reversed."""
     kinds, rng = int(response.max()) + 1, np.random.default_rng(0)
     counts = [np.bincount(response[side], minlength=kinds) + 0.5 for side in (is_lure, ~is_lure)]
-    again = np.array([rng.dirichlet(own, _RESAMPLES) for own in counts])
+    again = np.array([rng.dirichlet(row, _RESAMPLES) for row in counts])
     z = special.ndtri(again.cumsum(axis=2)[..., :-1].clip(1e-9, 1 - 1e-9))
     slopes = np.log(z[1].std(axis=1) / z[0].std(axis=1)) if kinds > 2 else np.zeros(1)
     return bool(slopes.mean() > _LIKELY * slopes.std())

@@ -10,26 +10,17 @@ import pandas as pd
 
 from choicefit.compiled import Array
 from choicefit.data import aggregated, columns, reading, repeats, rows, times
-from choicefit.data import responses as answers
-from choicefit.data.aggregated import unfold
 from choicefit.data.delimited import Layout
 from choicefit.data.expressions import Expression
 from choicefit.data.labels import key, text
-from choicefit.data.options import Options, as_list, count_columns
-from choicefit.data.responses import number_responses
+from choicefit.data.options import Expected, Options, as_list, count_columns
+from choicefit.data.responses import number_responses, respond
 from choicefit.data.sheet import Sheet
 from choicefit.errors import InputError, listing
 from choicefit.families.family import Family
 from choicefit.families.parameter import ACCUMULATOR, CRITERION, MATCH
 from choicefit.likelihoods.likelihood import LIMIT, Window
-from choicefit.model import stimuli
-from choicefit.model.checks import (
-    check_comparisons,
-    check_elements,
-    check_factors,
-    check_sizes,
-    with_origins,
-)
+from choicefit.model import checks, stimuli
 from choicefit.model.design import CORRECT
 from choicefit.model.formulas import Formula
 from choicefit.model.model import Model
@@ -38,9 +29,9 @@ from choicefit.simulators.trials import NO_RESPONSE
 
 @dataclass(frozen=True)
 class Person:
-    """One participant's trials. A censored trial has the response ``NO_RESPONSE``.
+    """One participant's trials. A censored trial has the response `NO_RESPONSE`.
 
-    In a family without response times, every RT is zero. With a ``table``, each entry stands for
+    In a family without response times, every RT is zero. With a `table`, each entry stands for
     one of its rows.
     """
 
@@ -62,9 +53,9 @@ class Person:
 
     @property
     def coded(self) -> Array:
-        """The responses for a likelihood, in which the trial that sets ``slowest`` only does that.
+        """The responses for a likelihood, in which the trial that sets `slowest` only does that.
 
-        As one of the truncated sample too, it would bias ``a`` by 2% with 100 trials.
+        As one of the truncated sample too, it would bias `a` by 2% with 100 trials.
         """
         return np.where(self.rt >= self.slowest, LIMIT, self.response)
 
@@ -82,13 +73,13 @@ class Trials:
     responses: list[Any]
     window: Window
     excluded: pd.DataFrame
-    """``participant``, ``reason`` and the number of ``trials``."""
+    """`participant`, `reason` and the number of `trials`."""
     notes: list[str]
     stimulus: str | None = None
 
     @property
     def factors(self) -> pd.DataFrame:
-        """Everyone's, one after another."""
+        """The formulas' columns for everyone's trials, one person after another."""
         return pd.concat([person.factors for person in self.people], ignore_index=True)
 
     def only(self, person: int) -> "Trials":
@@ -115,6 +106,7 @@ def _for_filter(sheet: Sheet, name: str, expression: Expression, options: Option
 
 
 def filter_rows(sheet: Sheet, options: Options) -> None:
+    """Drop the rows that fail `where`, and note whose slowest trials that takes."""
     if not isinstance(options.where, str):
         raise InputError("where must be text, such as \"block > 0 and response != 'error'\".")
     expression = Expression(options.where)
@@ -179,12 +171,11 @@ def bind_columns(
     elements = elements_of(model.family, responses)
     if MATCH in elements and any(MATCH in model.columns_of(rule) for rule in rules):
         factors[CORRECT] = _correct_responses(sheet, responses, options)
-    check_factors(rules, factors)
-    check_elements(model, elements, sheet.table)
-    check_comparisons(
-        rules, {**elements, **{x: sheet.unfiltered(x) for x in factors if x != CORRECT}}
-    )
-    rules = with_origins(rules, factors, sheet.data["person"].to_numpy(), origins)
+    checks.check_factors(rules, factors)
+    checks.check_elements(model, elements, sheet.table)
+    labels = {name: sheet.unfiltered(name) for name in factors if name != CORRECT}
+    checks.check_comparisons(rules, {**elements, **labels})
+    rules = checks.with_origins(rules, factors, sheet.data["person"].to_numpy(), origins)
     for name, value in dict(pair for rule in rules for pair in rule.origins).items():
         sheet.notes.append(f"Intercepts are reported at {name} = {text(value)}.")
     if stimulus:
@@ -193,14 +184,14 @@ def bind_columns(
 
 
 def _layout(model: Model, options: Options) -> Layout:
+    """The columns by which a file's header is found."""
     counts = [name for names in count_columns(options) for name in names]
     timed = model.family.timed or options.selects_by_rt
     needed = aggregated.quantile_columns(options) or [options.rt] * timed
     stages = [options.response, *as_list(options.confidence)]
     needed += counts if len(counts) > 1 else [*stages, *counts]
-    return Layout(
-        needed, None if options.columns is None else [*map(str, as_list(options.columns))]
-    )
+    names = None if options.columns is None else [*map(str, as_list(options.columns))]
+    return Layout(needed, names)
 
 
 def _checked(model: Model, options: Options) -> Options:
@@ -216,12 +207,12 @@ def _checked(model: Model, options: Options) -> Options:
     return options
 
 
-def _select(sheet: Sheet, model: Model, options: Options, window: Window | None) -> Window:
+def _select(sheet: Sheet, model: Expected, options: Options, window: Window | None) -> Window:
     """Keep the trials that the model is to explain."""
     if options.quantiles:
         return aggregated.time_rows(sheet, options)
     if window and model.family.timed:
-        times.check_deadline(sheet, window, model.columns(model.rules(options.stimulus)))
+        times.check_deadline(sheet, window, model.factors)
     if window:
         times.select(sheet, window, options)
     if window and model.family.timed:
@@ -237,9 +228,9 @@ def _people(
 ) -> list[Person]:
     response, rt = sheet.data["response"].to_numpy(), sheet.data["rt"].to_numpy()
     places, people, end = sheet.people(), [], 0
-    own = [places.get(who, np.arange(0)) for who in everyone]
-    factors = factors.iloc[np.concatenate(own)]  # slices of it are much quicker than choices
-    for who, at in zip(everyone, own, strict=True):
+    each = [places.get(who, np.arange(0)) for who in everyone]
+    factors = factors.iloc[np.concatenate(each)]  # slices of it are much quicker than choices
+    for who, at in zip(everyone, each, strict=True):
         table = aggregated.table_of(sheet, at, options) if options.quantiles else None
         # A censored trial has no RT, so this leaves out whoever has one.
         cut = who in sheet.cut_short and not table and at.size and np.ptp(rt[at]) > 0
@@ -264,20 +255,21 @@ def _note_misses(sheet: Sheet, people: list[Person], window: Window) -> None:
 
 
 def prepare(model: Model, data: Any, options: Options) -> Trials:
-    """Read, filter and check ``data`` for ``model``."""
+    """Read, filter and check `data` for `model`."""
     options = _checked(model, options)
     sheet = Sheet(reading.read(data, _layout(model, options)), options)
     if count_columns(options):
-        (aggregated.weigh if options.quantiles else unfold)(sheet, options)
+        (aggregated.weigh if options.quantiles else aggregated.unfold)(sheet, options)
     if options.where is not None:
         filter_rows(sheet, options)
     everyone = columns.levels_of(sheet.data["person"])
-    window = rows.classify(sheet, model, options, *answers.given(sheet, model, options))
-    responses = answers.respond(sheet, model, options)
+    expected = Expected(model.family, model.responses, model.columns(model.rules(options.stimulus)))
+    window = rows.classify(sheet, expected, options)
+    responses = respond(sheet, expected, options)
     repeats.check_trials(sheet, options)
-    window = _select(sheet, model, options, window)
+    window = _select(sheet, expected, options, window)
     factors, rules, stimulus = bind_columns(sheet, model, responses, options)
-    check_sizes(rules, factors, sheet.data["person"].to_numpy())
+    checks.check_sizes(rules, factors, sheet.data["person"].to_numpy())
     repeats.check_people(sheet, options, [*factors])
     repeats.check_tasks(sheet, options, [*factors])
     if model.family.timed and options.count is None:
@@ -290,6 +282,5 @@ def prepare(model: Model, data: Any, options: Options) -> Trials:
         sheet.notes.append(f"Lures: {stimulus} = {listing(labels)}.")
     people = _people(sheet, everyone, factors, options)
     _note_misses(sheet, people, window)
-    return Trials(
-        people, rules, responses, window, sheet.excluded, sheet.notes, stimulus or options.stimulus
-    )
+    stimulus = stimulus or options.stimulus
+    return Trials(people, rules, responses, window, sheet.excluded, sheet.notes, stimulus)

@@ -20,7 +20,7 @@ from choicefit.model.outputs import Label
 from choicefit.simulators.streams import key_from
 from choicefit.simulators.trials import NO_RESPONSE
 
-Givens = dict[Label, float]
+TrueValues = dict[Label, float]
 
 _TRIES, _PROBES, _SLOWEST = 10_000, 9, 10.0
 # How often a trial outside the window is drawn again.
@@ -53,10 +53,10 @@ def response_count(family: Family, values: Mapping[Any, Any]) -> int | None:
     return max(found, default=None)
 
 
-def flatten(family: Family, responses: list[Any], values: Mapping[Any, Any]) -> Givens:
+def flatten(family: Family, responses: list[Any], values: Mapping[Any, Any]) -> TrueValues:
     """One number for each label. A list stands for a parameter's accumulators or criteria."""
     kinds = {p.name: p.elements for p in family.parameters}
-    givens: Givens = {}
+    truths: TrueValues = {}
     elements = {ACCUMULATOR: list(map(text, responses)), CRITERION: range(1, len(responses))}
     for name, value in values.items():
         label, kind = label_from(name), kinds.get(label_from(name).parameter)
@@ -70,18 +70,18 @@ def flatten(family: Family, responses: list[Any], values: Mapping[Any, Any]) -> 
                 f"{name} must be a number, or a list with one for each accumulator or criterion, "
                 f"not {value!r}. Name a condition as in 'v[stimulus=old]'."
             )
-        givens |= each
-    return givens
+        truths |= each
+    return truths
 
 
-def _best_match(label: Label, givens: Givens) -> Label | None:
+def _best_match(label: Label, truths: TrueValues) -> Label | None:
     """The given label that covers this one most narrowly. A slope is covered only by name."""
-    own = _pairs(label)
-    slopes = {pair for pair in own if pair[0].startswith("linear(")}
-    options = [g for g in givens if g.parameter == label.parameter and slopes <= _pairs(g) <= own]
+    pairs = _pairs(label)
+    slopes = {pair for pair in pairs if pair[0].startswith("linear(")}
+    options = [g for g in truths if g.parameter == label.parameter and slopes <= _pairs(g) <= pairs]
     best = max(options, key=lambda option: len(_pairs(option)), default=None)
-    if best and (rivals := [x for x in options if not _pairs(x) <= _pairs(best)]):
-        raise InputError(f"{best} and {rivals[0]} both apply to {label}. Give its value too.")
+    if best and (competing := [x for x in options if not _pairs(x) <= _pairs(best)]):
+        raise InputError(f"{best} and {competing[0]} both apply to {label}. Give its value too.")
     return best
 
 
@@ -100,23 +100,23 @@ def _check_unused(design: Design, coefficients: Array, label: Label, value: floa
         )
 
 
-def coefficients_for(design: Design, givens: Givens, strict: bool = True) -> Array:
-    """The coefficients (dimension, 1) that have these values. ``strict`` checks any surplus."""
+def coefficients_for(design: Design, truths: TrueValues, strict: bool = True) -> Array:
+    """The coefficients (dimension, 1) that have these values. `strict` checks any surplus."""
     defaults = {Label(p.name, ""): p.unnamed for p in design.family.parameters}
     free = design.outputs.free
-    sources = [_best_match(output.label, givens) for output in free]
+    sources = [_best_match(output.label, truths) for output in free]
     values = [
-        givens[source] if source else defaults.get(Label(o.label.parameter, ""))
+        truths[source] if source else defaults.get(Label(o.label.parameter, ""))
         for o, source in zip(free, sources, strict=True)
     ]
-    named = {label.parameter for label in givens}
+    named = {label.parameter for label in truths}
     lacking = [
         o.label
         for o, source, value in zip(free, sources, values, strict=True)
         if value is None or (not source and o.label.parameter in named)
     ]
     if lacking:
-        raise InputError(f"No value is given for {listing(lacking)}. Given: {listing(givens)}.")
+        raise InputError(f"No value is given for {listing(lacking)}. Given: {listing(truths)}.")
     wanted, labels = np.array([values], dtype=float), [output.label for output in free]
     for output, value in zip(free, wanted[0], strict=True):
         if not output.link.low <= value <= output.link.high:
@@ -128,8 +128,8 @@ def coefficients_for(design: Design, givens: Givens, strict: bool = True) -> Arr
     if wrong.any() and strict:
         names = listing(label for label, bad in zip(labels, wrong, strict=True) if bad)
         raise InputError(f"The formula is additive on the link scale, and these are not: {names}.")
-    for label in (label for label in givens if strict and label not in sources):
-        _check_unused(design, coefficients, label, givens[label])
+    for label in (label for label in truths if strict and label not in sources):
+        _check_unused(design, coefficients, label, truths[label])
     return coefficients
 
 
@@ -140,7 +140,7 @@ def _in_time(family: Family, truth: Array) -> bool:
 
 
 def draw_scores(design: Design, rng: np.random.Generator, spread: float = 1.0) -> Array:
-    """Scores (1, dimension) from the priors, scaled by ``spread``, that keep to the constraints.
+    """Scores (1, dimension) from the priors, scaled by `spread`, that keep to the constraints.
 
     Values at which the usual response would take implausibly long are redrawn.
     """
@@ -152,7 +152,7 @@ def draw_scores(design: Design, rng: np.random.Generator, spread: float = 1.0) -
 
 
 def draw_truth(design: Design, rng: np.random.Generator, spread: float = 1.0) -> Array:
-    """Parameters (cells, slots) at ``draw_scores``."""
+    """Parameters (cells, slots) at `draw_scores`."""
     return design.values(draw_scores(design, rng, spread))[..., 0].T.copy()
 
 
