@@ -191,13 +191,14 @@ class NonCentredMoves:
         """Propose to each person of `likelihood` the same noise at their other mode.
 
         The map runs from the first mode to the `second` or back, at random, so it is reversible and
-        its Jacobian enters the ratio (Green 1995). No other move of this object may follow.
+        its Jacobian enters the ratio (Green 1995). Each person needs a separate toss for that: a
+        common one would correlate their modes. No other move of this object may follow.
         """
         chains, who = self._chains, likelihood.chosen
-        density, start = self._restricted(likelihood)
-        end, now = Reparameterisation.at(second, density.normals), chains.positions.take(who, 1)
-        if self._rng.random() >= 0.5:
-            start, end = end, start
+        density, first = self._restricted(likelihood)
+        other, now = Reparameterisation.at(second, density.normals), chains.positions.take(who, 1)
+        outward = self._rng.random(now.shape[:2]) < 0.5
+        start, end = first.where(outward, other), other.where(outward, first)
         latent, old_jacobians = start.inverse(now)
         positions, new_jacobians = end.forward(latent)
         logliks = likelihood(positions)

@@ -9,7 +9,7 @@ from numpy.random import Generator
 from choicefit.compiled import Array, inline, kernel, routine
 from choicefit.hierarchy import gibbs
 from choicefit.hierarchy.design import NO_SPREAD, GroupModel
-from choicefit.hierarchy.linalg import cholesky, log_prior, solve_lower
+from choicefit.hierarchy.linalg import cholesky, dot, log_prior, solve_lower
 from choicefit.hierarchy.reparameterisation import Normals
 
 # The width of a slice sampler's bracket, in the SDs that its parameter would have without any
@@ -43,6 +43,18 @@ def log_densities(positions: Array, means: Array, sds: Array, bounds: Array) -> 
     return result
 
 
+@inline
+def _of_coordinate(x: Array, means: Array, shifts: Array, sd: float, ends: Array) -> float:
+    """The log density of everyone's `x`, in a truncated normal around `means` plus `shifts`."""
+    total, before, mass = -x.size * math.log(sd), math.nan, 0.0
+    for i in range(x.size):
+        mean = means[i] + shifts[i]
+        if mean != before:
+            before, mass = mean, _log_mass(mean, sd, ends[0], ends[1])
+        total -= 0.5 * ((x[i] - mean) / sd) ** 2 + mass
+    return total
+
+
 @routine
 def _log_conditional(
     model: GroupModel, row: Array, x: Array, means: Array, k: int, change: float
@@ -51,19 +63,16 @@ def _log_conditional(
 
     `x` is everyone's position and `means` their expected one, both (dimension, people).
     """
-    first = len(model.loadings)
-    is_sd = k >= first
-    value = row[k] * math.exp(change) if is_sd else row[k] + change
-    total = log_prior(model.tables[k], value) + is_sd * change  # with the Jacobian of the log
+    (first, people), bounds = model.loadings.shape, model.bounds
+    if k >= first:  # the last term is the Jacobian of the log
+        j, sd = k - first, row[k] * math.exp(change)
+        total = _of_coordinate(x[j], means[j], np.zeros(people), sd, bounds[:, j])
+        return total + log_prior(model.tables[k], sd) + change
+    total = log_prior(model.tables[k], row[k] + change)
     for j in range(len(x)):
-        if j == k - first if is_sd else model.directions[k, j] != 0:
-            sd, before, mass = value if is_sd else row[first + j], math.nan, 0.0
-            total -= x.shape[1] * math.log(sd)
-            for i in range(x.shape[1]):
-                shift = 0.0 if is_sd else change * model.directions[k, j] * model.loadings[k, i]
-                if (mean := means[j, i] + shift) != before:
-                    before, mass = mean, _log_mass(mean, sd, model.bounds[0, j], model.bounds[1, j])
-                total -= 0.5 * ((x[j, i] - mean) / sd) ** 2 + mass
+        if model.directions[k, j]:
+            shifts = change * model.directions[k, j] * model.loadings[k]
+            total += _of_coordinate(x[j], means[j], shifts, row[first + j], bounds[:, j])
     return total
 
 
@@ -81,9 +90,10 @@ def update_independent(
         for k in range(row.size):
             precision = 2.0 * people  # that of the log of an SD
             if k < first:
-                of_one = ((model.directions[k] / row[first:]) ** 2).sum()
-                precision = of_one * (model.loadings[k] ** 2).sum()
-            low = -rng.random() * (width := _BRACKET / math.sqrt(precision))
+                scaled, loadings = model.directions[k] / row[first:], model.loadings[k]
+                precision = dot(scaled, scaled, len(x)) * dot(loadings, loadings, people)
+            width = _BRACKET / math.sqrt(precision)
+            low = -width * rng.random()
             high, change = low + width, 0.0
             level = _log_conditional(model, row, x, expected, k, 0.0) - rng.standard_exponential()
             while high - low > 1e-12 * width:
@@ -92,8 +102,9 @@ def update_independent(
                     break
                 low, high = (change, high) if change < 0 else (low, change)
             row[k] = row[k] + change if k < first else row[k] * math.exp(change)
-            if k < first:
-                expected += np.outer(change * model.directions[k], model.loadings[k])
+            for j in range(len(x) if k < first else 0):
+                for i in range(people):
+                    expected[j, i] += change * model.directions[k, j] * model.loadings[k, i]
 
 
 @kernel

@@ -252,6 +252,11 @@ class Reparameterisation(NamedTuple):
     def only(self, people: Array | slice) -> "Reparameterisation":
         return Reparameterisation(*(np.ascontiguousarray(x[:, people]) for x in self))
 
+    def where(self, chosen: Array, other: "Reparameterisation") -> "Reparameterisation":
+        """This map where `chosen` (chains, people) is true, and the `other` elsewhere."""
+        parts = (np.where(chosen.T, a.T, b.T).T.copy() for a, b in zip(self, other, strict=True))
+        return Reparameterisation(*parts)
+
     def forward(self, latent: Array) -> tuple[Array, Array]:
         """The positions (chains, people, dimension), and log |∂ position / ∂ noise| of each."""
         return _forward(self.modes, self.rates, self.roots, latent + self.offsets)
