@@ -45,13 +45,13 @@ def propose_latent(latent: Array, step_sizes: Array, rng: Generator) -> tuple[Ar
     steps = np.minimum(step_sizes * jitter, 1).reshape(len(old), -1)
     new, chance = noise.nudge(old, steps, rng), _chance_of_walk(old)
     hastings = noise.log_density(old) - noise.log_density(new)
-    walks = rng.random(len(old)) < chance
-    for i in np.flatnonzero(walks):
-        if rng.random() < TUNING.radial_share:
-            log_stretch = rng.normal(0, TUNING.radial_sd * steps[i].max())
-            new[i], hastings[i] = old[i] * np.exp(log_stretch), size * log_stretch
-        else:
-            new[i], hastings[i] = old[i] + 2 * steps[i] * rng.normal(size=size) / size**0.5, 0
+    lots = rng.random(len(old))
+    if (walks := lots < chance).any():
+        z, step, radial = old[walks], steps[walks], (lots < TUNING.radial_share * chance)[walks]
+        normal = rng.standard_normal(z.shape)
+        log_stretch = radial * TUNING.radial_sd * step.max(axis=1) * normal[:, 0]
+        shift = ~radial[:, None] * 2 / size**0.5 * step * normal
+        new[walks], hastings[walks] = z * np.exp(log_stretch)[:, None] + shift, size * log_stretch
     back = _chance_of_walk(new)
     hastings += np.log(np.where(walks, back / chance, (1 - back) / (1 - chance)))
     return new.reshape(latent.shape), hastings.reshape(shape)
