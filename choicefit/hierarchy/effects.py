@@ -13,7 +13,7 @@ from choicefit.compiled import Array
 from choicefit.errors import InputError
 from choicefit.model.coding import Block, code, group
 from choicefit.model.design import Design
-from choicefit.model.formulas import Formula, Term
+from choicefit.model.formulas import Formula, Term, covariates_in, factors_in
 from choicefit.model.parameter_map import Free
 
 _ROUNDING = 1e-9
@@ -36,9 +36,9 @@ def _factor_sets(step: Free, block: Block) -> list[tuple[str, ...]]:
     """Every set of factors that interact in the block, from the empty one up."""
     found: set[tuple[str, ...]] = {()}
     for term in step.rule.terms:
-        slopes = sorted(f"linear({v.name})" for v in term if v.kind == "linear")
+        slopes = sorted(f"linear({name})" for name in covariates_in(term))
         if slopes == sorted(_slopes(block.conditions[0])):
-            factors = sorted({v.name for v in term if v.kind != "linear"})
+            factors = sorted(factors_in(term))
             found |= {x for size in range(len(factors)) for x in combinations(factors, size + 1)}
     return sorted(found)
 
@@ -129,9 +129,9 @@ class Effect:
 
 def _columns(term: Term, traits: pd.DataFrame, shifted: tuple[str, ...] | None = None) -> Array:
     """The design matrix (people, levels) of one interaction of traits."""
-    index, first = group(traits, [v.name for v in term if v.kind != "linear"])
+    index, first = group(traits, factors_in(term))
     columns = np.eye(first.size)[index]
-    for name in (v.name for v in term if v.kind == "linear"):
+    for name in covariates_in(term):
         x = traits[name].to_numpy(float)
         columns *= (x - x.mean() if shifted is None else 0 * x + (name in shifted))[:, None]
     return columns

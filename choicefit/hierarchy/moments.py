@@ -12,6 +12,7 @@ from choicefit.data.labels import pairs_of
 from choicefit.hierarchy.design import HierarchicalDesign
 from choicefit.hierarchy.effects import slope
 from choicefit.model.coding import conditions, group
+from choicefit.model.formulas import covariates_in, factors_in
 from choicefit.model.outputs import Label, Output
 from choicefit.model.priors import Link
 
@@ -85,21 +86,18 @@ class Moments:
         for output in hierarchy.design.outputs.free:
             step = hierarchy.design.steps[output.step]
             terms = [effect.term for effect in hierarchy.effects if effect.step is step]
-            slopes = [tuple(v.name for v in term if v.kind == "linear") for term in terms]
-            for covariates in dict.fromkeys([(), *slopes]):
-                alike = [t for t, s in zip(terms, slopes, strict=True) if s == covariates]
-                factors = [v.name for term in alike for v in term if v.kind != "linear"]
-                self._add(output, list(dict.fromkeys(factors)), covariates)
+            for covariates in dict.fromkeys([(), *(tuple(covariates_in(term)) for term in terms)]):
+                alike = (term for term in terms if tuple(covariates_in(term)) == covariates)
+                self._add(output, factors_in(*alike), covariates)
 
     def _is_shared(self, output: Output) -> bool:
         assert output.weights is not None
         return bool(self._hierarchy.shared[np.flatnonzero(output.weights)].all())
 
     def _add(self, output: Output, factors: list[str], covariates: tuple[str, ...]) -> None:
+        """Add a value's figures in each group of `factors`, or its slopes on the `covariates`."""
         hierarchy, suffix = self._hierarchy, [f"linear({name})" for name in covariates]
-        centres = np.full(
-            (hierarchy.design.dimension, len(hierarchy.people)), float(not covariates)
-        )
+        centres = hierarchy.group.loadings[: hierarchy.design.dimension] * (not covariates)
         effects = [slope(effect, hierarchy.traits, covariates) for effect in hierarchy.effects]
         loadings = np.vstack([centres, *effects]).T * (hierarchy.group.directions @ output.weights)
         has = np.array([output.label in design.labels for design in hierarchy.own])
@@ -127,14 +125,12 @@ class Moments:
             columns += [figures[name] for name in statistics]
         return np.column_stack(columns)
 
+    @np.errstate(all="ignore")
     def prior(self, count: int, rng: np.random.Generator) -> Array:
         """`values` at draws from the priors."""
         size = max(_BATCH // (4 * self._hierarchy.design.dimension**2), 1)
         counts = np.diff([*range(0, count, size), count])
-        with np.errstate(all="ignore"):
-            return np.vstack(
-                [self.values(self._hierarchy.group.draw_prior(n, rng)) for n in counts]
-            )
+        return np.vstack([self.values(self._hierarchy.group.draw_prior(n, rng)) for n in counts])
 
     def correlations(self, parameters: Array) -> Array:
         """(draws, pairs) on the link scale, for the upper triangle of the `varying` values."""

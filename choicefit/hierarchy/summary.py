@@ -17,6 +17,7 @@ from choicefit.hierarchy.effects import Effect
 from choicefit.hierarchy.moments import LINK_MEAN, LINK_SD, MEAN, NODES, SD, WEIGHTS, Moment, groups
 from choicefit.hierarchy.runs import diagnose
 from choicefit.inference.person import PersonFit
+from choicefit.model.formulas import factors_in
 from choicefit.model.outputs import Label
 from choicefit.model.parameter_map import Defined
 from choicefit.model.population import Population
@@ -122,8 +123,7 @@ def over_people(
     for label in labels:
         has = np.array([label in person.labels for person in people])
         terms = [effect.term for effect in effects_behind(hierarchy, {label.parameter})]
-        factors = dict.fromkeys(v.name for term in terms for v in term if v.kind != "linear")
-        for condition, members in groups(hierarchy, list(factors), has):
+        for condition, members in groups(hierarchy, factors_in(*terms), has):
             if (size := members.size) > 1:
                 x = draws_of(people, label, members)
                 sd = x.std(axis=0) * np.sqrt(size / rng.chisquare(size - 1, x.shape[1]))

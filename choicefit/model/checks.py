@@ -16,7 +16,7 @@ from choicefit.data.limits import MOST_CELLS, MOST_PEOPLE, MOST_VALUES
 from choicefit.errors import InputError, listing, unknown
 from choicefit.model.binding import selected
 from choicefit.model.coding import group
-from choicefit.model.formulas import Formula, Term, Variable
+from choicefit.model.formulas import Formula, Variable, covariates_in, factors_in
 from choicefit.model.model import Model
 
 # A column with this many levels, nearly one for each trial, numbers the trials.
@@ -83,7 +83,7 @@ def check_sizes(rules: list[Formula], factors: pd.DataFrame, person: Array) -> N
 
     for rule in rules:
         for term in rule.terms:
-            if names := [v.name for v in term if v.kind != "linear" and v.name in factors]:
+            if names := [name for name in factors_in(term) if name in factors]:
                 found = levels(names)
                 numbered = found.max() >= _NUMBERED and found.sum() > 0.9 * who.size
                 if found.max() > MOST_VALUES or (numbered and len(names) == 1):
@@ -114,18 +114,13 @@ def check_elements(model: Model, elements: dict[str, Iterable[Any]], table: pd.D
                 )
 
 
-def _parts(term: Term, without: str = "") -> tuple[set[str], set[str]]:
-    """A term's covariates and its factors."""
-    covariates = {v.name for v in term if v.kind == "linear"}
-    return covariates - {without}, {v.name for v in term} - covariates
-
-
 def _may_shift(rule: Formula, name: str) -> bool:
     """Whether the formula's other terms make up for a shift, so that the model stays the same."""
-    reduced = [_parts(term, name) for term in rule.terms if name in _parts(term)[0]]
-    return bool(reduced) and all(
-        any(covariates == other[0] and factors <= other[1] for other in map(_parts, rule.terms))
-        for covariates, factors in reduced
+    terms = [({*covariates_in(term)}, {*factors_in(term)}) for term in rule.terms]
+    return name in covariates_in(*rule.terms) and all(
+        any(covariates - {name} == others and factors <= more for others, more in terms)
+        for covariates, factors in terms
+        if name in covariates
     )
 
 

@@ -11,7 +11,7 @@ from choicefit.data.labels import text
 from choicefit.data.limits import MOST_VALUES
 from choicefit.errors import InputError
 from choicefit.families.parameter import CRITERION
-from choicefit.model.formulas import Term
+from choicefit.model.formulas import Term, covariates_in, factors_in
 
 _ROUNDING = 1e-12
 
@@ -120,9 +120,8 @@ def _by_slope(terms: tuple[Term, ...]) -> dict[tuple[str, ...], list[list[str]]]
     """For the intercept () and each product of slopes, the largest interactions of factors."""
     groups: dict[tuple[str, ...], list[list[str]]] = {}
     for term in sorted(terms, key=len, reverse=True):
-        slopes = tuple(sorted({v.name for v in term if v.kind == "linear"}))
-        factors = list(dict.fromkeys(v.name for v in term if v.kind != "linear"))
-        found = groups.setdefault(slopes, [])
+        found = groups.setdefault(tuple(sorted(covariates_in(term))), [])
+        factors = factors_in(term)
         if not any(set(factors) <= set(other) for other in found):
             found.append(factors)
     return dict(sorted(groups.items(), key=lambda item: len(item[0])))

@@ -12,7 +12,7 @@ from choicefit.errors import InputError, listing
 from choicefit.families.parameter import ACCUMULATOR, CRITERION, MATCH
 from choicefit.model.binding import bind
 from choicefit.model.coding import conditions, group
-from choicefit.model.formulas import Formula
+from choicefit.model.formulas import Formula, covariates_in
 from choicefit.model.model import Model
 from choicefit.model.outputs import Label, Outputs
 from choicefit.model.parameter_map import Free, ParameterMap
@@ -182,7 +182,7 @@ class Designs:
     def __init__(self, model: Model, rules: list[Formula], responses: list[object]) -> None:
         self._bind = partial(Design, model, rules, responses=responses)
         # A slope's centre and scale follow each person's trials.
-        self._shared = not any(v.kind == "linear" for rule in rules for v in rule.variables)
+        self._shared = not any(covariates_in(*rule.terms) for rule in rules)
         self._known: dict[str, Design] = {}
 
     def __call__(self, trials: pd.DataFrame) -> Design:

@@ -24,6 +24,16 @@ Term = tuple[Variable, ...]
 """An interaction of variables. The empty term is the intercept."""
 
 
+def factors_in(*terms: Term) -> list[str]:
+    """The columns that these terms use as factors, each once."""
+    return list(dict.fromkeys(v.name for term in terms for v in term if v.kind != "linear"))
+
+
+def covariates_in(*terms: Term) -> list[str]:
+    """The columns that these terms have slopes for, each once."""
+    return list(dict.fromkeys(v.name for term in terms for v in term if v.kind == "linear"))
+
+
 @dataclass(frozen=True, eq=False)
 class Formula:
     """Frees a parameter over `terms`, or defines it by `expression`, where selected."""

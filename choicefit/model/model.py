@@ -17,7 +17,7 @@ from choicefit.families import get_family
 from choicefit.families.family import Family
 from choicefit.families.parameter import ACCUMULATOR, Parameter
 from choicefit.model import defaults
-from choicefit.model.formulas import Formula, parse
+from choicefit.model.formulas import Formula, covariates_in, parse
 from choicefit.model.priors import Prior
 
 
@@ -322,4 +322,4 @@ def check_model(model: Any) -> None:
 
 def _has_effects(rule: Formula) -> bool:
     crossed = any(len(term) == len(rule.variables) for term in rule.terms)
-    return not crossed or any(v.kind == "linear" for v in rule.variables)
+    return not crossed or bool(covariates_in(*rule.terms))
