@@ -19,7 +19,7 @@ def table(distribution, support=None):
 
 
 @pytest.mark.parametrize("terms", [[0, 1, 2], [0, 1, 1]])
-def test_marginal_sweeps_keep_the_posterior_of_normal_sites(terms):
+def test_marginal_sweeps_keep_the_posterior_of_gaussian_likelihoods(terms):
     rng, term = np.random.default_rng(0), np.array(terms)
     scales = [stats.halfnorm(scale=0.8), stats.t(3, scale=0.5), stats.lognorm(0.4)][: term[-1] + 1]
     tables = [
