@@ -16,7 +16,7 @@ from choicefit.data.limits import MOST_CELLS, MOST_PEOPLE, MOST_VALUES
 from choicefit.errors import InputError, listing, unknown
 from choicefit.model.binding import selected
 from choicefit.model.coding import group
-from choicefit.model.formulas import Formula, Term, Variable
+from choicefit.model.formulas import Formula, Variable, covariates_in, factors_in
 from choicefit.model.model import Model
 
 # A column with this many levels, nearly one for each trial, numbers the trials.
@@ -83,7 +83,7 @@ def check_sizes(rules: list[Formula], factors: pd.DataFrame, person: Array) -> N
 
     for rule in rules:
         for term in rule.terms:
-            if names := [v.name for v in term if v.kind != "linear" and v.name in factors]:
+            if names := [name for name in factors_in(term) if name in factors]:
                 found = levels(names)
                 numbered = found.max() >= _NUMBERED and found.sum() > 0.9 * who.size
                 if found.max() > MOST_VALUES or (numbered and len(names) == 1):
@@ -114,18 +114,13 @@ def check_elements(model: Model, elements: dict[str, Iterable[Any]], table: pd.D
                 )
 
 
-def _parts(term: Term, without: str = "") -> tuple[set[str], set[str]]:
-    """Its covariates and its factors."""
-    covariates = {v.name for v in term if v.kind == "linear"}
-    return covariates - {without}, {v.name for v in term} - covariates
-
-
 def _may_shift(rule: Formula, name: str) -> bool:
     """Whether the formula's other terms make up for a shift, so that the model stays the same."""
-    reduced = [_parts(term, name) for term in rule.terms if name in _parts(term)[0]]
-    return bool(reduced) and all(
-        any(covariates == own[0] and factors <= own[1] for own in map(_parts, rule.terms))
-        for covariates, factors in reduced
+    terms = [({*covariates_in(term)}, {*factors_in(term)}) for term in rule.terms]
+    return name in covariates_in(*rule.terms) and all(
+        any(covariates - {name} == others and factors <= more for others, more in terms)
+        for covariates, factors in terms
+        if name in covariates
     )
 
 
@@ -137,8 +132,10 @@ def _origin(x: Array) -> float:
 
 
 def _check_people(name: str, x: Array, person: Array) -> None:
-    own = pd.Series(x).groupby(person).agg(["mean", "std"])
-    for who in own.index[(own["std"] > 0) & (own["mean"].abs() > _TOO_FAR * own["std"])]:
+    people = pd.Series(x).groupby(person).agg(["mean", "std"])
+    for who in people.index[
+        (people["std"] > 0) & (people["mean"].abs() > _TOO_FAR * people["std"])
+    ]:
         raise InputError(
             f"{name} differs far more between participants than within participant {who}, whose "
             f"intercept could not be estimated. Subtract each participant's mean from {name}."
@@ -148,15 +145,12 @@ def _check_people(name: str, x: Array, person: Array) -> None:
 def with_origins(
     rules: list[Formula], factors: pd.DataFrame, person: Array, given: dict[str, float] | None
 ) -> list[Formula]:
-    """The rules with the origins of their covariates: those ``given``, or else the data's."""
+    """The rules with the origins of their covariates: those `given`, or else the data's."""
     origins = {}
     for name in (x for x in factors if any(_may_shift(rule, x) for rule in rules)):
         x = factors[name].to_numpy(float)
         origins[name] = _origin(x) if given is None else given.get(name, 0.0)
         if given is None and np.ptp(x):
             _check_people(name, x - origins[name], person)
-    return [
-        replace(rule, origins=own) if own else rule
-        for rule in rules
-        for own in [tuple((x, at) for x, at in origins.items() if at and _may_shift(rule, x))]
-    ]
+    shifts = [tuple((x, at) for x, at in origins.items() if at and _may_shift(r, x)) for r in rules]
+    return [replace(r, origins=x) if x else r for r, x in zip(rules, shifts, strict=True)]
