@@ -61,15 +61,15 @@ def _covariance(points: Array, **how: Any) -> Array:
     return np.atleast_2d(np.cov(points, rowvar=False, **how))
 
 
-def from_proposal(proposal: Proposal, place: Callable[[Array], Array]) -> Approximations:
+def from_proposal(proposal: Normal, place: Callable[[Array], Array]) -> Approximations:
     """One person's likelihood: a normal posterior over scores, divided by their standard normal.
 
     `place` maps scores to positions, and is taken to be linear near the posterior's mean.
     """
-    size = proposal.dimension
+    size = proposal.mean.size
     centre, *beside = place(proposal.mean + 1e-3 * np.eye(size + 1, size, -1))
     back = np.linalg.pinv((beside - centre) / 1e-3)
-    precision = back @ (np.linalg.inv(proposal.linear @ proposal.linear.T) - np.eye(size)) @ back.T
+    precision = back @ (np.linalg.inv(proposal.covariance) - np.eye(size)) @ back.T
     return Approximations(centre, np.full(size, 1e-9), precision, back @ proposal.mean)
 
 

@@ -22,7 +22,7 @@ from choicefit.inference import modes
 from choicefit.inference.budget import Budget
 from choicefit.samplers import mcmc
 from choicefit.samplers.mcmc import RHAT_LIMIT
-from choicefit.samplers.moves import accept
+from choicefit.samplers.moves import accept, crossed, jittered, migrants
 
 if TYPE_CHECKING:
     from choicefit.networks.storage import Trained
@@ -55,7 +55,7 @@ class Sampler:
         likelihood, positions = target.likelihood, []
         shape = mcmc.chain_count(likelihood.dimension), likelihood.dimension
         for posterior in map(likelihood.posterior, range(likelihood.people)):
-            scores = modes.random_starts(posterior, posterior.exact, shape[0], rng)
+            scores = modes.random_starts(posterior, shape[0], rng)
             positions.append(likelihood.hierarchy.place(np.resize(scores, shape)))
         return State(starts.chains_at(target, np.stack(positions, axis=1), rng), mcmc.BurnIn())
 
@@ -111,7 +111,7 @@ class Sampler:
     def _steps(self, points: Array, moving: Array, others: Array) -> Array:
         """Differential-evolution steps for the `moving` chains, some of them shortened."""
         lots = self._rng.random((moving.size, points.shape[1], 1))
-        steps = mcmc.crossed(points, moving, others, self._rng) - points[moving]
+        steps = crossed(points, moving, others, self._rng) - points[moving]
         return np.asarray(steps * 0.01 ** np.maximum(1 - lots / TUNING.short_steps, 0))
 
     @contextmanager
@@ -140,9 +140,9 @@ class Sampler:
     def step(self) -> None:
         burn_in, rng = self.state.burn_in, self._rng
         if burn_in.migrates(rng):
-            circle = mcmc.circle(len(self.chains.group), rng)
+            circle = migrants(len(self.chains.group), rng)
             with self._subset(circle) as chains:
-                moved = mcmc.jittered(np.roll(chains.positions, 1, axis=0), rng)
+                moved = jittered(np.roll(chains.positions, 1, axis=0), rng)
                 self._move_people(chains, moved - chains.positions)
         self._cross_over()
         burn_in.add(float(self.chains.logliks.sum(axis=1).mean()))

@@ -15,7 +15,7 @@ from choicefit.hierarchy.reparameterisation import Approximations, Reparameteris
 from choicefit.hierarchy.target import Chains, PooledLikelihood, Target
 from choicefit.hierarchy.tuning import TUNING
 from choicefit.samplers.moves import accept
-from choicefit.samplers.proposals import Noise
+from choicefit.samplers.transport import StudentT
 
 
 def _chance_of_walk(latent: Array) -> Array:
@@ -41,10 +41,10 @@ def propose_latent(latent: Array, step_sizes: Array, rng: Generator) -> tuple[Ar
     """
     shape, size = latent.shape[:-1], latent.shape[-1]
     jitter = np.exp(rng.uniform(-1, 1, (*shape, 1)))
-    old, noise = latent.reshape(-1, size), Noise(size)
+    old, noise = latent.reshape(-1, size), StudentT(size)
     steps = np.minimum(step_sizes * jitter, 1).reshape(len(old), -1)
-    new, chance = noise.nudge(old, steps, rng), _chance_of_walk(old)
-    hastings = noise.log_density(old) - noise.log_density(new)
+    new, chance = noise.perturb(old, steps, rng), _chance_of_walk(old)
+    hastings = noise.log_prob(old) - noise.log_prob(new)
     lots = rng.random(len(old))
     if (walks := lots < chance).any():
         z, step, radial = old[walks], steps[walks], (lots < TUNING.radial_share * chance)[walks]

@@ -80,7 +80,7 @@ class Sampler:
     def start(target: Target, trained: "Trained | None", budget: Budget, rng: Generator) -> State:
         """Chains around each person's separate mode, or around the priors' if the time is up."""
         likelihood, place = target.likelihood, target.likelihood.hierarchy.place
-        prior = Proposal.around(np.zeros(likelihood.dimension), np.eye(likelihood.dimension))
+        prior = Normal(np.zeros(likelihood.dimension), np.eye(likelihood.dimension))
 
         def begin(person: int, rng: Generator) -> tuple[Approximations, Array]:
             posterior = likelihood.posterior(person)

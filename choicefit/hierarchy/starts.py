@@ -28,26 +28,21 @@ if TYPE_CHECKING:
 _LEVELS = (0.5, 0.25, 0.75, 0.1, 0.9, 0.0, 1.0)
 
 
-def first_proposal(posterior: Posterior, trained: "Trained | None", rng: Generator) -> Proposal:
+def first_proposal(posterior: Posterior, trained: "Trained | None", rng: Generator) -> Normal:
     """The Laplace approximation of one person's posterior, searched from the network's mode."""
     if network := neural(trained, posterior, rng):
         start = network.mode(rng).mean
     else:
-        start = modes.random_starts(posterior, posterior.exact, 1, rng)[0]
-    if posterior.family.ridged:
-        mode, precision = optimise.least_squares(posterior.guide, start, 1e-3)
-        return Proposal.around(mode.point, np.linalg.inv(precision))
-    f = posterior.density(posterior.exact, soft=True)
-    mode = optimise.maximise(f, start, 0.3)
-    return Proposal.around(mode.point, optimise.laplace(f, mode))
+        start = modes.random_starts(posterior, 1, rng)[0]
+    return search_for(posterior).approximate(posterior, start[None], 0.3)
 
 
-def valid_scores(posterior: Posterior, proposal: Proposal, count: int, rng: Generator) -> Array:
+def valid_scores(posterior: Posterior, proposal: Normal, count: int, rng: Generator) -> Array:
     """The most probable `count` of some draws, at all of which the person's trials are possible."""
-    f, points = posterior.density(posterior.exact), proposal.sample(8 * count, rng)[0]
+    f, points = posterior.density(), TriangularMap.around(*proposal).sample(8 * count, rng)[0]
     log_probs = f(points)
     points = points[np.argsort(-log_probs)[: np.isfinite(log_probs).sum()]]
-    points = points if len(points) else modes.random_starts(posterior, posterior.exact, count, rng)
+    points = points if len(points) else modes.random_starts(posterior, count, rng)
     return np.resize(points, (count, posterior.dimension))
 
 
@@ -90,10 +85,11 @@ def second_mode(
     posterior.design.scoring = Scoring(hierarchy.coefficients(tables))
     scores = (draws - mean) / sd
     spread = np.atleast_2d(np.cov(scores, rowvar=False)) + 1e-3 * np.eye(mean.size)
-    known = Proposal.around(scores.mean(axis=0), spread)
-    if not (others := modes.rivals(posterior, known, thorough, rng)):
+    known = Normal(scores.mean(axis=0), spread)
+    effort = modes.Effort.SURVEY if thorough else modes.Effort.SURVEY_IF_RUGGED
+    if not (others := other_modes(posterior, known, effort, rng)):
         return None
-    log_probs = posterior.density(posterior.exact, soft=True)(np.array([x.mean for x in others]))
+    log_probs = posterior.density(soft=True)(np.array([x.mean for x in others]))
     return from_proposal(others[log_probs.argmax()], lambda scores: mean + sd * scores)
 
 

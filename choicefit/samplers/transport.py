@@ -45,13 +45,12 @@ class StudentT:
         """√(1 - step²) z + step × noise, which is reversible under this distribution.
 
         This is the t-preconditioned Crank-Nicolson step (Grumitt, Karamanis & Seljak 2024): the
-        noise has the scale that the t, as a mixture of normals, may have given z. A full step is
-        a fresh draw.
+        noise has the scale that the t, as a mixture of normals, may have given z. ``step`` has a
+        row for each vector, of one column or all.
         """
         radius, nu = np.einsum("nd,nd->n", z, z), self.freedom
         spread = np.sqrt((nu + radius) / rng.chisquare(nu + z.shape[1], len(z)))[:, None]
-        near = np.sqrt(1 - step**2) * z + step * spread * rng.standard_normal(z.shape)
-        return np.where(step < 1, near, self.sample(len(z), rng))
+        return np.sqrt(1 - step**2) * z + step * spread * rng.standard_normal(z.shape)
 
 
 class Transport(ABC):
@@ -82,6 +81,8 @@ class Transport(ABC):
         return self.inverse(points)[1]
 
     def perturb(self, points: Array, step: Array, rng: Generator) -> tuple[Array, Array]:
-        noise, before = self.inverse(points)
-        moved, after = self.forward(self.base.perturb(noise, step, rng))
+        (noise, before), full = self.inverse(points), step[:, 0] >= 1
+        noise[~full] = self.base.perturb(noise[~full], step[~full], rng)
+        noise[full] = self.base.sample(full.sum(), rng)
+        moved, after = self.forward(noise)
         return moved, before - after

@@ -8,7 +8,7 @@ from choicefit.families.parameter import POSITIVE
 from choicefit.hierarchy import gibbs
 from choicefit.hierarchy.design import GroupModel
 from choicefit.model.priors import Prior
-from choicefit.samplers.importance import normalised
+from choicefit.samplers.weights import normalised
 
 PEOPLE, SIZE = 4, 3
 
