@@ -16,7 +16,6 @@ from choicefit.errors import InputError
 from choicefit.files import plain
 from choicefit.inference.settings import seed_from
 
-# Earlier releases kept rows without a checksum, in a table of another name.
 _CREATE = "CREATE TABLE IF NOT EXISTS results (task, seed, item, record, numbers, checksum)"
 _INSERT = "INSERT INTO results VALUES (?, ?, ?, ?, ?, ?)"
 _SELECT = "SELECT task, seed, item, record, numbers, checksum FROM results"

@@ -4,7 +4,10 @@ With RTs, each response's trials are counted in bins between their own quantiles
 Starns (2009). The bins' probabilities come from the exact CDF.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse, special
@@ -20,6 +23,32 @@ STATISTICS = ("g2", "chi2")
 _FEWEST = 10
 # Keeps both statistics finite where a bin with trials is impossible, so a search can leave.
 _LEAST_CHANCE = 1e-12
+
+
+class _Bin(NamedTuple):
+    observed: float
+    cell: int
+    share: float
+    """Of its response's chance, where several rows of a table have the same cell and response."""
+    ranges: list[tuple[int, float, float]]
+    """Each response that it counts, with the RTs between which it does."""
+
+
+def _between_quantiles(
+    table: Quantiles, rows: list[int], cell: int, response: int, low: float, end: float
+) -> Iterator[_Bin]:
+    """The bins of one cell and response. Missing and tied quantiles join their bins."""
+    if not rows:
+        yield _Bin(0.0, cell, 1.0, [(response, low, end)])
+    for count, times in zip(table.trials[rows], table.times[rows], strict=True):
+        inside = np.flatnonzero((times > low) & (times < end))
+        edges, first = np.unique(times[inside], return_index=True)
+        counts, share = (
+            count * np.diff([0, *table.levels[inside[first]], 1]),
+            count / table.trials[rows].sum(),
+        )
+        for observed, (start, stop) in zip(counts, pairwise([low, *edges, end]), strict=True):
+            yield _Bin(observed, cell, share, [(response, start, stop)])
 
 
 @dataclass(frozen=True)
@@ -40,8 +69,8 @@ class Bins:
         cell, response = np.indices(cells.counts.shape).reshape(2, -1)
         count, times = cells.counts.ravel(), np.full((cell.size, levels.size), np.nan)
         for i in np.flatnonzero((count >= _FEWEST) & timed):
-            own = cells.rt[cells.edges[cell[i], response[i]] :][: count[i]]
-            times[i] = np.quantile(own, levels, method="median_unbiased")
+            rt = cells.rt[cells.edges[cell[i], response[i]] :][: count[i]]
+            times[i] = np.quantile(rt, levels, method="median_unbiased")
         table = Quantiles(count, times, levels)
         return cls.of_rows(
             cell, response, table, cells.censored, cells.counts.shape[1], cells.window
@@ -58,38 +87,34 @@ class Bins:
         window: Window,
     ) -> "Bins":
         """Rows of one cell and response keep their own bins, and share that response's chance."""
-        points: list[tuple[int, int, float]] = []
-        bins: list[tuple[float, int]] = []
-        entries: list[tuple[float, int, int]] = []
-
-        def add(c: int, r: int, edges: Array, share: float, into: Array) -> None:
-            for i, row in enumerate(into, len(points)):
-                entries.extend([(share, row, i), (-share, row, i + 1)])
-            points.extend((c, r, edge) for edge in edges)
-
         rows: dict[tuple[int, int], list[int]] = {}
         for i in np.flatnonzero(table.trials > 0).tolist():
             rows.setdefault((cell[i], response[i]), []).append(i)
         end = min(window.high, window.deadline)
-        for c, r in np.ndindex(censored.size, responses):
-            parts = [(table.trials[i], table.times[i]) for i in rows.get((c, r), [])]
-            for count, times in parts or [(0.0, np.full(table.levels.size, np.nan))]:
-                # Missing and tied quantiles join their bins.
-                inside = np.flatnonzero((times > window.low) & (times < end))
-                edges, first = np.unique(times[inside], return_index=True)
-                shares = np.diff(np.r_[0, table.levels[inside[first]], 1])
-                share = count / sum(n for n, _ in parts) if parts else 1.0
-                add(c, r, np.r_[window.low, edges, end], share, len(bins) + np.arange(shares.size))
-                bins += [(count * x, c) for x in shares]
-            if end < window.high and r == responses - 1:
-                for each in range(responses):
-                    add(c, each, np.array([end, window.high]), 1.0, np.array([len(bins)]))
-                bins.append((float(censored[c]), c))
-        weight, *places = zip(*entries, strict=True)
-        observed, owner = map(np.array, zip(*bins, strict=True))
-        at = map(np.array, zip(*points, strict=True))
-        pooled = sum(len(own) - 1 for own in rows.values())
-        return cls(observed, owner, tuple(at), sparse.csr_array((weight, places)), pooled)  # type: ignore[arg-type]
+        found: list[_Bin] = []
+        for c in range(censored.size):
+            for r in range(responses):
+                found += _between_quantiles(table, rows.get((c, r), []), c, r, window.low, end)
+            if end < window.high:
+                late = [(r, end, window.high) for r in range(responses)]
+                found.append(_Bin(float(censored[c]), c, 1.0, late))
+        # A range's chance is that of a response after its start, less that of one after its end.
+        points: dict[tuple[int, int, float], int] = {}
+        terms = [
+            (sign * x.share, row, points.setdefault((x.cell, r, time), len(points)))
+            for row, x in enumerate(found)
+            for r, *times in x.ranges
+            for sign, time in zip((1, -1), times, strict=True)
+        ]
+        weight, *places = zip(*terms, strict=True)
+        of_cell, of_response, time = map(np.array, zip(*points, strict=True))
+        return cls(
+            np.array([x.observed for x in found]),
+            np.array([x.cell for x in found]),
+            (of_cell, of_response, time),
+            sparse.csr_array((weight, places)),
+            sum(len(same) - 1 for same in rows.values()),
+        )
 
     def freedom(self, free: int) -> int:
         """The degrees of freedom, after ``free`` values were estimated."""

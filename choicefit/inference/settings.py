@@ -43,8 +43,8 @@ class Settings:
     @property
     def identity(self) -> list[Any]:
         """What a result depends on, besides the model, the data and the seed."""
-        own = self.network is not None and os.path.isfile(self.network)
-        found = [self.method, self.draws, own and zlib.crc32(Path(self.network).read_bytes())]
+        is_file = self.network is not None and os.path.isfile(self.network)
+        found = [self.method, self.draws, is_file and zlib.crc32(Path(self.network).read_bytes())]
         return [*found, self.population.identity] if self.population else found
 
     @classmethod

@@ -80,18 +80,6 @@ def _bend(z: Array) -> Array:
     return np.sqrt(1 + z * z) - _MEAN_BEND
 
 
-def _regress(gram: Array, basis: Array, target: Array, noise: float, kept: Array) -> Array:
-    """Least squares with the ``kept`` terms, and those others that stand out from their noise."""
-    gram, moments = gram + 1e-9 * np.eye(len(gram)), basis @ target
-    inverse = np.linalg.inv(gram)
-    fitted = inverse @ moments
-    variances = noise**2 * np.abs(target @ target - fitted @ moments) * np.diag(inverse)
-    kept = kept | (fitted**2 > 6 * variances)
-    coefficients = np.zeros(moments.size)
-    coefficients[kept] = np.linalg.solve(gram[np.ix_(kept, kept)], moments[kept])
-    return coefficients
-
-
 def _fit_axis(
     gram: Array, basis: Array, target: Array, noise: float
 ) -> tuple[Array, Array, float, Array]:
@@ -104,23 +92,35 @@ def _fit_axis(
         noise: The standard error of a weighted mean, in SDs.
     """
     root, term = basis[0], np.arange(len(basis))
-    shift = _regress(gram, basis, target, noise, (term == 0) | (term % 2 == 1))
+    inverse = np.linalg.inv(gram + 1e-9 * np.eye(term.size))
+
+    def regress(y: Array, kept: Array, least_t: float) -> Array:
+        """Least squares with the ``kept`` terms, and others of ``least_t`` standard errors."""
+        fitted = inverse @ (moments := basis @ y)
+        variances = noise**2 * abs(y @ y - fitted @ moments) * inverse.diagonal()
+        kept = np.flatnonzero(kept | (fitted**2 > least_t**2 * variances))
+        fitted[:] = 0.0
+        fitted[kept] = np.linalg.solve(
+            gram[kept][:, kept] + 1e-9 * np.eye(kept.size), moments[kept]
+        )
+        return np.asarray(fitted)
+
+    shift = regress(target, (term == 0) | (term % 2 == 1), 2.45)
     residual, log_scale, kept = target - shift @ basis, np.zeros(term.size), term == 0
-    used, per_scale = shift != 0, np.ones(root.size)
+    used = shift != 0
     for _ in range(2):
         # If E|residual| = exp(c z), regressing it on z gives c. Bends make that approximate.
-        sizes = np.abs(residual * per_scale)
-        step = _regress(gram, basis, sizes / (sizes @ root + 1e-300), 1.2 * noise, kept)
+        sizes = np.abs(residual)
+        step = regress(sizes / (sizes @ root + 1e-300), kept, 2.95)
         kept, step[0] = step != 0, 0.0
         if np.abs(step).max() < 0.05:
             break
         log_scale += step
         per_scale = np.exp(-np.clip(log_scale @ basis / root, -_MOST_SPREAD, _MOST_SPREAD))
-        terms = basis[used] * per_scale
-        precision = terms @ terms.T + 1e-9 * np.eye(len(terms))
-        shift[used] = np.linalg.solve(precision, terms @ (target * per_scale))
-        residual = target - shift @ basis
-    residual, weights = residual * per_scale / root, root * root
+        terms, scaled = basis[used] * per_scale, target * per_scale
+        shift[used] = np.linalg.solve(terms @ terms.T + 1e-9 * np.eye(len(terms)), terms @ scaled)
+        residual = scaled - shift[used] @ terms
+    residual, weights = residual / root, root * root
     # A regression fits its own points too well, by about one degree of freedom a term.
     sd = np.sqrt(weights @ residual**2 / max(1 - used.sum() * noise**2, 0.2)) + 1e-12
     skewness = weights @ (residual * residual * residual) / sd**3
