@@ -60,7 +60,6 @@ _SOURCES = sorted(
         "simulators/*.py",
         "likelihoods/*.py",
         "networks/features.py",
-        "networks/evaluation.py",
         "hierarchy/linalg.py",
     )
     for path in Path(__file__).parent.glob(pattern)
@@ -72,8 +71,9 @@ _GPU_BLOCK = 64
 def kernel(function: Callable[..., Any], cache: bool = True) -> Any:
     """An entry point called from Python, cached on disk unless it holds a user's code.
 
-    Numba notices changes only in the function's own file. It names cache files after the function,
-    so a digest of the shared routines in that name keeps stale machine code from being loaded.
+    Numba notices changes only in the file that defines the function. It names cache files after the
+    function, so a digest of the shared routines in that name keeps stale machine code from being
+    loaded.
     """
     dispatcher = numba.njit(nogil=True, **_OPTIONS)(_renamed(function, _DIGEST))
     if cache:
@@ -124,8 +124,8 @@ class RowKernel:
 def on_all_cores(work: Callable[[int, int], object], size: int, grain: int) -> None:
     """Call ``work(start, stop)`` on slices of ``range(size)``, each of ``grain`` or more.
 
-    Plain threads over kernels that release the GIL survive a fork and may be nested, which numba's
-    own threading layers do not. ``NUMBA_NUM_THREADS`` limits them. Asking numba for its thread
+    Plain threads over kernels that release the GIL survive a fork and may be nested, which the
+    threading layers of numba do not. ``NUMBA_NUM_THREADS`` limits them. Asking numba for its thread
     count would start OpenMP, which replaces the limit that the user gave torch.
     """
     threads = min(numba.config.NUMBA_NUM_THREADS, size // grain)  # type: ignore[attr-defined]

@@ -3,7 +3,8 @@
 import math
 import os
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -19,7 +20,7 @@ from choicefit.data.options import Options
 from choicefit.errors import FailedChecks, InputError
 from choicefit.families.family import Family
 from choicefit.inference import methods
-from choicefit.inference.neural import Neural, neural
+from choicefit.inference.neural import neural
 from choicefit.inference.parallel import network_for
 from choicefit.inference.posterior import Posterior
 from choicefit.inference.settings import Settings
@@ -45,7 +46,7 @@ def _rows(theta: Any, design: Design) -> Array:
     return scores.reshape(-1, design.dimension)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class _Held:
     """When it loads or moves a posterior, sbi searches every ``__dict__`` in reach for tensors.
 
@@ -53,6 +54,47 @@ class _Held:
     """
 
     design: Design
+
+
+class _Conditioned:
+    """The neural posterior given one set of trials. All of this module's inference is here."""
+
+    def __init__(self, design: Design, settings: Settings, cells: Cells) -> None:
+        self._posterior = posterior = Posterior(design, cells)
+        with network_for(design.family, settings) as trained:
+            if not (network := neural(trained, posterior, np.random.default_rng(0))):
+                raise InputError("No network applies to this model and design.")
+        self._network, self.log_density = network, posterior.density(network.likelihood)
+
+    def sample(self, count: int) -> Array:
+        method = methods.npe if self._posterior.family.likelihood else methods.uncorrected
+        draws = method(self._posterior, self._network, count, _generator()).draws
+        if draws.trouble:
+            warnings.warn(f"Checks failed: {draws.trouble}.", FailedChecks, stacklevel=3)
+        return draws.points
+
+    @cached_property
+    def log_normaliser(self) -> float:
+        """The log of the integral of the unnormalised density, by importance sampling."""
+        f, rng = self.log_density, np.random.default_rng(0)
+        proposal = importance.adapt_each(f, [self._network.peak(self._posterior, rng)], rng)
+        points, log_q = proposal.sample(_SAMPLE, rng)
+        return importance.log_mean(f(points) - log_q) + math.log(len(points) / _SAMPLE)
+
+
+@lru_cache(maxsize=4)
+def _conditioned(held: _Held, network: Path | None, x: bytes) -> _Conditioned:
+    """sbi passes the same trials with every call, so the networks see them only once.
+
+    The result is kept here and not in the posterior, which sbi copies and pickles.
+    """
+    cell, responses = held.design.cell, held.design.family.responses
+    response, *rt = np.frombuffer(x).reshape(cell.size, -1).T
+    if not np.isin(response, range(responses)).all() or not np.all(np.array(rt) > 0):
+        raise InputError("x must have responses that count from 0, then any positive RTs.")
+    trials = cell, response.astype(int), rt[0] if rt else 0.0 * cell, responses
+    settings = Settings(method="npe", network=network)
+    return _Conditioned(held.design, settings, Cells.from_trials(*trials, Window()))
 
 
 class ScorePrior(Distribution):
@@ -95,72 +137,72 @@ class ScorePrior(Distribution):
 
 
 class NetworkPosterior(NeuralPosterior):
-    """The posterior of ``method="npe"``. It warns when its checks fail."""
+    """The posterior of `method="npe"`. It warns when its checks fail."""
 
-    def __init__(self, design: Design, settings: Settings) -> None:
-        self._held, self._settings = _Held(design), settings
+    def __init__(self, design: Design, network: Path | None) -> None:
+        self._held, self._network = _Held(design), network
         super().__init__(self._potential)
         self.prior = ScorePrior(design)
 
-    @property
-    def _design(self) -> Design:
-        return self._held.design
-
-    def _given(self, x: Tensor) -> tuple[Posterior, Neural]:
-        family, cell = self._design.family, self._design.cell
-        shape, x = (cell.size, 1 + family.timed), torch.as_tensor(x).cpu().double()
+    def _given(self, x: Tensor) -> _Conditioned:
+        design, x = self._held.design, torch.as_tensor(x).cpu().double()
+        shape = design.cell.size, 1 + design.family.timed
         if x.shape[-2:] != shape or x.numel() != math.prod(shape):
             raise InputError(f"x must be one set of trials, of shape {shape}, not {(*x.shape,)}.")
-        response, *rt = x.reshape(shape).numpy().T
-        if not np.isin(response, range(family.responses)).all() or not np.all(np.array(rt) > 0):
-            raise InputError("x must have responses that count from 0, then any positive RTs.")
-        trials = cell, response.astype(int), rt[0] if rt else 0.0 * cell, family.responses
-        posterior = Posterior(self._design, Cells.from_trials(*trials, Window()))
-        with network_for(family, self._settings) as trained:
-            if not (network := neural(trained, posterior, np.random.default_rng(0))):
-                raise InputError("No network applies to this model and design.")
-        return posterior, network
+        return _conditioned(self._held, self._network, x.numpy().tobytes())
 
     def _potential(self, theta: Tensor, x_o: Tensor) -> Tensor:
-        posterior, network = self._given(x_o)
-        return torch.from_numpy(posterior.density(network.likelihood)(_rows(theta, self._design)))
+        return torch.from_numpy(self._given(x_o).log_density(_rows(theta, self._held.design)))
 
     def sample(self, sample_shape: Any = (), x: Any = None, *_: Any, **__: Any) -> Tensor:
-        method = methods.npe if self._design.family.likelihood else methods.uncorrected
-        given = self._given(self._x_else_default_x(x))
-        draws = method(*given, math.prod(sample_shape), _generator()).draws
-        if draws.trouble:
-            warnings.warn(f"Checks failed: {draws.trouble}.", FailedChecks, stacklevel=2)
-        return torch.from_numpy(draws.points).float().reshape(*sample_shape, -1)
+        """Draws (*sample_shape, values), given one set of trials `x` or else the default one."""
+        points = self._given(self._x_else_default_x(x)).sample(math.prod(sample_shape))
+        return torch.from_numpy(points).float().reshape(*sample_shape, -1)
 
     def sample_batched(self, sample_shape: Any, x: Tensor, *_: Any, **__: Any) -> Tensor:
+        """Draws (*sample_shape, batch, values), given a batch of sets of trials."""
         return torch.stack([self.sample(sample_shape, one) for one in x], dim=-2)
 
     def log_prob(self, theta: Tensor, x: Any = None, **_: Any) -> Tensor:
-        """Its normaliser is estimated by importance sampling."""
-        (posterior, network), rng = self._given(self._x_else_default_x(x)), np.random.default_rng(0)
-        f = posterior.density(network.likelihood)
-        proposal = importance.adapt_each(f, [network.peak(posterior, rng)], rng)
-        points, log_q = proposal.sample(_SAMPLE, rng)
-        log_z = importance.log_mean(f(points) - log_q) + math.log(len(points) / _SAMPLE)
-        return torch.from_numpy(f(_rows(theta, self._design)) - log_z).float()
+        """The log density at each row of `theta`, normalised by importance sampling."""
+        x = self._x_else_default_x(x)
+        return (self._potential(theta, x) - self._given(x).log_normaliser).float()
 
 
 class Bridge:
-    """``theta`` has the normal score of each free value under its prior. ``values`` converts it.
+    """A model and a design, as the pieces that sbi expects. `to_sbi` returns one.
 
-    ``x`` is (trials, 2): each response from 0 and its RT, in the order of ``trials``. Without RTs,
-    it is (trials, 1).
+    `theta` has the normal score of each free value under its prior. `x` is (trials, 2): each
+    response from 0, and its RT. Without RTs, it is (trials, 1).
+
+    Attributes:
+        prior: A torch distribution over `theta`.
+        posterior: The networks' posterior, as an sbi `NeuralPosterior`.
+        names: The name of each value in `theta`.
+        trials: The conditions of each trial, in the order of `x`.
     """
 
-    def __init__(self, design: Design, trials: pd.DataFrame, settings: Settings) -> None:
+    def __init__(self, design: Design, trials: pd.DataFrame, network: Path | None) -> None:
         self._design, self.trials = design, trials
         self.names = [str(label) for label in design.free]
-        self.posterior = NetworkPosterior(design, settings)
+        self.posterior = NetworkPosterior(design, network)
         self.prior = self.posterior.prior
 
     def simulator(self, theta: Tensor) -> Tensor:
-        """A set of trials for each row of ``theta``. Values past a constraint are moved onto it."""
+        """Simulate a set of trials for each row of `theta`, with torch's seed.
+
+        Args:
+            theta: Scores (batch, values). Values past a constraint are moved onto it.
+
+        Returns:
+            The trials, as (batch, trials, 2), or (batch, trials, 1) without RTs.
+
+        Examples:
+            >>> import choicefit as cf
+            >>> bridge = cf.to_sbi("ddm", trials=50)
+            >>> bridge.simulator(bridge.prior.sample((3,))).shape
+            torch.Size([3, 50, 2])
+        """
         design, family = self._design, self._design.family
         values = family.clip(design.values(_rows(theta, design)))
         made = draw_trials(family, values, design.cell, Window(), _generator())[: 1 + family.timed]
@@ -168,7 +210,24 @@ class Bridge:
         return x.reshape(*theta.shape[:-1], *x.shape[1:])
 
     def values(self, theta: Tensor) -> pd.DataFrame:
-        """The parameters on their natural scale, named as in ``Fit.draws``."""
+        """Convert scores to the parameters' natural scale.
+
+        Args:
+            theta: Scores (batch, values).
+
+        Returns:
+            A row for each row of `theta`, with columns named as in `Fit.draws`.
+
+        Examples:
+            Scores of zero are the medians of the priors.
+
+            >>> import choicefit as cf
+            >>> import torch
+            >>> bridge = cf.to_sbi("ddm", trials=50)
+            >>> bridge.values(torch.zeros(1, 7))[["a", "z", "t0"]].round(2)
+                 a    z   t0
+            0  1.5  0.5  0.3
+        """
         table = self._design.report(_rows(theta, self._design))
         return pd.DataFrame(table, columns=[str(label) for label in self._design.labels])
 
@@ -181,13 +240,29 @@ def to_sbi(
     stimulus: str | None = None,
     network: str | os.PathLike[str] | None = None,
 ) -> Bridge:
-    """A model, or a family with its defaults, as sbi's ``prior``, ``simulator`` and ``posterior``.
+    """Turn a model and a design into a prior, a simulator and a posterior for the sbi package.
 
-    ``design``, ``trials`` and ``stimulus`` are as in ``simulate``. By default there is one cell.
+    Args:
+        model: A `Model`, or a family with its default formulas.
+        design: The conditions, as in `simulate`. By default there is one cell.
+        trials: The number of trials in each condition, as in `simulate`.
+        stimulus: The column of `design` that names the stimulus.
+        network: A file from `train`. By default, the family's shipped network.
+
+    Returns:
+        An object with `prior`, `simulator`, `posterior`, `values`, `names` and `trials`.
+
+    Examples:
+        >>> import choicefit as cf
+        >>> model = cf.Model("ddm", "v ~ stimulus")
+        >>> bridge = cf.to_sbi(model, {"stimulus": ["new", "old"]}, trials=50)
+        >>> x = bridge.simulator(bridge.prior.mean)
+        >>> bridge.posterior.sample((100,), x=x).shape
+        torch.Size([100, 8])
     """
     if not isinstance(model, Model):
         family = Model(model).family
         model = Model(family, responses=range(family.responses))
     (made,) = plan([model], design, Options(stimulus=stimulus), trials)
-    network = network and Path(network).expanduser().absolute()  # for loading in another folder
-    return Bridge(made.design(0), made.rows[0], replace(Settings(), method="npe", network=network))
+    path = Path(network).expanduser().absolute() if network else None  # for loading elsewhere
+    return Bridge(made.design(0), made.rows[0], path)

@@ -1,22 +1,20 @@
-"""One short declaration for each family."""
+"""One short declaration for each family, and the registry of them all."""
 
 from choicefit.errors import unknown
 from choicefit.families import accumulators, ddm, ratings, rtcon
-from choicefit.families.family import Family
+from choicefit.families.family import FAMILIES, Family
 
-FAMILIES = {
-    family.name: family
-    for family in (
-        ddm.FAMILY,
-        accumulators.LBA,
-        accumulators.RACE,
-        rtcon.FAMILY,
-        ratings.SDT,
-        ratings.DUAL_PROCESS,
-        ratings.MIXTURE,
-        ratings.TWO_HIGH_THRESHOLD,
-    )
-}
+_BUILT_IN = (
+    ddm.FAMILY,
+    accumulators.LBA,
+    accumulators.RACE,
+    rtcon.FAMILY,
+    ratings.SDT,
+    ratings.DUAL_PROCESS,
+    ratings.MIXTURE,
+    ratings.TWO_HIGH_THRESHOLD,
+)
+FAMILIES.update({family.name: family for family in _BUILT_IN})
 
 
 def get_family(family: str | Family) -> Family:
@@ -27,7 +25,3 @@ def get_family(family: str | Family) -> Family:
     if name not in FAMILIES:
         raise unknown("family", family, FAMILIES)
     return FAMILIES[name]
-
-
-def sized(name: str, responses: int) -> Family:
-    return FAMILIES[name].sized(responses)

@@ -7,6 +7,7 @@ from scipy import stats
 
 from choicefit.compiled import Array
 from choicefit.families.family import Family
+from choicefit.families.observation import OBSERVATION, from_root, timed_family
 from choicefit.families.parameter import (
     ACCUMULATOR,
     POSITIVE,
@@ -15,10 +16,14 @@ from choicefit.families.parameter import (
     Coordinate,
     Parameter,
 )
-from choicefit.families.timing import TIMING, TIMING_CEILING, from_root, timing_readings
-from choicefit.likelihoods import lba, race
+from choicefit.likelihoods.accumulators import (
+    lba_log_density,
+    lba_span,
+    race_log_density,
+    race_span,
+)
 from choicefit.likelihoods.likelihood import Likelihood
-from choicefit.likelihoods.timing import smooth
+from choicefit.likelihoods.smooth import smooth
 from choicefit.simulators.accumulators import decide_lba, decide_race
 from choicefit.simulators.trials import Simulator
 
@@ -64,11 +69,8 @@ def _accumulator(drift_power: float, distance_power: float) -> tuple[Parameter, 
     )
 
 
-_T0, _ST, _LAPSE = TIMING
-_TIMING = (
-    _T0,
-    replace(_ST, fixed=0.0, coordinate=Coordinate("st", 0.05, 0.12, time_power=1)),
-    _LAPSE,
+_WITHOUT_ST = OBSERVATION._replace(
+    st=replace(OBSERVATION.st, fixed=0.0, coordinate=Coordinate("st", 0.05, 0.12, time_power=1))
 )
 _SV = ("sv", "SD of the drift across trials", "1/s", POSITIVE)
 
@@ -76,11 +78,14 @@ _SV = ("sv", "SD of the drift across trials", "1/s", POSITIVE)
 class _Ballistic(Family):
     def normalise(self, values: Array) -> Array:
         """Scaling one ballistic accumulator's v, A, B and sv together changes nothing."""
-        own = np.split(values[:-3], 4)
-        return np.concatenate([*(part / own[3] for part in own), values[-3:]])
+        p = self.named(values := values.copy())
+        for name in ("v", "A", "B", "sv"):
+            p[name] /= p["sv"]
+        return values
 
 
-LBA = _Ballistic(
+LBA = timed_family(
+    _Ballistic,
     name="lba",
     title="linear ballistic accumulator",
     source="Brown & Heathcote, 2008",
@@ -96,15 +101,14 @@ LBA = _Ballistic(
             reference=1.0,
             elements=ACCUMULATOR,
         ),
-        *_TIMING,
     ),
-    constraints=(TIMING_CEILING,),
+    observation=_WITHOUT_ST,
     simulator=Simulator(decide_lba),
-    likelihood=Likelihood(smooth(lba.log_density, lba.span)),
-    readings=timing_readings,
+    likelihood=Likelihood(smooth(lba_log_density, lba_span)),
 )
 
-RACE = Family(
+RACE = timed_family(
+    Family,
     name="race",
     title="race of noisy accumulators",
     source="Osth, Bora, Dennis & Heathcote, 2017",
@@ -119,13 +123,11 @@ RACE = Family(
             fixed=0.0,
             elements=ACCUMULATOR,
         ),
-        *_TIMING,
     ),
+    observation=_WITHOUT_ST,
     constraints=(
         Constraint("v", ">", "0 where sv = 0", lambda p: np.where(p["sv"] > 0, -np.inf, 1e-9)),
-        TIMING_CEILING,
     ),
     simulator=Simulator(decide_race),
-    likelihood=Likelihood(smooth(race.log_density, race.span)),
-    readings=timing_readings,
+    likelihood=Likelihood(smooth(race_log_density, race_span)),
 )

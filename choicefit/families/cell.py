@@ -73,20 +73,72 @@ class Ratings(Cell):
     """The distribution of a response that has no RT."""
 
     def sample(self, n: int, seed: Seed = None) -> Choices:
-        """Draw ``n`` trials, on all cores. A seed gives one result at any thread count."""
+        """Draw trials, on all cores. A seed gives one result at any thread count.
+
+        Args:
+            n: The number of trials.
+            seed: A whole number, or a numpy generator. By default, the trials differ each time.
+
+        Returns:
+            The trials. Their `response` is an array of responses, counted from 0.
+
+        Examples:
+            >>> import choicefit as cf
+            >>> cf.SDT(mu=1, c=[0, 1]).sample(5, seed=1).response
+            XXX
+        """
         return Choices(self._simulate(n, seed, self.family.simulator, self.values)[0])
 
     def probabilities(self) -> Array:
-        """The chance of each response."""
+        """Give the probability of each response.
+
+        Returns:
+            An array with an element for each response, which sums to 1.
+
+        Examples:
+            >>> import choicefit as cf
+            >>> cf.SDT(mu=1, c=[0, 1]).probabilities().round(3)
+            array([0.159, 0.341, 0.5  ])
+        """
         assert isinstance(self.family.likelihood, RatingLikelihood)
         return self.family.likelihood.probabilities(self.values)
 
     def logpdf(self, response: ArrayLike) -> Array:
-        """The log of the chance of ``response``."""
+        """Give the log of the probability of a response.
+
+        Args:
+            response: One response or an array of them, counted from 0.
+
+        Returns:
+            The log probabilities, in the shape of `response`.
+
+        Raises:
+            InputError: If a response is not one of the model's.
+
+        Examples:
+            >>> import choicefit as cf
+            >>> cf.SDT(mu=1, c=[0, 1]).logpdf([0, 2]).round(3)
+            array([-1.841, -0.693])
+        """
         return self._at(special.xlogy(1, self.probabilities()), response)
 
     def cdf(self, response: ArrayLike) -> Array:
-        """The chance of ``response`` or a lower one."""
+        """Give the probability of a response or any lower one.
+
+        Args:
+            response: One response or an array of them, counted from 0.
+
+        Returns:
+            The cumulative probabilities, in the shape of `response`.
+
+        Raises:
+            InputError: If a response is not one of the model's.
+
+        Examples:
+            >>> import choicefit as cf
+            >>> cf.SDT(mu=1, c=[0, 1]).cdf([0, 1, 2]).round(3)
+            array([0.159, 0.5  , 1.   ])
+        """
         return self._at(self.probabilities().cumsum(), response)
 
     def _at(self, table: Array, response: ArrayLike) -> Array:
@@ -98,15 +150,61 @@ class Distribution(Cell):
     """The joint distribution of response and RT."""
 
     def sample(self, n: int, seed: Seed = None) -> Sample:
-        """Draw ``n`` trials, on all cores. A seed gives one result at any thread count."""
+        """Draw trials, on all cores. A seed gives one result at any thread count.
+
+        Args:
+            n: The number of trials.
+            seed: A whole number, or a numpy generator. By default, the trials differ each time.
+
+        Returns:
+            The trials, with the arrays `response`, counted from 0, and `rt` in seconds.
+
+        Examples:
+            >>> import choicefit as cf
+            >>> trials = cf.DDM(v=1, a=1.5, t0=0.3).sample(3, seed=1)
+            >>> trials.response, trials.rt.round(2)
+            XXX
+        """
         return Sample(*self._simulate(n, seed, self.family.simulator, self.values))
 
     def logpdf(self, response: ArrayLike, rt: ArrayLike) -> Array:
-        """The log of the joint density of ``response`` and ``rt``, which are broadcast."""
+        """Give the log of the joint density of a response and its RT.
+
+        Args:
+            response: One response or an array of them, counted from 0.
+            rt: Response times in seconds, which are broadcast against `response`.
+
+        Returns:
+            The log densities. A trial that is impossible has minus infinity.
+
+        Raises:
+            InputError: If a response is not one of the model's, or an RT is NaN.
+
+        Examples:
+            >>> import choicefit as cf
+            >>> cf.DDM(v=1, a=1.5, t0=0.3).logpdf(1, [0.2, 0.6]).round(3)
+            XXX
+        """
         return self._evaluate("logpdf", response, rt)
 
     def cdf(self, response: ArrayLike, rt: ArrayLike) -> Array:
-        """The probability of giving ``response`` by ``rt``. At infinity, that of the response."""
+        """Give the probability of making a response by a time.
+
+        Args:
+            response: One response or an array of them, counted from 0.
+            rt: Response times in seconds, which are broadcast against `response`.
+
+        Returns:
+            The probabilities. At an infinite `rt`, they are those of the responses.
+
+        Raises:
+            InputError: If a response is not one of the model's, or an RT is NaN.
+
+        Examples:
+            >>> import choicefit as cf
+            >>> cf.DDM(v=1, a=2, t0=0.3).cdf([0, 1], float("inf")).round(3)
+            array([0.119, 0.881])
+        """
         return self._evaluate("cdf", response, rt)
 
     def _evaluate(self, kind: str, response: ArrayLike, rt: ArrayLike) -> Array:

@@ -1,20 +1,29 @@
-"""A family with a user's own code: its checks, and how files know it again."""
+"""A custom family: the checks of a user's functions, and how saved files know the family again."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from types import SimpleNamespace
 from typing import Any, ClassVar, NoReturn, SupportsIndex
 
 import numpy as np
+from scipy import special
 
 from choicefit.compiled import Array
 from choicefit.errors import InputError
-from choicefit.families import probes
 from choicefit.families.family import Family
+from choicefit.families.observation import NO_NEGATIVE_TIMES
 from choicefit.families.parameter import Parameter
-from choicefit.families.timing import TIMING_CEILING
 from choicefit.likelihoods.likelihood import Likelihood
+from choicefit.simulators import streams
 from choicefit.simulators.custom import UNDECLARED, CustomSimulator
 from choicefit.simulators.streams import key_from
+from choicefit.simulators.trials import decision_part
+
+# The range that must work leaves out this much of each tail of a prior, and ends at this many SDs
+# of the training prior if that is nearer.
+_TAIL, _REACH = 1e-5, 4.0
+_COVERING = 4096
 
 DEFINED: dict[str, "CustomFamily"] = {}
 """Every such family of this process, oldest first."""
@@ -30,6 +39,7 @@ _GAP = 0.05
 # Processors differ by far less than this share, and one changed trial moves a mean by far more.
 _ROUNDING = 1e-8
 _CHANGED = "the simulator has changed since, so train it again"
+# The fields of a parameter that a file keeps.
 _DECLARED = (
     "name",
     "meaning",
@@ -43,8 +53,44 @@ _DECLARED = (
 )
 
 
+def usual_ranges(parameters: Sequence[Parameter]) -> Array:
+    """The lowest and highest value (2, parameters) that the priors give in practice."""
+    ends = []
+    for p in parameters:
+        assert p.coordinate
+        trained = p.coordinate.inverse(p.coordinate.mean + p.coordinate.sd * np.r_[-_REACH, _REACH])
+        values = [*np.clip(p.prior.ppf([_TAIL, 1 - _TAIL]), *np.sort(trained))]
+        values += [] if p.fixed is None else [p.fixed]
+        ends.append((min(values), max(values)))
+    return np.array(ends).T
+
+
+def _within(family: Family, coordinates: Array, limits: Array) -> Array:
+    """Values (probes, slots) within ``limits``, with no non-decision time or lapses."""
+    rows = family.decisions_only(family.from_coordinates(coordinates.T)).T.copy()
+    decisions = decision_part(rows.T).T
+    decisions[...] = decisions.clip(*limits)
+    return rows
+
+
+def _covering(family: Family, prior: Array, limits: Array) -> Array:
+    """Values (probes, slots) within ``limits``, from the normal ``prior`` (means and SDs) of axes.
+
+    In every second probe, one axis is uniform over its whole range, so that tails are tried too.
+    Files rely on these staying the same, which numpy does not promise of its random numbers.
+    """
+    (mean, sd), size = prior, len(decision_part(prior.T))
+    u = streams.uniforms(np.uint64(0), _COVERING * mean.size).reshape(_COVERING, -1)
+    scores, rows = special.ndtri(u), np.arange(0, _COVERING, 2)
+    tails = rows, rows // 2 % size
+    scores[tails] = _REACH * (2 * u[tails] - 1)
+    return _within(family, mean + sd * scores, limits)
+
+
 @dataclass(frozen=True, repr=False, eq=False)
 class CustomFamily(Family):
+    """A family that `define_family` has made from a user's functions."""
+
     symmetric: ClassVar[bool] = False
     simulator: CustomSimulator
     recipe: tuple[Any, ...] = ()
@@ -61,10 +107,8 @@ class CustomFamily(Family):
     def _probes(self) -> Array:
         """Parameters (probes, slots) from the training prior, for decisions alone."""
         mean, sd = self.training_prior
-        values = self.from_coordinates(
-            np.random.default_rng(0).normal(mean, sd, (_PROBES, sd.size)).T
-        )
-        return probes.within(values, self.simulator.ranges)
+        coordinates = np.random.default_rng(0).normal(mean, sd, (_PROBES, sd.size))
+        return _within(self, coordinates, self.simulator.ranges)
 
     def _decisions(self, values: Array, trials: int = _TRIALS) -> Array:
         """Responses and times (2, probes, trials)."""
@@ -78,7 +122,7 @@ class CustomFamily(Family):
 
     def _signature_over(self, prior: Array, ranges: Array) -> Array:
         """The same for a whole prior. The log keeps slow trials from hiding the others."""
-        made = self._decisions(probes.covering(self, prior, ranges), _COVERING_TRIALS)
+        made = self._decisions(_covering(self, prior, ranges), _COVERING_TRIALS)
         return np.log1p(made).reshape(2, _GROUPS, -1).mean(axis=2).T
 
     def check_functions(self) -> None:
@@ -88,14 +132,14 @@ class CustomFamily(Family):
             self._check_density(self.likelihood)
 
     def _check_simulator(self) -> None:
-        values = probes.covering(self, self.training_prior, self.simulator.ranges)
+        values = _covering(self, self.training_prior, self.simulator.ranges)
         made = self._decisions(given := values.copy(), _COVERING_TRIALS)
         if not np.array_equal(given, values):
             raise InputError("decide changes p, which later trials share. Change a copy.")
         if not np.array_equal(made, self._decisions(values, _COVERING_TRIALS)):
             raise InputError("Take all random numbers from normal(rng) and uniform(rng).")
         # The functions that decide calls have no bounds checks, so other values are put after p.
-        padded = np.insert(values, [values.shape[1] - 3] * 3, 0.7, axis=1)
+        padded = np.insert(values, [len(decision_part(values.T))] * 3, 0.7, axis=1)
         if not np.array_equal(made, self._decisions(padded, _COVERING_TRIALS)):
             raise InputError(f"decide reads past the end of p: {UNDECLARED}.")
         if (median := np.median(made[1])) > _MOST_SECONDS:
@@ -156,23 +200,17 @@ def _parameters(declaration: dict[str, Any]) -> list[Any]:
     return [declaration["axes"], [list(x["support"]) for x in declaration["parameters"]]]
 
 
-class _Absent:
-    """Stands for the code of a saved fit's family, which is never kept in the file."""
-
-    def __init__(self, name: str) -> None:
-        self._name = name
-
-    def trials(self, *arguments: Any) -> NoReturn:
-        raise InputError(
-            f"This needs the code of {self._name}. Define it, then load the fit again."
-        )
-
-
 @dataclass(frozen=True, repr=False, eq=False)
 class _Recorded(CustomFamily):
+    """A saved fit's family, without its code, which is never kept in the file."""
+
     @property
-    def exact(self) -> Any:
-        return _Absent(self.name).trials()
+    def exact(self) -> NoReturn:
+        _absent(self.name)
+
+
+def _absent(name: str, *arguments: Any) -> NoReturn:
+    raise InputError(f"This needs the code of {name}. Define it, then load the fit again.")
 
 
 def recorded(name: str, declaration: dict[str, Any], priors: dict[str, Any]) -> Family:
@@ -180,14 +218,10 @@ def recorded(name: str, declaration: dict[str, Any], priors: dict[str, Any]) -> 
     for family in reversed(DEFINED.values()):
         if family.name == name and not family.mismatch(declaration):
             return family
-    own = [x | {"support": tuple(x["support"])} for x in declaration["parameters"]]
-    parameters, count = (
-        tuple(Parameter(**x, prior=priors[x["name"]]) for x in own),
-        declaration["responses"],
-    )
-    absent: Any = _Absent(name)
-    family = _Recorded(
-        name, f"{name} model", "", parameters, (TIMING_CEILING,), absent, None, responses=count
-    )
+    saved = [x | {"support": tuple(x["support"])} for x in declaration["parameters"]]
+    parameters = tuple(Parameter(**x, prior=priors[x["name"]]) for x in saved)
+    simulator: Any = SimpleNamespace(trials=partial(_absent, name))
+    fields = name, f"{name} model", "", parameters, (NO_NEGATIVE_TIMES,), simulator, None
+    family = _Recorded(*fields, responses=declaration["responses"])
     vars(family)["declaration"] = declaration
     return family

@@ -6,15 +6,16 @@ import numpy as np
 from scipy import special, stats
 
 from choicefit.families.family import Family
+from choicefit.families.observation import timed_family
 from choicefit.families.parameter import FRACTION, POSITIVE, REAL, Constraint, Coordinate, Parameter
-from choicefit.families.timing import TIMING, TIMING_CEILING, timing_readings
 from choicefit.likelihoods.ddm import log_density, span
 from choicefit.likelihoods.likelihood import Likelihood
-from choicefit.likelihoods.timing import smooth
+from choicefit.likelihoods.smooth import smooth
 from choicefit.simulators.ddm import decide
 from choicefit.simulators.trials import Simulator
 
-FAMILY = Family(
+FAMILY = timed_family(
+    Family,
     name="ddm",
     title="diffusion decision model",
     source="Ratcliff, 1978",
@@ -70,13 +71,10 @@ FAMILY = Family(
             fixed=0.0,
             unnamed=0.0,
         ),
-        *TIMING,
     ),
     constraints=(
         Constraint("sz", "<=", "2 min(z, 1 - z)", lambda p: 2 * np.minimum(p["z"], 1 - p["z"])),
-        TIMING_CEILING,
     ),
     simulator=Simulator(decide),
     likelihood=Likelihood(smooth(log_density, span)),
-    readings=timing_readings,
 )

@@ -19,13 +19,35 @@ from choicefit.families.parameter import (
 )
 from choicefit.likelihoods.likelihood import Likelihood
 from choicefit.likelihoods.ratings import RatingLikelihood
-from choicefit.simulators.ratings import RatingSimulator
-from choicefit.simulators.trials import Simulator
+from choicefit.simulators.trials import RatingSimulator, Simulator, decision_part
+
+FAMILIES: dict[str, "Family"] = {}
+"""The built-in families by name. ``choicefit.families`` fills it."""
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Family:
-    """A model of one cell. Arrays of its parameters have them on the first axis, in order."""
+    """A model of one cell, which is a set of trials that share their parameters.
+
+    Arrays of parameters have them on the first axis, in the order declared. Each position there is
+    a slot, so a vector parameter has several. A network sees them on other axes, as coordinates.
+
+    Attributes:
+        name: The name by which `Model` and saved files know it.
+        title: Its name in a sentence.
+        convention: What a reader must know to compare its values with those of other programs.
+        parameters: The declaration of each parameter.
+        constraints: The limits on parameters that depend on other parameters.
+        simulator: Draws trials.
+        likelihood: The exact likelihood, if it has one.
+        responses: How many responses it has.
+        most_responses: How many it can be given.
+
+    Examples:
+        >>> import choicefit as cf
+        >>> [p.name for p in cf.Model("lba").family.parameters]
+        ['v', 'A', 'B', 'sv', 't0', 'st', 'lapse']
+    """
 
     timed: ClassVar[bool] = True
     """Whether its trials have response times."""
@@ -42,7 +64,7 @@ class Family:
     source: str = "no citation given"
     """The paper to cite for it."""
     readings: Callable[[Array], list[dict[str, float]]] = lambda rt: []
-    """From a person's RTs to positive values from which to search for rival posterior peaks."""
+    """From a person's RTs to initial guesses, all positive, in the search for posterior modes."""
     ridged: bool = False
     """Whether its likelihood is costly, and its posterior a long curved ridge."""
     responses: int = 2
@@ -50,11 +72,9 @@ class Family:
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
         """A built-in family reaches another process by name, and finds its kernels cached there."""
-        from choicefit.families import FAMILIES, sized
-
         known = FAMILIES.get(self.name)
         if known and known.sized(self.responses) is self:
-            return sized, (self.name, self.responses)
+            return _registered, (self.name, self.responses)
         return super().__reduce_ex__(protocol)
 
     def __repr__(self) -> str:
@@ -173,6 +193,21 @@ class Family:
             clipped = self.clip(values)
             return clipped, (np.abs(values - clipped) < 1e-12).all(axis=0)
 
+    def decision_coordinates(self, values: Array) -> Array:
+        """A likelihood network's inputs: ``to_coordinates`` without t0, st and lapse."""
+        return decision_part(self.to_coordinates(values))
+
+    @property
+    def decision_prior(self) -> Array:
+        """``training_prior`` for those coordinates."""
+        return decision_part(self.training_prior.T).T
+
+    def decisions_only(self, values: Array) -> Array:
+        """A copy of ``values`` with no non-decision time and no lapses."""
+        result = np.zeros_like(values)
+        decision_part(result)[...] = decision_part(values)
+        return result
+
     def normalise(self, values: Array) -> Array:
         """A cell's parameters, without what no data from that cell could show."""
         return values
@@ -188,3 +223,7 @@ class Family:
         for (slot, axis), u in zip(self.axes, coordinates, strict=True):
             values[slot] = axis.inverse(u)
         return self.clip(values)
+
+
+def _registered(name: str, responses: int) -> Family:
+    return FAMILIES[name].sized(responses)

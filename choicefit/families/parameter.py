@@ -28,7 +28,7 @@ class Coordinate:
     """One axis on which a network sees a cell, with its normal training prior.
 
     ``time_power`` is the power of seconds in the axis's unit. The network predicts the axis in
-    units of the cell's own RT spread, and relative to the cell's own RTs if it is ``a_latency``.
+    units of the cell's RT spread, and relative to the cell's fast RTs if it is a ``latency``.
     """
 
     name: str
@@ -38,14 +38,22 @@ class Coordinate:
     inverse: Callable[[Array], Array] = np.asarray
     time_power: float = 0.0
     logarithmic: bool = False
-    a_latency: bool = False
+    latency: bool = False
     mirrored: bool = False
     """Whether swapping the two responses changes the axis's sign."""
 
 
 @dataclass(frozen=True)
 class Parameter:
-    """One parameter. Its ``support`` sets its link."""
+    """The declaration of one parameter, from which help, checks and defaults all derive.
+
+    Attributes:
+        name: Its name in formulas and results.
+        meaning: A few words for help and reports.
+        unit: Its unit, or an empty string.
+        support: Its lowest and highest value, which set its link.
+        prior: Its default prior, as a frozen `scipy.stats` distribution.
+    """
 
     name: str
     meaning: str

@@ -19,7 +19,7 @@ from choicefit.families.parameter import (
 )
 from choicefit.likelihoods import ratings
 from choicefit.likelihoods.ratings import Rates, RatingLikelihood
-from choicefit.simulators.ratings import RatingSimulator
+from choicefit.simulators.trials import RatingSimulator
 
 # Two choices, each with a confidence from 0 to 10.
 _MOST_RATINGS = 22
@@ -53,7 +53,7 @@ class RatingFamily(Family):
 def _family(
     name: str, title: str, convention: str, rates: Rates, *parameters: Parameter, **more: Any
 ) -> Family:
-    likelihood = RatingLikelihood(rates)
+    likelihood = RatingLikelihood(rates, tuple(p.name for p in parameters))
     return RatingFamily(
         name=name,
         title=title,
@@ -150,15 +150,16 @@ TWO_HIGH_THRESHOLD = _family(
     source="Snodgrass & Corwin, 1988",
 )
 
-STEP = _family(
-    "sdt",
-    "step of a rating scale",
-    "Response 0 stops at this rating, and response 1 goes higher.",
-    ratings.single_step,
-    _share(
-        "p",
-        "chance of stopping",
-        coordinate=Coordinate("logit(p)", 0.0, 3.5, special.logit, special.expit, mirrored=True),
-    ),
+_LOG_ODDS = Coordinate("logit(p)", 0.0, 3.5, special.logit, special.expit, mirrored=True)
+_UNUSED: Any = None
+
+STEP = RatingFamily(
+    name=SDT.name,
+    title="step of a rating scale",
+    convention="Response 0 stops at this rating, and response 1 goes higher.",
+    parameters=(_share("p", "chance of stopping", coordinate=_LOG_ODDS),),
+    constraints=(),
+    simulator=_UNUSED,
+    likelihood=_UNUSED,
 )
-"""The binomial on which the network of all these families is trained."""
+"""The binomial on which the network of all these families is trained. Training draws its counts."""

@@ -1,19 +1,41 @@
 """RTCON: confidence ratings and their response times (Ratcliff & Starns 2009)."""
 
+import math
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
+from numpy.polynomial import legendre
 from scipy import stats
 
 from choicefit.compiled import Array
-from choicefit.families.parameter import ACCUMULATOR, POSITIVE, Constraint, Parameter, in_order
+from choicefit.families.family import Family
+from choicefit.families.observation import (
+    OBSERVATION,
+    from_root,
+    initial_guesses_of_times,
+    timed_family,
+)
+from choicefit.families.parameter import (
+    ACCUMULATOR,
+    POSITIVE,
+    Constraint,
+    Coordinate,
+    Parameter,
+    in_order,
+)
 from choicefit.families.ratings import CRITERIA, MEAN
-from choicefit.families.rtcon_axes import RtconFamily
-from choicefit.families.timing import TIMING, TIMING_CEILING, timing_readings
-from choicefit.likelihoods import steps
+from choicefit.likelihoods.leaky import OVERSHOOT
 from choicefit.likelihoods.likelihood import Likelihood
-from choicefit.simulators.rtcon import MOST_RATINGS, decide, decide_variant
-from choicefit.simulators.trials import Simulator
+from choicefit.likelihoods.rtcon import DECISIONS
+from choicefit.simulators.rtcon import MOST_RATINGS, STEP, decide, decide_variant, dynamics, unpack
+from choicefit.simulators.trials import Simulator, decision_part
+
+# Without drift, a decision takes about as long as it would at this sharpness without noise.
+_DIFFUSION = 3.0
+# Published and fitted values of √leak grow as this power of the sharpness.
+_LEAK_POWER = 0.2
+_SCALE, _LEAST_GAP = 0.1, 1e-3
 
 # The data hardly fix the scale of the match. Under a wider prior, the extra room for all its means
 # and criteria would inflate that scale.
@@ -28,13 +50,111 @@ NOISE_FLOOR = Constraint(
 """With less noise the race is nearly ballistic, and the likelihood's grids cannot follow it."""
 
 
-def _readings(rt: Array) -> list[dict[str, float]]:
-    """Besides: the spread of RTs as noise within trials, and as variable decision criteria."""
+class RtconFamily(Family):
+    """RTCON, with the axes on which a network sees a cell.
+
+    Fast and slow people differ in every one of the paper's parameters at once. In units of one
+    step's noise, with w the geometric mean threshold plus 2β, they differ mostly in one of these:
+
+        sharpness = gain w,    leak = (1 - keep) w²,    time = w² / (sharpness + 3) steps.
+    """
+
+    @cached_property
+    def axes(self) -> list[tuple[int, Coordinate]]:
+        slot, count = [p.name for p in self.slots].index, self.responses
+        gap = Coordinate("log(gap between criteria)", math.log(2.4 / max(count - 2, 1.5)), 0.7)
+        return [
+            (slot("mu"), Coordinate("mu - mean(c)", 0.0, 1.3, mirrored=True)),
+            (slot("sd"), Coordinate("log(sd)", -0.1, 0.5)),
+            *((slot("c") + i, gap) for i in range(1, count - 1)),
+            *(
+                (slot("d") + i, Coordinate(f"trend {i} of log(w)", 0.0, 0.4, mirrored=i % 2 == 1))
+                for i in range(1, count)
+            ),
+            (slot("d_range"), Coordinate("d_range / 2w", 0.14, 0.16)),
+            (slot("sigma"), Coordinate("log(sharpness)", math.log(19), 0.85)),
+            (slot("k"), Coordinate("sqrt(leak) / sharpness^0.2", 1.5, 0.45)),
+            (slot("scale"), Coordinate("log(time)", 2.0, 0.8, time_power=1, logarithmic=True)),
+            (slot("t0"), Coordinate("t0", 0.5, 0.22, time_power=1, latency=True)),
+            (slot("st"), Coordinate("st", 0.28, 0.2, time_power=1)),
+            (slot("lapse"), OBSERVATION.lapse.coordinate),  # type: ignore[list-item]
+        ]
+
+    @cached_property
+    def _places(self) -> dict[str, slice]:
+        """The coordinates that take each parameter's place in ``axes``."""
+        slots = [slot for slot, _ in self.axes]
+        ends = {name: np.searchsorted(slots, [x.start, x.stop]) for name, x in self._parts.items()}
+        return {name: slice(*x.tolist()) for name, x in ends.items()}
+
+    @cached_property
+    def _trends(self) -> Array:
+        """Orthonormal polynomials over the ratings, from the linear one up."""
+        basis, upper = np.linalg.qr(
+            legendre.legvander(np.linspace(-1, 1, self.responses), self.responses - 1)
+        )
+        return (basis * np.sign(np.diag(upper))).T[1:]
+
+    def normalise(self, values: Array) -> Array:
+        """Criteria count from the cell's mean, and an accumulator's unit is its noise."""
+        values = values.copy()
+        p = self.named(values)
+        p["c"] -= p["mu"]
+        p["mu"][...] = 0
+        p["k"] *= p["sigma"]
+        for name in ("d", "d_range", "scale", "sigma"):
+            p[name] /= p["sigma"]
+        return values
+
+    def to_coordinates(self, values: Array) -> Array:
+        p, (keep, gain, noise) = self.named(values), dynamics(unpack(decision_part(values)), STEP)
+        logs = np.log(p["d"] / noise + 2 * OVERSHOOT)
+        width = np.exp(logs.mean(axis=0, keepdims=True))
+        sharpness = gain / noise * width
+        return np.concatenate(
+            [
+                p["mu"] - p["c"].mean(axis=0),
+                np.log(p["sd"] + _LEAST_GAP),
+                np.log(np.diff(p["c"], axis=0) + _LEAST_GAP),
+                np.tensordot(self._trends, logs, 1),
+                p["d_range"] / (2 * noise * width),
+                np.log(sharpness),
+                np.sqrt(1 - keep) * width / sharpness**_LEAK_POWER,
+                np.log(width * width / (sharpness + _DIFFUSION)),
+                p["t0"],
+                p["st"],
+                np.sqrt(p["lapse"]),
+            ]
+        )
+
+    def from_coordinates(self, coordinates: Array) -> Array:
+        u = {name: coordinates[places] for name, places in self._places.items()}
+        c = np.concatenate([0 * u["mu"], np.exp(u["c"]) - _LEAST_GAP]).cumsum(axis=0)
+        sharpness, dt = np.exp(u["sigma"]), 1000 * STEP
+        width = np.sqrt(np.exp(u["scale"]) * (sharpness + _DIFFUSION))
+        noise = _SCALE * dt * width / sharpness
+        p = u | {
+            "sd": np.exp(u["sd"]) - _LEAST_GAP,
+            "c": c - c.mean(axis=0),
+            "d": noise * (width * np.exp(np.tensordot(self._trends.T, u["d"], 1)) - 2 * OVERSHOOT),
+            "d_range": 2 * noise * width * u["d_range"],
+            "sigma": noise / math.sqrt(dt),
+            "k": from_root(u["k"] * sharpness**_LEAK_POWER / width) / (_SCALE * dt),
+            "scale": _SCALE + 0 * noise,
+            "lapse": from_root(u["lapse"]),
+        }
+        return self.clip(np.concatenate([p[each.name] for each in self.parameters]))
+
+
+def _initial_guesses(rt: Array) -> list[dict[str, float]]:
+    """The spread of RTs can also be noise within trials, or variable decision criteria."""
     wide = 40 * float(np.subtract(*np.quantile(rt, [0.5, 0.05])))
-    return [*timing_readings(rt), {"d_range": 0.5, "sigma": 0.25}, {"d_range": wide, "sigma": 0.11}]
+    spreads = [{"d_range": 0.5, "sigma": 0.25}, {"d_range": wide, "sigma": 0.11}]
+    return initial_guesses_of_times(rt) + spreads
 
 
-FAMILY = RtconFamily(
+FAMILY = timed_family(
+    RtconFamily,
     name="rtcon",
     title="RTCON model",
     source="Ratcliff & Starns, 2009",
@@ -83,23 +203,23 @@ FAMILY = RtconFamily(
             closed=False,
             fixed=0.1,
         ),
-        replace(TIMING[0], prior=stats.lognorm(0.5, scale=0.45)),
-        replace(TIMING[1], prior=stats.halfnorm(scale=0.4)),
-        TIMING[2],
+    ),
+    observation=OBSERVATION._replace(
+        t0=replace(OBSERVATION.t0, prior=stats.lognorm(0.5, scale=0.45)),
+        st=replace(OBSERVATION.st, prior=stats.halfnorm(scale=0.4)),
     ),
     constraints=(
         in_order(CRITERIA),
         Constraint("d_range", "<=", "2 min(d)", lambda p: 2 * p["d"].min(axis=0, keepdims=True)),
-        TIMING_CEILING,
         NOISE_FLOOR,
     ),
     simulator=Simulator(decide, slowest=2.5),
-    likelihood=Likelihood(steps.TIMING),
-    readings=_readings,
+    likelihood=Likelihood(DECISIONS),
+    readings=_initial_guesses,
     ridged=True,
 )
 
-SIMULATED = replace(FAMILY, constraints=FAMILY.constraints[:-1])
+SIMULATED = replace(FAMILY, constraints=tuple(x for x in FAMILY.constraints if x != NOISE_FLOOR))
 """The simulator needs no floor on the noise."""
 
 VARIANT = Simulator(decide_variant)

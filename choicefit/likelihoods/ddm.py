@@ -1,4 +1,4 @@
-"""The decision-time density of the diffusion model, for parameters (v, a, z, sv, sz, ...).
+"""The decision-time density of the diffusion model.
 
 The series are those of Navarro & Fuss (2009), with the drift integrated out in closed form
 (Blurton, Kesselmeier & Gondan 2017).
@@ -7,8 +7,9 @@ The series are those of Navarro & Fuss (2009), with the drift integrated out in 
 import math
 
 from choicefit.compiled import Array, inline, routine
-from choicefit.likelihoods.starts import Process, earliest_passage, log_mean_over_starts
+from choicefit.likelihoods.quadrature import Process, earliest_passage, log_mean_over_starts
 from choicefit.likelihoods.vector_math import exp, sin_pi
+from choicefit.simulators.ddm import SV, SZ, A, V, Z
 
 # At this time, in units of a², the first term left out of either series is under 1e-12.
 _SWITCH = 0.5
@@ -17,13 +18,17 @@ _SWITCH = 0.5
 @inline
 def _toward_lower(p: Array, response: int) -> Process:
     """The process at unit separation, mirrored so that ``response`` is the lower boundary."""
-    v, w = (-p[0] * p[1], 1 - p[2]) if response else (p[0] * p[1], p[2])
-    return v, w, p[3] * p[1], p[4], v
+    v, w = (-p[V] * p[A], 1 - p[Z]) if response else (p[V] * p[A], p[Z])
+    return v, w, p[SV] * p[A], p[SZ], v
 
 
 @inline
 def _density(u: float, v: float, w: float, sv: float) -> tuple[float, float]:
-    """(e, f) such that f exp(e) is the density at time ``u``, for unit separation."""
+    """(e, f) such that f exp(e) is the density at time ``u``, for unit separation.
+
+    It is the small-time or the large-time series of Navarro & Fuss (2009), times the drift's factor
+    exp((w² sv² - 2 v w - v² u) / (2 + 2 sv² u)) / √(1 + sv² u).
+    """
     early, rate, widening = u < _SWITCH, 1 / u, 1 / (1 + sv * sv * u)
     x = exp(max(-2 * w * rate if early else -0.5 * math.pi**2 * u, -40.0))
     y = exp(max(-2 * (1 - w) * rate, -40.0))
@@ -43,7 +48,7 @@ def _density(u: float, v: float, w: float, sv: float) -> tuple[float, float]:
 @routine
 def log_density(p: Array, response: int, t: Array, n: int, out: Array, scratch: Array) -> None:
     """Write the log density of ``response`` at the positive times ``t[:n]`` into ``out``."""
-    log_mean_over_starts(_density, _toward_lower(p, response), 1 / p[1] ** 2, t, n, out, scratch)
+    log_mean_over_starts(_density, _toward_lower(p, response), 1 / p[A] ** 2, t, n, out, scratch)
 
 
 @routine
@@ -52,4 +57,4 @@ def span(p: Array, response: int) -> tuple[float, float, float]:
     v, w, sv, sz, _ = _toward_lower(p, response)
     earliest = earliest_passage(max(w - 0.5 * sz, 1e-6 * w), abs(v), sv)
     # The slowest mode decays as exp(-π²u/2), and a strong drift narrows the peak as 1/√(w|v|).
-    return earliest * p[1] ** 2, 10 * p[1] ** 2, 0.8 / math.sqrt(1 + w * abs(v) / 6)
+    return earliest * p[A] ** 2, 10 * p[A] ** 2, 0.8 / math.sqrt(1 + w * abs(v) / 6)

@@ -1,7 +1,7 @@
 """Each RTCON accumulator's cumulative hazard H, as a function of its drift.
 
 The probit of one accumulator's survivor is nearly linear in its drift and threshold, so a few
-chains serve all ratings. Each rating then averages over its own thresholds.
+chains serve all ratings. Each rating then averages over its range of thresholds.
 """
 
 import math
@@ -13,9 +13,8 @@ from choicefit.compiled import Array, inline, routine
 from choicefit.likelihoods.leaky import OVERSHOOT, probits
 from choicefit.likelihoods.normal import PEAK, mills
 from choicefit.likelihoods.quadrature import MOST_NODES, RULES, lagrange
-from choicefit.likelihoods.simd import LANES
-from choicefit.likelihoods.vector_math import exp, log, log1p
-from choicefit.simulators.rtcon import STEP, dynamics, ratings
+from choicefit.likelihoods.vector_math import SIMD_WIDTH, exp, log, log1p
+from choicefit.simulators.rtcon import STEP, Parameters, dynamics
 
 # The first steps are knots themselves. Later knots are evenly spaced in log time.
 _SINGLE = 6
@@ -31,17 +30,17 @@ class Hazards(NamedTuple):
 
 
 @inline
-def sharpness(p: Array) -> float:
+def sharpness(p: Parameters) -> float:
     """The Péclet number, drift × distance / variance, of the highest threshold at full drift."""
     _, gain, noise = dynamics(p, STEP)
-    top = p[ratings(p) + 1 : -7].max() + 0.5 * p[-7]
+    top = p.d.max() + 0.5 * p.d_range
     return gain / noise * (top / noise + 2 * OVERSHOOT)
 
 
 @inline
-def blurred(peclet: float, p: Array) -> float:
+def blurred(peclet: float, p: Parameters) -> float:
     """A Péclet number, lowered for the detail that variable thresholds smooth away."""
-    return peclet / (1 + peclet * 0.004 * p[-7] / p[ratings(p) + 1 : -7].max())
+    return peclet / (1 + peclet * 0.004 * p.d_range / p.d.max())
 
 
 @inline
@@ -90,47 +89,50 @@ def _log_mean_hazard(each: Array, weights: Array) -> Array:
 
 
 @routine
-def _chains(p: Array, low: float, high: float, knots: Array, fineness: float) -> tuple[Array, ...]:
+def _chains(
+    p: Parameters, low: float, high: float, knots: Array, fineness: float
+) -> tuple[Array, ...]:
     """Widths from ``low`` to ``high``, drifts, and probits for (widths, knots × drifts)."""
     (keep, gain, noise), spread = dynamics(p, STEP), math.log(high / low)
     size = 1 if spread < 1e-6 else count_of(2.5 + 3 * fineness * spread**0.7, MOST_NODES)
     widths, passes, top = low * np.exp(np.linspace(0, spread, size)), int(fineness), gain / noise
-    drifts = _chebyshev_drifts(drift_axis(1.0, sharpness(p)), passes * LANES)[0]
-    table = np.empty((size, passes, knots.size, LANES))
+    drifts = _chebyshev_drifts(drift_axis(1.0, sharpness(p)), passes * SIMD_WIDTH)[0]
+    table = np.empty((size, passes, knots.size, SIMD_WIDTH))
     for j in range(size):
         for k in range(passes):
-            own, threshold = top * drifts[k * LANES : (k + 1) * LANES], widths[j] - 2 * OVERSHOOT
-            table[j, k] = probits(keep, own, top, max(threshold, 0.0), knots, fineness)
+            some = top * drifts[k * SIMD_WIDTH : (k + 1) * SIMD_WIDTH]
+            threshold = max(widths[j] - 2 * OVERSHOOT, 0.0)
+            table[j, k] = probits(keep, some, top, threshold, knots, fineness)
     return widths, drifts, table.transpose(0, 1, 3, 2).copy().reshape(size, -1)
 
 
 @routine
-def tabulate(p: Array, last: int, fineness: float) -> Hazards:
+def tabulate(p: Parameters, last: int, fineness: float) -> Hazards:
     """The hazards through step ``last``. A ``fineness`` of 2 about doubles every grid."""
-    count, (_, gain, noise), peclet = ratings(p), dynamics(p, STEP), sharpness(p)
+    count, (_, gain, noise), highest = p.d.size, dynamics(p, STEP), sharpness(p)
     length = math.log(last / _SINGLE)
-    later = count_of(2 + length * fineness * 3 * math.sqrt(1 + blurred(peclet, p) / 40), 200)
+    later = count_of(2 + length * fineness * 3 * math.sqrt(1 + blurred(highest, p) / 40), 200)
     knots = np.arange(1.0, _SINGLE + later + 1)
     knots[_SINGLE - 1 :] = _SINGLE * np.exp(np.linspace(0, length, later + 1))
     knots[-1] = last
     earlier = lagrange(np.log(knots), np.log(np.maximum(knots - 1, 1)), 6).T
 
-    centres, half = p[count + 1 : -7] / noise + 2 * OVERSHOOT, 0.5 * p[-7] / noise
+    centres, half = p.d / noise + 2 * OVERSHOOT, 0.5 * p.d_range / noise
     widths, drifts, table = _chains(p, centres.min() - half, centres.max() + half, knots, fineness)
-    offset = drift_axis(1.0, peclet)[0]
+    offset = drift_axis(1.0, highest)[0]
     series, axes = np.empty((count, MOST_NODES, 2 * knots.size)), np.empty((count, 4))
     for r in range(count):
-        gap = p[2 + r] - p[1 + r] if 0 < r < count - 1 else math.inf
+        gap = p.c[r] - p.c[r - 1] if 0 < r < count - 1 else math.inf
         top, low, high = math.erf(gap / math.sqrt(8)) + 1e-3, centres[r] - half, centres[r] + half
-        own = top * gain / noise * high
-        steepness, axis = fineness * math.sqrt(1 + own / 8), drift_axis(top, own)
-        degree = count_of(2 + 2.8 * fineness * math.sqrt(1 + blurred(own, p) / 8), MOST_NODES)
+        peclet = top * gain / noise * high
+        steepness, axis = fineness * math.sqrt(1 + peclet / 8), drift_axis(top, peclet)
+        degree = count_of(2 + 2.8 * fineness * math.sqrt(1 + blurred(peclet, p) / 8), MOST_NODES)
         nodes = count_of(1.9 + 2 * steepness * math.log(high / low) ** 0.7, MOST_NODES)
         # The mean over thresholds is by quadrature in their square root.
         roots = math.sqrt(low) + (math.sqrt(high) - math.sqrt(low)) * RULES[nodes, 0, :nodes]
         weights = roots * RULES[nodes, 1, :nodes]
         wanted, to_series = _chebyshev_drifts(axis, degree)
-        to_drifts = lagrange(np.sqrt(drifts + offset), np.sqrt(wanted + offset), LANES)
+        to_drifts = lagrange(np.sqrt(drifts + offset), np.sqrt(wanted + offset), SIMD_WIDTH)
         by_width = (lagrange(widths, roots * roots, 5) @ table).reshape(nodes, drifts.size, -1)
         each = np.empty((nodes, degree, knots.size))
         for j in range(nodes):

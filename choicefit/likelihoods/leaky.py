@@ -17,8 +17,7 @@ import numpy as np
 from choicefit.compiled import Array, inline, routine
 from choicefit.likelihoods.normal import PEAK, survivor_probit, upper_tail
 from choicefit.likelihoods.quadrature import RULES
-from choicefit.likelihoods.simd import LANES, multiply
-from choicefit.likelihoods.vector_math import exp, expm1, log1p
+from choicefit.likelihoods.vector_math import SIMD_WIDTH, exp, expm1, log1p, multiply
 
 OVERSHOOT = 0.5825971579
 """β = -ζ(1/2) / √(2π), the mean overshoot of a normal random walk without drift."""
@@ -38,12 +37,12 @@ def _longer_steps(keep: float, drift: float, threshold: float, fineness: float) 
 
 @routine
 def _transitions(keep: float, drifts: Array, threshold: float, fineness: float) -> Array:
-    """Chances (to, from, lane). The rows are the atom, the nodes, surviving and finishing."""
+    """Chances (to, from, drift). The rows are the atom, the nodes, surviving and finishing."""
     count = int(0.88 * min(threshold, _WIDEST) * fineness**0.4 + 3)
     nodes, weights = threshold * RULES[count, 0], threshold * RULES[count, 1]
-    mean, moves = np.empty((count + 1, LANES)), np.empty((count + 3, (count + 1) * LANES))
+    mean, moves = np.empty((count + 1, SIMD_WIDTH)), np.empty((count + 3, (count + 1) * SIMD_WIDTH))
     for j in range(count + 1):
-        for i in range(LANES):
+        for i in range(SIMD_WIDTH):
             mean[j, i] = keep * (nodes[j - 1] if j else 0.0) + drifts[i]
     means = mean.ravel()
     for i in range(means.size):
@@ -56,19 +55,19 @@ def _transitions(keep: float, drifts: Array, threshold: float, fineness: float) 
         tail = upper_tail(abs(threshold - means[i])) + _TINY
         moves[count + 1, i] = 1 - tail if threshold > means[i] else tail
         moves[count + 2, i] = tail if threshold > means[i] else 1 - tail
-    return moves.reshape(count + 3, count + 1, LANES)
+    return moves.reshape(count + 3, count + 1, SIMD_WIDTH)
 
 
 @routine
 def _cumulative_hazards(moves: Array, steps: int, settled: float) -> Array:
-    """-log P(still running), as (steps from 1, lanes). It stops once the hazards are constant."""
-    state, moved = np.zeros((len(moves), LANES)), np.empty((len(moves), LANES))
-    odds, factor, size = np.empty((steps, LANES)), np.ones(LANES), moves.shape[1]
+    """-log P(still running), as (steps from 1, drifts). It stops once the hazards are constant."""
+    state, moved = np.zeros((len(moves), SIMD_WIDTH)), np.empty((len(moves), SIMD_WIDTH))
+    odds, factor, size = np.empty((steps, SIMD_WIDTH)), np.ones(SIMD_WIDTH), moves.shape[1]
     state[0] = 1.0
     for step in range(steps):
         multiply(moves, state, factor, moved)
         state, moved, changing = moved, state, step < 5
-        for i in range(LANES):
+        for i in range(SIMD_WIDTH):
             factor[i] = 1 / (state[size, i] + _TINY)
             odds[step, i] = state[size + 1, i] * factor[i] + _TINY
             changing |= abs(odds[step, i] - odds[step - 1, i]) > settled * odds[step, i]
@@ -77,20 +76,20 @@ def _cumulative_hazards(moves: Array, steps: int, settled: float) -> Array:
     total = odds[: step + 1].ravel()
     for i in range(total.size):
         total[i] = log1p(total[i])
-    for i in range(LANES, total.size):
-        total[i] += total[i - LANES]
-    return total.reshape(-1, LANES)
+    for i in range(SIMD_WIDTH, total.size):
+        total[i] += total[i - SIMD_WIDTH]
+    return total.reshape(-1, SIMD_WIDTH)
 
 
 @inline
 def _step(i: int) -> float:
-    return float(np.uint64(i) // np.uint64(LANES))
+    return float(np.uint64(i) // np.uint64(SIMD_WIDTH))
 
 
 @routine
 def _probits_at(total: Array, lags: Array, times: Array) -> Array:
     """At ``times`` since the diffusion's start. Times √time, the probit is nearly linear in it."""
-    last, scaled, out = len(total) - 1, np.empty_like(total), np.empty((times.size, LANES))
+    last, scaled, out = len(total) - 1, np.empty_like(total), np.empty((times.size, SIMD_WIDTH))
     hazards, flat, late = total.ravel(), scaled.ravel(), out.ravel()
     for i in range(flat.size):
         flat[i] = (survivor_probit(hazards[i]) - lags[i]) * math.sqrt(_step(i) + 1.5)
@@ -98,15 +97,15 @@ def _probits_at(total: Array, lags: Array, times: Array) -> Array:
     for t in range(within):
         j = min(max(int(times[t] - 2.5), 0), last - 3)
         x, per_root = times[t] - 1.5 - j, 1 / math.sqrt(times[t])
-        for i in range(LANES):
+        for i in range(SIMD_WIDTH):
             a, b, c, d = scaled[j, i], scaled[j + 1, i], scaled[j + 2, i], scaled[j + 3, i]
             bend = c - 2 * b + a + (x - 2) * (1 / 3) * (d - 3 * (c - b) - a)
             out[t, i] = (a + x * (b - a + 0.5 * (x - 1) * bend)) * per_root
     for t in range(within, times.size):
-        for i in range(LANES):
+        for i in range(SIMD_WIDTH):
             rate = total[last, i] - total[last - 1, i]
             out[t, i] = total[last, i] + rate * (times[t] - 1.5 - last)
-    late = late[within * LANES :]
+    late = late[within * SIMD_WIDTH :]
     for i in range(late.size):
         late[i] = survivor_probit(late[i])
     return out
@@ -126,9 +125,9 @@ def _excess(speed: float) -> float:
 @routine
 def _lags(rate: float, drifts: Array, threshold: float, stride: float, steps: int) -> Array:
     """What longer steps add to each probit, at both ends of the likeliest path to its time."""
-    root, speeds = math.sqrt(stride), np.empty(steps * LANES)
+    root, speeds = math.sqrt(stride), np.empty(steps * SIMD_WIDTH)
     for i in range(speeds.size):
-        speeds[i] = drifts[np.uint64(i) % np.uint64(LANES)]
+        speeds[i] = drifts[np.uint64(i) % np.uint64(SIMD_WIDTH)]
     for i in range(speeds.size):
         lost = -expm1(-rate * stride * (_step(i) + 1.5))
         precision = 2 * rate / (lost * (2 - lost))
@@ -144,7 +143,7 @@ def _lags(rate: float, drifts: Array, threshold: float, stride: float, steps: in
 def probits(
     keep: float, drifts: Array, top: float, threshold: float, steps: Array, fineness: float
 ) -> Array:
-    """Φ⁻¹(P(still running)) as (``steps``, lanes), for ``LANES`` drifts of at most ``top``."""
+    """Φ⁻¹(P(still running)) as (``steps``, drifts), for ``SIMD_WIDTH`` drifts up to ``top``."""
     stride = _longer_steps(keep, top, threshold, fineness)
     rate = -math.log(min(max(keep, 1e-3), 1 - 1e-9))
     if stride == 1:

@@ -7,10 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from choicefit.compiled import Array, kernel, on_all_cores
-from choicefit.likelihoods.guesses import probability, probability_between
-from choicefit.likelihoods.panels import BLOCK
-from choicefit.likelihoods.timing import Timing
-from choicefit.simulators.trials import NO_RESPONSE
+from choicefit.likelihoods.observation import Decisions, add_observation, log_window_term
+from choicefit.likelihoods.smooth import BLOCK
+from choicefit.simulators.trials import NO_RESPONSE, decision_part
 
 # Bounds on one trial's relative error. Typical errors are a hundred times smaller, of either sign.
 _SAMPLING, _PUBLIC = 1e-3, 1e-6
@@ -20,7 +19,7 @@ _BEYOND = 4.0
 _NO_TRIALS = np.empty((0, 0))
 
 LIMIT = -2
-"""The response code of a trial that marks the end of its window, and has no term of its own."""
+"""The response code of a trial that marks the end of its window, and has no likelihood term."""
 
 
 class Window(NamedTuple):
@@ -42,7 +41,7 @@ class Cells(NamedTuple):
     censored: Array
     window: Window
     highs: Array | None = None
-    """Each cell's own end of the window, where the cells are those of several people."""
+    """If the cells are those of several people, whose windows end apart, the end for each cell."""
 
     @classmethod
     def from_trials(
@@ -67,76 +66,81 @@ class Cells(NamedTuple):
         """How many trials with a response each cell has."""
         return self.edges[:, -1] - self.edges[:, 0]
 
+    @property
+    def windows(self) -> Array:
+        """The window (low, high, deadline) of each cell, which is the form that kernels take."""
+        windows = np.full((len(self.edges), len(self.window)), self.window, dtype=float)
+        if self.highs is not None:
+            windows[:, Window._fields.index("high")] = self.highs
+        return windows
+
     def select(self, cells: Array) -> "Cells":
         highs = None if self.highs is None else self.highs[cells]
         return self._replace(edges=self.edges[cells], censored=self.censored[cells], highs=highs)
 
 
 class Likelihood:
-    """The kernels of a family, built from its routines."""
+    """The kernels of a family with response times: its decisions under the observation layer.
 
-    def __init__(self, timing: Timing, cache: bool = True) -> None:
-        workspace, prepare, log_densities, tail, shares_work = timing
+    Args:
+        decisions: The distribution of the family's responses and decision times.
+        cache: Whether to keep the compiled kernels on disk.
+    """
+
+    def __init__(self, decisions: Decisions, cache: bool = True) -> None:
+        workspace, prepare, *_, shares_work = decisions
+        log_densities, probability, probability_between = add_observation(decisions)
         self._shares_work, compiled = shares_work, partial(kernel, cache=cache)
 
         @compiled
-        def fill_logpdf(p: Array, response: int, responses: int, rt: Array, out: Array) -> None:
-            work = workspace()
-            prepare(p, math.inf, _PUBLIC, work)
+        def fill(p: Array, r: int, responses: int, rt: Array, cdf: bool, result: Array) -> None:
+            work, out = workspace(), np.empty((2, BLOCK))
+            prepare(decision_part(p), math.inf, _PUBLIC, work)
+            if cdf:
+                for i in range(rt.size):
+                    result[i] = probability(p, r, responses, rt[i], False, 0.0, work)
+                return
             for i in range(0, rt.size, BLOCK):
-                times, part = rt[i : i + BLOCK], out[i : i + BLOCK]
-                log_densities(p, response, responses, times, _PUBLIC, part, work)
+                times = rt[i : i + BLOCK]
+                log_densities(p, r, responses, times, _PUBLIC, out, work)
+                for j in range(times.size):
+                    result[i + j] = out[0, j]
 
         @compiled
-        def fill_cdf(p: Array, response: int, responses: int, rt: Array, out: Array) -> None:
-            work = workspace()
-            prepare(p, math.inf, _PUBLIC, work)
-            for i in range(rt.size):
-                out[i] = probability(tail, p, response, responses, rt[i], False, 0.0, work)
-
-        @compiled
-        def of_cells(
-            values: Array,
-            rt: Array,
-            edges: Array,
-            censored: Array,
-            window: Array,
-            highs: Array,
-            order: Array,
-            each: Array,
-        ) -> Array:
-            slots, cells, draws = values.shape
-            responses, (low, _, deadline) = edges.shape[1] - 1, window
-            result, p, out = np.empty((cells, draws)), np.empty(slots), np.empty(BLOCK)
-            work, latest = workspace(), np.where(highs < math.inf, highs, low)
+        def of_cells(values: Array, data: tuple[Array, ...], order: Array, each: Array) -> Array:
+            (slots, cells, draws), (rt, edges, censored, windows) = values.shape, data
+            result, p, out = np.empty((cells, draws)), np.empty(slots), np.empty((2, BLOCK))
+            responses, work, latest = edges.shape[1] - 1, workspace(), np.empty(cells)
             for cell in range(cells):
+                low, high, deadline = windows[cell]
+                latest[cell] = max(
+                    high if high < math.inf else low, deadline if censored[cell] else 0.0
+                )
                 for i in range(edges[cell, 0], edges[cell, -1]):
                     latest[cell] = max(latest[cell], rt[i])
-                latest[cell] = max(latest[cell], deadline if censored[cell] else 0.0)
             if shares_work:
                 latest[:] = latest.max()
             for draw, place in np.ndindex(draws, cells):
                 cell = int(order[place])
-                high = highs[cell]
+                (low, high, deadline), total = windows[cell], 0.0
                 for slot in range(slots):
                     p[slot] = values[slot, cell, draw]
-                prepare(p, latest[cell], _SAMPLING, work)
-                log_kept = np.log(probability_between(tail, p, responses, low, high, work))
-                total = 0.0
+                prepare(decision_part(p), latest[cell], _SAMPLING, work)
+                kept, late = probability_between(p, responses, low, high, work), 0.0
                 for r in range(responses):
                     for i in range(edges[cell, r], edges[cell, r + 1], BLOCK):
                         times = rt[i : min(i + BLOCK, edges[cell, r + 1])]
                         log_densities(p, r, responses, times, _SAMPLING, out, work)
                         for j in range(times.size):
-                            total += out[j]
+                            total += out[0, j]
                         for j in range(times.size if each.size else 0):
-                            each[draw, i + j] = out[j] - log_kept
+                            each[draw, i + j] = out[0, j] + log_window_term(kept, late, 1.0, 0.0)
                 if censored[cell]:
-                    late = probability_between(tail, p, responses, deadline, high, work)
-                    total += censored[cell] * np.log(late)
+                    late = probability_between(p, responses, deadline, high, work)
                     if each.size:
-                        each[draw, rt.size + cell] = np.log(late) - log_kept
-                total -= (edges[cell, -1] - edges[cell, 0] + censored[cell]) * log_kept
+                        each[draw, rt.size + cell] = log_window_term(kept, late, 0.0, 1.0)
+                answered = edges[cell, -1] - edges[cell, 0]
+                total += log_window_term(kept, late, answered, censored[cell])
                 result[cell, draw] = total if total < math.inf else -math.inf
             return result
 
@@ -149,15 +153,13 @@ class Likelihood:
             for draw, i in np.ndindex(values.shape[2], rt.size):
                 if i == 0 or owner[i] != owner[i - 1]:
                     p = values[:, owner[i], draw].copy()
-                    prepare(p, latest if latest else math.inf, _SAMPLING, work)
-                chance = probability(tail, p, response[i], responses, rt[i], True, 0.0, work)
-                result[i, draw] = chance
+                    prepare(decision_part(p), latest if latest else math.inf, _SAMPLING, work)
+                result[i, draw] = probability(p, response[i], responses, rt[i], True, 0.0, work)
             return result
 
         self.later_than = later_than
-        """(points, draws): the chance of each point's response after its RT, in its owner cell."""
-        self._kernels = {"logpdf": fill_logpdf, "cdf": fill_cdf}
-        self._of_cells = of_cells
+        """(points, draws): the chance of each point's response after its RT, in cell ``owner``."""
+        self._fill, self._of_cells = fill, of_cells
 
     def of_trials(self, kind: str, p: Array, response: int, responses: int, rt: Array) -> Array:
         """The ``"logpdf"`` or ``"cdf"`` of one response at finite RTs."""
@@ -165,20 +167,21 @@ class Likelihood:
 
         def work(start: int, stop: int) -> None:
             part = slice(start * BLOCK, stop * BLOCK)  # whole blocks, so threads change nothing
-            self._kernels[kind](p, response, responses, rt[part], out[part])
+            self._fill(p, response, responses, rt[part], kind == "cdf", out[part])
 
         on_all_cores(work, -(-rt.size // BLOCK), _GRAIN // BLOCK)
         return out
 
     def of_cells(self, values: Array, cells: Cells, each: Array = _NO_TRIALS) -> Array:
-        """Log-likelihoods (cells, draws) for valid parameters (slots, cells, draws)."""
-        window = np.array(cells.window)
-        values = np.ascontiguousarray(values)
+        """Log-likelihoods (cells, draws) for valid parameters (slots, cells, draws).
+
+        If ``each`` is given, it is filled with the terms that ``pointwise`` returns.
+        """
         order = np.arange(values.shape[1])
         if self._shares_work and values.size:
-            order = np.lexsort(values[:-3, :, 0])
-        highs = np.full(order.size, cells.window.high) if cells.highs is None else cells.highs
-        return self._of_cells(values, *cells[:3], window, highs, order, each)
+            order = np.lexsort(decision_part(values)[..., 0])
+        data = cells.rt, cells.edges, cells.censored, cells.windows
+        return self._of_cells(np.ascontiguousarray(values), data, order, each)
 
     def pointwise(
         self, values: Array, cell: Array, response: Array, rt: Array, responses: int, window: Window

@@ -33,7 +33,7 @@ def _mills_from(inverse: float) -> float:
 
 @inline
 def mills(z: float) -> float:
-    """The upper tail over the density, Q(z) / φ(z), for z >= 0, to about 1e-13."""
+    """The Mills ratio Q(z) / φ(z), of upper tail to density, for z >= 0, to about 1e-13."""
     return _mills_from(1 / (z + _KNEE))
 
 

@@ -1,7 +1,8 @@
 """Models of a rating alone, whose likelihood is multinomial.
 
-A model supplies its cumulative rates: for parameters on the first axis, criteria last, the chance
-of a rating below each criterion (``side`` 1) or above it (-1). Each tail is then exact on its own.
+A model supplies its cumulative rates: the chance of a rating below each criterion (``side`` 1) or
+above it (-1). Computing both keeps each tail exact. It takes its parameters by their declared
+names.
 """
 
 from collections.abc import Callable
@@ -13,63 +14,59 @@ from scipy import special
 from choicefit.compiled import Array
 from choicefit.likelihoods.likelihood import Cells, Window
 
-Rates = Callable[[Array, int], Array]
+Rates = Callable[..., Array]
 
 
 def _places(criteria: Array) -> Array:
     """Each criterion's signed distance from the middle of the scale, in criteria."""
-    return (np.arange(len(criteria)) - (len(criteria) - 1) / 2).reshape(
-        -1, *[1] * (criteria.ndim - 1)
-    )
+    places = np.arange(len(criteria)) - (len(criteria) - 1) / 2
+    return places.reshape(-1, *[1] * (criteria.ndim - 1))
 
 
-def _normal(mu: Array, sd: Array, sc: Array, c: Array, side: int) -> Array:
+def detection(side: int, mu: Array, sd: Array, sc: Array, c: Array) -> Array:
     """Equation 1 of Osth et al. (2017): noise on all but the middle criterion."""
     return special.ndtr(side * (c - mu) / np.sqrt(sd * sd + sc * sc * (_places(c) != 0)))
 
 
-def detection(values: Array, side: int) -> Array:
-    mu, sd, sc = values[:3]
-    return _normal(mu, sd, sc, values[3:], side)
-
-
-def dual_process(values: Array, side: int) -> Array:
+def dual_process(side: int, R: Array, **familiarity: Array) -> Array:
     """Recollection gives the highest rating, and familiarity decides the rest (Yonelinas 1994)."""
-    mu, sd, sc, recollected = values[:4]
-    return (1 - recollected) * _normal(mu, sd, sc, values[4:], side) + recollected * (side < 0)
+    return (1 - R) * detection(side, **familiarity) + R * (side < 0)
 
 
-def mixture(values: Array, side: int) -> Array:
+def mixture(side: int, mu: Array, attention: Array, residual: Array, **rest: Array) -> Array:
     """Attended items have the full mean, and the others a part of it (DeCarlo 2002)."""
-    mu, sd, sc, attended, residual = values[:5]
-    full, part = (_normal(mean, sd, sc, values[5:], side) for mean in (mu, residual * mu))
-    return attended * full + (1 - attended) * part
+    full, part = (detection(side, mean, **rest) for mean in (mu, residual * mu))
+    return attention * full + (1 - attention) * part
 
 
-def two_high_threshold(values: Array, side: int) -> Array:
-    """A detected item is rated on its own half of the scale. Any other is a guess.
+def two_high_threshold(side: int, D: Array, spill: Array, target: Array, g: Array) -> Array:
+    """A detected item is rated on its half of the scale, and any other is a guess.
 
-    Its surest rating has weight 1, and each step inward ``spill`` times the weight of the last.
+    With two responses, this is the model of Snodgrass & Corwin (1988). With more, a detection's
+    surest rating has weight 1, and each step inward ``spill`` times the weight of the last.
     """
-    (detected, spill, target), guessed = values[:3], values[3:]
-    half, places = (len(guessed) + 1) // 2, _places(guessed)
+    half, places = (len(g) + 1) // 2, _places(g)
     steps = np.arange(half).reshape(-1, *places.shape[1:])
     surer = np.cumsum(spill**steps, axis=0)
     # The share of a detected lure's ratings below each criterion, and so of a target's above.
-    lure = np.concatenate([surer / surer[-1], np.ones_like(guessed[half:])])
+    lure = np.concatenate([surer / surer[-1], np.ones_like(g[half:])])
     lure, old = (lure, 1 - lure[::-1]) if side > 0 else (1 - lure, lure[::-1])
     sure = target * old + (1 - target) * lure
-    return detected * sure + (1 - detected) * (1 - guessed if side > 0 else guessed)
-
-
-def single_step(values: Array, side: int) -> Array:
-    """Two responses, with the first one's chance as the only parameter."""
-    return values if side > 0 else 1 - values
+    return D * sure + (1 - D) * (1 - g if side > 0 else g)
 
 
 @dataclass(frozen=True)
 class RatingLikelihood:
-    rates: Rates
+    """The multinomial likelihood of a ``model`` whose parameters have these ``names``, in order."""
+
+    model: Rates
+    names: tuple[str, ...]
+
+    def rates(self, values: Array, side: int) -> Array:
+        """The cumulative rates. The last parameter is the one with a value for each criterion."""
+        single = len(self.names) - 1
+        named = zip(self.names, (*values[:single], values[single:]), strict=True)
+        return self.model(side, **dict(named))
 
     def probabilities(self, values: Array) -> Array:
         """The chance of each rating, on the first axis.
@@ -81,10 +78,8 @@ class RatingLikelihood:
         for k in (*range(middle + 1, len(below)), *range(middle - 1, -1, -1)):
             inner = k - 1 if k > middle else k + 1
             lower, upper = (below, above) if k < middle else (above, below)
-            lower[k], upper[k] = (
-                np.minimum(lower[k], lower[inner]),
-                np.maximum(upper[k], upper[inner]),
-            )
+            lower[k] = np.minimum(lower[k], lower[inner])
+            upper[k] = np.maximum(upper[k], upper[inner])
         inside = np.where(below[1:] < 0.5, below[1:] - below[:-1], above[:-1] - above[1:])
         return np.concatenate([below[:1], inside, above[-1:]])
 

@@ -1,25 +1,41 @@
-"""The chance that RTCON gives each rating at a step.
+"""The distribution of RTCON's ratings and decision times (Ratcliff & Starns 2009).
 
 Given the trial's match, the accumulators are independent, so their hazards combine as in any race.
+That gives the chance of each rating at some steps, the knots, and interpolation gives the others.
+A decision is spread evenly over its step, so the decision time's CDF is piecewise linear.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from choicefit.compiled import Array, routine
-from choicefit.likelihoods.hazards import Hazards, blurred, count_of, sharpness
+from choicefit.compiled import Array, inline, routine
+from choicefit.likelihoods.hazards import Hazards, blurred, count_of, sharpness, tabulate
 from choicefit.likelihoods.normal import upper_tail
+from choicefit.likelihoods.observation import Decisions
 from choicefit.likelihoods.quadrature import RULES
-from choicefit.likelihoods.vector_math import exp, expm1
+from choicefit.likelihoods.smooth import Pair
+from choicefit.likelihoods.vector_math import exp, expm1, log
+from choicefit.simulators.rtcon import (
+    FIRST_CRITERION,
+    LAST_STEP,
+    MOST_RATINGS,
+    STEP,
+    Parameters,
+    unpack,
+)
 
 _MOST_MATCHES = 400
 
+_LOG_STEPS = np.log(np.arange(LAST_STEP + 1).clip(1))
+_TINY = 1e-300
+
 
 @routine
-def _matches(p: Array, fineness: float) -> tuple[Array, Array]:
+def _matches(p: Parameters, fineness: float) -> tuple[Array, Array]:
     """Nodes and weights of the trapezoid rule for the match."""
-    mu, sd, reach = p[0], p[1], 3.6 + 0.8 * fineness
+    mu, sd, reach = p.mu, p.sd, 3.6 + 0.8 * fineness
     # Nodes in an SD, enough for the normal's detail and the race's together.
     density = fineness * math.hypot(0.85, 0.6 * sd * math.sqrt(4 + blurred(sharpness(p), p) / 3))
     z = np.linspace(-reach, reach, count_of(2 + 2 * reach * density, _MOST_MATCHES))
@@ -28,13 +44,13 @@ def _matches(p: Array, fineness: float) -> tuple[Array, Array]:
 
 
 @routine
-def _given_matches(p: Array, hazards: Hazards, matches: Array) -> Array:
+def _given_matches(p: Parameters, hazards: Hazards, matches: Array) -> Array:
     """H for (ratings, a step before or at the knot, knots × matches)."""
     (knots, series, axes), size = hazards, matches.size
     count, below = len(axes), np.empty((len(axes) + 1, size))
     for r in range(1, count):
         for i in range(size):
-            below[r, i] = matches[i] - p[1 + r]
+            below[r, i] = matches[i] - p.c[r - 1]
     inner = below[1:count].ravel()
     for i in range(inner.size):
         inner[i] = upper_tail(inner[i])
@@ -56,7 +72,7 @@ def _given_matches(p: Array, hazards: Hazards, matches: Array) -> Array:
 
 
 @routine
-def chances_at_knots(p: Array, hazards: Hazards, fineness: float) -> tuple[Array, float]:
+def _chances_at_knots(p: Parameters, hazards: Hazards, fineness: float) -> tuple[Array, float]:
     """The chance of each rating at each knot, and of none by the last.
 
     Ties are broken at random, as if each finisher drew a uniform u. So rating r wins a step with
@@ -69,10 +85,10 @@ def chances_at_knots(p: Array, hazards: Hazards, fineness: float) -> tuple[Array
     u, w = RULES[3, 0], RULES[3, 1]
     for r in range(count):
         for i in range(size):
-            own = -expm1(min(given[r, 0, i] - given[r, 1, i], 0.0))
-            reached[i], q[r, i] = reached[i] - given[r, 0, i], own
+            chance = -expm1(min(given[r, 0, i] - given[r, 1, i], 0.0))
+            reached[i], q[r, i] = reached[i] - given[r, 0, i], chance
             for k in range(3):
-                products[k, i] *= 1 - u[k] * own
+                products[k, i] *= 1 - u[k] * chance
     for i in range(size):
         reached[i] = exp(reached[i])
     undecided = 0.0
@@ -83,8 +99,140 @@ def chances_at_knots(p: Array, hazards: Hazards, fineness: float) -> tuple[Array
         undecided += survivors
     for r in range(count):
         for i in range(size):
-            own, share = q[r, i], 0.0
+            chance, share = q[r, i], 0.0
             for k in range(3):
-                share += w[k] * products[k, i] / (1 - u[k] * own)
-            q[r, i] = reached[i] * own * share
+                share += w[k] * products[k, i] / (1 - u[k] * chance)
+            q[r, i] = reached[i] * chance * share
     return (q.reshape(-1, weights.size) @ weights).reshape(count, -1), undecided
+
+
+class Work(NamedTuple):
+    """The hazards are kept, since cells that differ only in their evidence can share them."""
+
+    hazards: list[Hazards]
+    tabulated: Array
+    """The parameters of those hazards."""
+    sums: Array
+    """(ratings, side, step): the chance by the end of a step, and minus the chance after it."""
+    marks: Array
+    """The last step in ``sums``, and the first by which half of the decisions are made."""
+
+
+@routine
+def _workspace() -> Work:
+    nothing = Hazards(np.empty(0), np.empty((0, 0, 0)), np.empty((0, 0)))
+    sums = np.empty((MOST_RATINGS, 2, LAST_STEP + 2))
+    return Work([nothing], np.full(2 * MOST_RATINGS + 3, np.nan), sums, np.zeros(2, np.int64))
+
+
+@routine
+def _every_step(knots: Array, chances: Array) -> Array:
+    """Between two knots, a log chance is the cubic in log time through the four nearest."""
+    x, out = np.log(knots), np.empty((len(chances), int(knots[-1]) + 1))
+    logs, flat = chances.ravel(), out.ravel()
+    for i in range(logs.size):
+        logs[i] = log(logs[i] + _TINY)
+    for r in range(len(chances)):
+        y, row = chances[r], out[r]
+        row[0], row[1] = -math.inf, y[0]
+        for t in range(knots.size - 1):
+            j = min(max(t - 1, 0), knots.size - 4)
+            x0, x1, x2, x3 = x[j], x[j + 1], x[j + 2], x[j + 3]
+            a, b = (y[j + 1] - y[j]) / (x1 - x0), (y[j + 2] - y[j + 1]) / (x2 - x1)
+            bend = (b - a) / (x2 - x0)
+            twist = (((y[j + 3] - y[j + 2]) / (x3 - x2) - b) / (x3 - x1) - bend) / (x3 - x0)
+            first, ceiling = y[j], max(y[t], y[t + 1]) + 1  # a cubic overshoots beside an underflow
+            for step in range(np.uint64(knots[t] + 1), np.uint64(knots[t + 1] + 1)):
+                at = _LOG_STEPS[step]
+                cubic = first + (at - x0) * (a + (at - x1) * (bend + (at - x2) * twist))
+                row[step] = min(cubic, ceiling)
+    for i in range(flat.size):
+        flat[i] = exp(flat[i])
+    return out
+
+
+@routine
+def _prepare(row: Array, latest: float, tolerance: float, work: Work) -> None:
+    p, fineness = unpack(row), 1.0 if tolerance > 1e-5 else 2.0
+    count, last = p.d.size, int(min(max(latest / STEP + 2, 12), LAST_STEP))
+    race = row[FIRST_CRITERION:]  # the hazards do not depend on the match
+    tabulated = work.tabulated[: race.size]
+    if (race != tabulated).any() or last != work.marks[0]:
+        work.hazards[0], tabulated[:] = tabulate(p, last, fineness), race
+    chances, undecided = _chances_at_knots(p, work.hazards[0], fineness)
+    each, rest = _every_step(work.hazards[0].knots, chances), undecided / count
+    if last == LAST_STEP:
+        each[:, last] += rest
+        rest = 0.0
+    # Sharing out the small errors keeps them from adding up over a cell's trials.
+    share, sums, half = 1 / (each.sum() + count * rest), work.sums, 0
+    for r in range(count):
+        before, after = 0.0, rest
+        for step in range(last + 1):
+            before += each[r, step]
+            sums[r, 0, step], sums[r, 1, last - step] = before * share, -after * share
+            after += each[r, last - step]
+        sums[r, :, last + 1] = sums[r, :, last]
+    while half < last and sums[:count, 0, half].sum() < 0.5:
+        half += 1 + half // 4
+    work.marks[0], work.marks[1] = last, half
+
+
+@inline
+def _sum_at(sums: Array, side: int, position: float, last: int) -> float:
+    """A cumulative chance, interpolated linearly between steps."""
+    position = min(max(position, 0.0), last)
+    step = np.uint32(position)
+    low = sums[side, step]
+    return low + (position - step) * (sums[side, step + np.uint32(1)] - low)
+
+
+@inline
+def _position(time: float) -> float:
+    """A time in steps, such that position n is the end of step n."""
+    return time * (1 / STEP) - 0.5
+
+
+@inline
+def _mass(sums: Array, start: float, end: float, last: int, half: int) -> float:
+    """The chance between two positions. The smaller sums lose less in a difference."""
+    side = np.uint32(start + end > 2 * half)
+    return _sum_at(sums, side, end, last) - _sum_at(sums, side, start, last)
+
+
+@routine
+def _log_density(p: Array, response: int, t: Array, n: int, out: Array, work: Work) -> None:
+    sums, (last, half) = work.sums[response], work.marks
+    for i in range(n):
+        start = np.floor(_position(t[i]))
+        out[i] = log(_mass(sums, start, start + 1, last, half) * (1 / STEP))
+
+
+@routine
+def _masses(
+    p: Array, response: int, start: Array, end: Array, tolerance: float, work: Work
+) -> bool:
+    sums, (last, half) = work.sums[response], work.marks
+    for i in range(start.size):
+        start[i], end[i] = _mass(sums, _position(start[i]), _position(end[i]), last, half), 0.0
+    return True
+
+
+@routine
+def _log_integral(
+    p: Array, response: int, limits: Pair, line: Pair, negligible: float, work: Work
+) -> float:
+    sums, (last, half) = work.sums[response], work.marks
+    start, end, total = max(_position(limits[0]), 0.0), _position(limits[1]), 0.0
+    if end == math.inf:  # this includes the decisions after the last tabulated step
+        return log(-_sum_at(sums, 1, start, last))
+    while start < min(end, last):
+        # The density is constant within a step, so there the line counts by its middle.
+        stop = min(np.floor(start) + 1 if line[1] else last, end)
+        middle = 0.5 * (start + stop + 1) * STEP
+        total += (line[0] + line[1] * middle) * _mass(sums, start, stop, last, half)
+        start = stop
+    return log(total)
+
+
+DECISIONS = Decisions(_workspace, _prepare, _log_density, _masses, _log_integral, shares_work=True)

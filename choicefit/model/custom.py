@@ -12,13 +12,15 @@ import numba
 import numpy as np
 from numba.core.errors import NumbaError
 
+from choicefit.compiled import Array, routine
 from choicefit.errors import InputError, listing, whole_number
-from choicefit.families import FAMILIES, probes
-from choicefit.families.custom import DEFINED, CustomFamily
+from choicefit.families import FAMILIES
+from choicefit.families.custom import DEFINED, CustomFamily, usual_ranges
 from choicefit.families.family import Family
+from choicefit.families.observation import OBSERVATION, timed_family
 from choicefit.families.parameter import OPEN_END, Coordinate, Parameter
-from choicefit.families.timing import TIMING, TIMING_CEILING, timing_readings
-from choicefit.likelihoods.custom import as_likelihood
+from choicefit.likelihoods.likelihood import Likelihood
+from choicefit.likelihoods.smooth import smooth
 from choicefit.model.priors import Prior, distribution_of
 from choicefit.simulators.custom import CustomSimulator
 
@@ -36,13 +38,29 @@ def parameter(
     by_stimulus: bool = False,
     fixed: float | None = None,
 ) -> Parameter:
-    """One parameter for ``define_family``.
+    """Declare one parameter of a custom family, for `define_family`.
 
     Args:
-        prior: A frozen ``scipy.stats`` distribution, or text such as ``"norm(0, 2)"``. It sets the
+        name: Its name in formulas and results. It must be one word.
+        prior: A frozen `scipy.stats` distribution, or text such as `"norm(0, 2)"`. It sets the
             parameter's range and link, and where networks are trained.
+        meaning: A few words for help and reports.
+        unit: Its unit, such as `"s"`, for the axes of plots.
         by_stimulus: Whether it varies by the stimulus column unless a formula says otherwise.
         fixed: Its value unless a formula says otherwise.
+
+    Returns:
+        The declaration.
+
+    Raises:
+        InputError: If the name is not one word, the prior cannot be read, or `fixed` lies outside
+            the prior's range.
+
+    Examples:
+        >>> import choicefit as cf
+        >>> pace = cf.parameter("pace", "lognorm(0.5, scale=0.4)", "median decision time", "s")
+        >>> pace.support
+        (0.0, inf)
     """
     if not (isinstance(name, str) and name.isidentifier()) or keyword.iskeyword(name):
         raise InputError(f"A parameter's name must be one word, unlike {name!r}.")
@@ -70,20 +88,28 @@ def _compiled(function: Any) -> Any:
     return numba.njit(plain, error_model="numpy", boundscheck=True)
 
 
+def _likelihood(function: Callable[[int, float, Array], float]) -> Likelihood:
+    @routine
+    def log_density(p: Array, response: int, t: Array, n: int, out: Array, scratch: Array) -> None:
+        for i in range(n):
+            out[i] = function(response, t[i], p)
+
+    return Likelihood(smooth(log_density), cache=False)
+
+
 def _built(token: str, *arguments: Any) -> CustomFamily:
     """A process compiles a family only once, however often it is sent there."""
     name, decide, parameters, responses, log_density = arguments
     if token not in DEFINED:
-        names, ranges = [p.name for p in parameters], probes.ranges(parameters)
-        DEFINED[token] = CustomFamily(
+        names, ranges = [p.name for p in parameters], usual_ranges(parameters)
+        DEFINED[token] = timed_family(
+            CustomFamily,
             name=name,
             title=f"{name} model",
-            convention="Decisions are those of its own simulator.",
-            parameters=(*parameters, *TIMING),
-            constraints=(TIMING_CEILING,),
+            convention="Decisions are those of the user's simulator.",
+            parameters=parameters,
             simulator=CustomSimulator(_compiled(decide), responses, names, ranges),
-            likelihood=log_density and as_likelihood(_compiled(log_density)),
-            readings=timing_readings,
+            likelihood=log_density and _likelihood(_compiled(log_density)),
             responses=responses,
             most_responses=responses,
             recipe=(_built, (token, *arguments)),
@@ -99,14 +125,38 @@ def define_family(
     responses: int = 2,
     log_density: Callable[..., float] | None = None,
 ) -> Family:
-    """A family of your own, for ``Model`` and ``train``. It gains ``t0``, ``st`` and ``lapse``.
+    """Make a custom family from a function that simulates one decision.
+
+    The family gains the non-decision time `t0`, its range `st` and `lapse`, and allows for RT
+    ranges and deadlines. The functions are compiled and tried at once, at values from all over the
+    priors.
 
     Args:
-        decide: ``decide(rng, p)`` gives one trial's response, from 0, and decision time in seconds.
-            ``p`` has the ``parameters`` in order. Random numbers are ``normal(rng)`` and
-            ``uniform(rng)``. Numba compiles it.
-        parameters: Each from ``parameter``.
-        log_density: ``log_density(response, time, p)`` of those decisions, if it is known.
+        name: One word, by which saved fits and networks know the family.
+        decide: `decide(rng, p)` returns one trial's response, counted from 0, and its decision time
+            in seconds. `p` has the `parameters` in order. Random numbers must come from
+            `normal(rng)` and `uniform(rng)`. Numba compiles it.
+        parameters: The declarations, each from `parameter`.
+        responses: How many responses there are.
+        log_density: `log_density(response, time, p)` returns the log density of such a decision.
+            Without it, a fit needs a network from `train`.
+
+    Returns:
+        The family, for `Model`, `train` and `to_sbi`.
+
+    Raises:
+        InputError: If a function does not compile, gives an impossible result, never ends or cannot
+            be repeated, or if `log_density` is not the density of `decide`.
+
+    Examples:
+        >>> import choicefit as cf
+        >>> def decide(rng, p):
+        ...     evidence, mean = p
+        ...     return int(evidence + cf.normal(rng) > 0), 2 * mean * cf.uniform(rng)
+        >>> declared = [cf.parameter("evidence", "norm(0, 1)"), cf.parameter("mean", "gamma(2)")]
+        >>> family = cf.define_family("coin", decide, declared)
+        >>> [p.name for p in family.parameters]
+        ['evidence', 'mean', 't0', 'st', 'lapse']
     """
     if not re.fullmatch(r"\w[\w-]*", str(name)) or name.lower() in FAMILIES:
         raise InputError(f"A family's name must be one word, other than {listing(FAMILIES)}.")
@@ -115,7 +165,7 @@ def define_family(
     if not all(isinstance(p, Parameter) for p in parameters):
         raise InputError("parameters must be a list, such as [parameter('v', 'norm(0, 2)')].")
     whole_number("The number of parameters", len(parameters), 1, _MOST_PARAMETERS)
-    names, counts = np.unique([p.name for p in (*parameters, *TIMING)], return_counts=True)
+    names, counts = np.unique([p.name for p in (*parameters, *OBSERVATION)], return_counts=True)
     if counts.max() > 1:
         twice = names[counts.argmax()]
         raise InputError(f"{twice} is there twice. Every family has t0, st and lapse already.")

@@ -1,1 +1,1 @@
-"""The cell network: what it sees, what it computes and how it is stored."""
+"""The posterior and likelihood networks: what they see and compute, and how they are stored."""

@@ -1,4 +1,4 @@
-"""The cell network as an sbi estimator. Fitting uses the bare network, to spare sbi's import."""
+"""The posterior network as an sbi estimator. Fits use the bare network, to spare sbi's import."""
 
 import math
 from typing import Any

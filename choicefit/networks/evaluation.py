@@ -1,162 +1,60 @@
-"""A network's density at many points, compiled for the samplers.
+"""The posterior network's density for families of ratings, compiled for the samplers.
 
-It equals ``PosteriorNetwork.log_prob``, whose overhead and rounding would swamp a numerical
-gradient. Only the couplings' small moves are in single precision here.
+That network has one target and no couplings, so its density is a mixture of univariate normals.
+This equals ``PosteriorNetwork.log_prob``, whose overhead and rounding would swamp a numerical
+gradient.
 """
 
 import math
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from choicefit.compiled import Array, inline, kernel, routine
+from choicefit.compiled import Array, kernel
 from choicefit.likelihoods.vector_math import exp, log
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # importing torch takes a second
     from choicefit.networks.posterior import PosteriorNetwork
-
-LONGEST_STRETCH = 3.0
-"""One coupling stretches or shrinks an axis by at most this many nats."""
-
-# Points in one pass, few enough that every layer's activations stay in the first cache.
-_LANES = 64
 
 
 class Density(NamedTuple):
-    """q for some cells: the couplings' matrices, and ``Conditions`` with cells first."""
+    """q(y) = Σ exp(log_peak - (scale y - shift)² / 2), with each field (cells, components)."""
 
-    matrices: tuple[Array, ...]
-    context: Array
-    log_weights: Array
-    shift: Array
+    log_peak: Array
     scale: Array
-    shear: Array
-    target_mean: Array
-    target_sd: Array
+    shift: Array
 
     @classmethod
     def of(cls, network: "PosteriorNetwork", features: Array) -> "Density":
-        """For a network that needs no gradients."""
-        conditions = network(network.feature_mean.new_tensor(features))
-        context, location, log_weights, shift, log_scale, shear = (
-            np.ascontiguousarray(np.moveaxis(x.double().numpy(), -1, 0)) for x in conditions
-        )
-        mean, sd, *matrices = (
-            x.double().numpy()
-            for x in (network.target_mean, network.target_sd, *network.couplings.matrices())
-        )
-        log_weights += log_scale.sum(axis=1) - np.log(math.sqrt(2 * math.pi) * sd).sum()
-        scale = np.exp(log_scale)
-        shift += scale * location[..., None]
-        # The layers are most of the work, and their weights are stored in half precision anyway.
-        context, *matrices = (x.astype(np.float32) for x in (context, *matrices))
-        return cls(tuple(matrices), context, log_weights, shift, scale, shear, mean, sd)
+        """The density that a frozen network gives to cells with these features."""
+        assert network.sizes.targets == 1 and not network.sizes.couplings
+        given = network(network.feature_mean.new_tensor(features))
+        parts = given.log_weights, given.log_scale[0], given.shift[0], given.location
+        log_weights, log_scale, shift, location = (x.double().numpy().T for x in parts)
+        mean, sd = network.target_mean.item(), network.target_sd.item()
+        scale = np.exp(log_scale) / sd
+        log_peak = log_weights + np.log(scale / math.sqrt(2 * math.pi))
+        return cls(log_peak, scale, shift + scale * (mean + sd * location))
 
     def __call__(self, targets: Array) -> Array:
-        """log q (cells, points) for targets (cells, axes, points)."""
-        return _log_density(targets, *self)
-
-
-@inline
-def lanes_for(points: int) -> int:
-    """The points in each of some equal passes."""
-    return max(math.ceil(points / max(math.ceil(points / _LANES), 1)), 1)
-
-
-@inline
-def hardswish(x: Any) -> Any:
-    return x * min(max(x * np.float32(1 / 6) + np.float32(0.5), np.float32(0)), np.float32(1))
-
-
-@routine
-def _couple(
-    y: Array, total: Array, matrices: tuple[Array, ...], context: Array, work: tuple[Array, ...]
-) -> None:
-    """Straighten ``y`` in place, and add the log determinant to ``total``."""
-    (first, second, bias, last), (single, hidden, inner, moves), (axes, n) = matrices, work, y.shape
-    for layer in range(len(first)):
-        for j, i in np.ndindex(axes, n):
-            single[j, i] = y[j, i]
-        np.dot(first[layer], single, hidden)
-        for j in range(len(hidden)):
-            own = context[layer, j]
-            for i in range(n):
-                hidden[j, i] = hardswish(hidden[j, i] + own)
-        np.dot(second[layer], hidden, inner)
-        for j in range(len(hidden)):
-            own = bias[layer, j, 0]
-            for i in range(n):
-                hidden[j, i] += hardswish(inner[j, i] + own)
-        np.dot(last[layer], hidden, moves)
-        for j in range(axes):
-            if last[layer, j, 0] == 0 and not last[layer, j].any():
-                continue
-            for i in range(n):
-                grown = exp(moves[axes + j, i] * (2 / LONGEST_STRETCH))
-                stretch = LONGEST_STRETCH * (1 - 2 / (grown + 1))
-                y[j, i] = y[j, i] * exp(stretch) + moves[j, i]
-                total[i] += stretch
-
-
-@routine
-def _add_mixture(
-    y: Array, total: Array, log_weights: Array, parts: tuple[Array, ...], work: tuple[Array, ...]
-) -> None:
-    (shift, scale, shear), (white, terms, sums), (axes, n) = parts, work, y.shape
-    for k in range(log_weights.size):
-        for j in range(axes):
-            factor, centre = scale[j, k], shift[j, k]
-            for i in range(n):
-                white[j, i] = factor * y[j, i] - centre
-        terms[k], pair = log_weights[k], 0
-        for row in range(axes):
-            sums[1] = 0.0
-            for j in range(row + 1, axes):
-                entry, pair = shear[pair, k], pair + 1
-                for i in range(n):
-                    sums[1, i] += entry * white[j, i]
-            for i in range(n):
-                terms[k, i] -= 0.5 * (white[row, i] + sums[1, i]) ** 2
-    sums[0], sums[1] = -math.inf, 0.0
-    for k in range(log_weights.size):
-        for i in range(n):
-            sums[0, i] = max(sums[0, i], terms[k, i])
-    for k in range(log_weights.size):
-        for i in range(n):
-            sums[1, i] += exp(terms[k, i] - sums[0, i])
-    for i in range(n):
-        total[i] += sums[0, i] + log(sums[1, i])
+        """log q (cells, points) for targets (cells, 1, points)."""
+        return _log_mixture(np.ascontiguousarray(targets[:, 0]), *self)
 
 
 @kernel
-def _log_density(
-    targets: Array,
-    matrices: tuple[Array, ...],
-    context: Array,
-    log_weights: Array,
-    shift: Array,
-    scale: Array,
-    shear: Array,
-    mean: Array,
-    sd: Array,
-) -> Array:
-    (cells, axes, points), width = targets.shape, context.shape[2]
-    n = lanes_for(points)
-    out, y, total = np.empty((cells, points)), np.empty((axes, n)), np.empty(n)
-    ends, middle = np.empty((3 * axes, n), np.float32), np.empty((2, width, n), np.float32)
-    layers = ends[:axes], middle[0], middle[1], ends[axes:]
-    mixing = np.empty((axes, n)), np.empty((log_weights.shape[1], n)), np.empty((2, n))
+def _log_mixture(y: Array, log_peak: Array, scale: Array, shift: Array) -> Array:
+    (cells, components), n = scale.shape, y.shape[1]
+    out, terms, total = np.full((cells, n), -math.inf), np.empty((components, n)), np.empty(n)
     for cell in range(cells):
-        for start in range(0, points, n):
-            first = min(start, points - n)  # the last pass overlaps, to stay full
-            for j in range(axes):
-                row, centre, per_sd = targets[cell, j, first:], mean[j], 1 / sd[j]
-                for i in range(n):
-                    y[j, i] = (row[i] - centre) * per_sd
-            total[:] = 0.0
-            _couple(y, total, matrices, context[cell], layers)
-            parts = shift[cell], scale[cell], shear[cell]
-            _add_mixture(y, total, log_weights[cell], parts, mixing)
+        highest, total[:] = out[cell], 0.0
+        for k in range(components):
+            peak, slope, centre = log_peak[cell, k], scale[cell, k], shift[cell, k]
             for i in range(n):
-                out[cell, first + i] = total[i]
+                terms[k, i] = peak - 0.5 * (slope * y[cell, i] - centre) ** 2
+                highest[i] = max(highest[i], terms[k, i])
+        for k in range(components):
+            for i in range(n):
+                total[i] += exp(terms[k, i] - highest[i])
+        for i in range(n):
+            highest[i] += log(total[i])
     return out

@@ -1,4 +1,4 @@
-"""A fixed-length description of a cell, in units of the cell's own response times.
+"""A fixed-length description of a cell, in units of that cell's response times.
 
 RTs are centred and scaled by two of their quantiles, and parameters are predicted in the same
 units, so one network covers fast and slow people. A symmetric family's responses are reversed where
@@ -46,7 +46,7 @@ class Description(NamedTuple):
         return self._reordered((targets - self.offset) / self.gain)
 
     def _reordered(self, x: Array) -> Array:
-        """Swapping the responses twice changes nothing, so this is its own inverse."""
+        """Swapping the responses twice changes nothing, so this also undoes itself."""
         return np.take_along_axis(x, np.broadcast_to(self.order, x.shape), axis=-1)
 
 
@@ -125,6 +125,10 @@ def describe_cells(
     features: Array,
     frames: Array,
 ) -> None:
+    """Fill one cell's ``features``, and its row of ``frames``: centre, spread and whether swapped.
+
+    ``ordered`` has its RTs sorted. ``warps`` is scratch, and ``works`` scratch that starts at zero.
+    """
     times, warped, work = ordered[cell], warps[cell], works[cell]
     n = times.size
     while times[n - 1] == math.inf:
@@ -171,7 +175,7 @@ def describe(family: Family, response: Any, rt: Any, windows: Any) -> Descriptio
             offset[:, i] = -axis.time_power * np.log(spread)
         else:
             gain[:, i] = spread**-axis.time_power
-        if axis.a_latency:
+        if axis.latency:
             offset[:, i] = -centre * gain[:, i]
         if axis.mirrored:
             gain[:, i] *= 1 - 2 * swapped

@@ -1,4 +1,4 @@
-"""An MLP from a cell's parameters to the distribution of its decisions.
+"""The likelihood network: an MLP from a cell's parameters to the distribution of its decisions.
 
 Each response has a chance, and a distribution function whose logit is a rising quadratic spline in
 log time. The density integrates to one, so its errors cancel over trials instead of adding up.
@@ -19,7 +19,7 @@ _SPAN = 18.0
 
 @dataclass(frozen=True)
 class LikelihoodSizes:
-    """How large a decision network is."""
+    """How large a likelihood network is."""
 
     inputs: int
     responses: int
@@ -29,7 +29,7 @@ class LikelihoodSizes:
 
 
 class LikelihoodNetwork(nn.Module):
-    """p(response, decision time | the family's axes, without t0, st and lapse)."""
+    """p(response, decision time | ``Family.decision_coordinates``)."""
 
     input_mean: Tensor
     input_sd: Tensor
@@ -67,12 +67,11 @@ class LikelihoodNetwork(nn.Module):
 
     @cached_property
     def arrays(self) -> tuple[Any, ...]:
-        """The weights of a frozen network, as ``networks.learned`` takes them."""
-        weights, biases = zip(
-            *((x.weight, x.bias) for x in (self.entry, *self.layers)), strict=True
-        )
+        """The weights of a frozen network, as ``neural_likelihood`` takes them."""
+        entry, *middle = (layer.weight for layer in (self.entry, *self.layers))
+        biases = [layer.bias for layer in (self.entry, *self.layers)]
         last, bias = self.last_layer()
-        layers = weights[0], torch.stack(weights[1:]), torch.stack(biases), last.contiguous()
+        layers = entry, torch.stack(middle), torch.stack(biases), last.contiguous()
         return (
             torch.stack([self.input_mean, self.input_sd]).double().numpy(),
             tuple(x.numpy() for x in layers),

@@ -1,38 +1,52 @@
-"""Cells' log-likelihoods by a decision network, compiled for the samplers.
+"""Cells' log-likelihoods by a likelihood network, compiled for the samplers.
 
-The splines are those of ``LikelihoodNetwork.log_prob``. The non-decision time, lapses and the RT
-window are added in closed form. Every loop runs over draws, so that it vectorises.
+The network gives the distribution of decisions, as the splines of ``LikelihoodNetwork.log_prob``,
+and ``likelihoods.observation`` adds the rest. Every inner loop runs over draws, so that it
+vectorises.
 """
 
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from choicefit.compiled import Array, inline, kernel, routine
 from choicefit.families.family import Family
-from choicefit.likelihoods.guesses import guess_density, guesses_after
 from choicefit.likelihoods.likelihood import Cells
+from choicefit.likelihoods.observation import (
+    decision_times,
+    guess_density,
+    guesses_after,
+    log_window_term,
+    with_lapses,
+)
 from choicefit.likelihoods.vector_math import exp, log
-from choicefit.networks.evaluation import hardswish, lanes_for
-from choicefit.networks.nodes import Nodes
+from choicefit.simulators.trials import observation_part
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # importing torch takes a second
     from choicefit.networks.likelihood import LikelihoodNetwork
 
 FARTHEST = 5.0
 """Inputs stop at this many SDs of the training prior."""
 
-# A narrower non-decision range counts as none.
+# Draws in one pass, few enough that every layer's activations stay in the first cache.
+_BATCH = 64
+# A narrower non-decision range is widened to this. If a pass has no wider one, it counts as none.
 _NO_RANGE = 1e-4
 _POINTS, _WEIGHTS = np.polynomial.legendre.leggauss(4)
 _MEDIAN, _RATE, _SHARE, _POSITION = range(4)
 
+# A group's width in spreads at the leading edge, and its growth with the distance from there.
+_NARROWEST, _GROWTH = 0.15, 0.8
+# A group's error goes as its width to the fourth, so groups shrink beyond this many trials.
+_TRIALS = 150
+
 
 class Spline(NamedTuple):
-    """One response's, with draws on the last axis."""
+    """The logit of one response's CDF over log decision time, with draws on the last axis."""
 
     frame: Array
+    """The median log time, the knots in a unit of log time, the response's chance, and scratch."""
     levels: Array
     slopes: Array
 
@@ -41,15 +55,20 @@ class NeuralLikelihood:
     """From valid parameters (slots, cells, draws) to log-likelihoods (cells, draws)."""
 
     def __init__(self, network: "LikelihoodNetwork", family: Family, cells: Cells) -> None:
-        self._family, self._data = family, (*Nodes.of(cells), cells.censored)
-        self._window, self._weights = np.array(cells.window), network.arrays
+        nodes = quadrature_nodes(cells.rt, cells.edges)
+        self._family, self._data = family, (*nodes, cells.censored, cells.windows)
+        self._weights = network.arrays
         self.prior: Array = self._weights[0]
         """The means and SDs of the inputs in training."""
 
     def __call__(self, values: Array) -> Array:
-        coordinates = np.ascontiguousarray(self._family.to_coordinates(values))
-        timing = np.ascontiguousarray(values[-3:])
-        return _of_cells(coordinates, timing, self._window, *self._data, *self._weights)
+        inputs = np.ascontiguousarray(self._family.decision_coordinates(values))
+        return _of_cells(inputs, np.ascontiguousarray(values), self._data, *self._weights)
+
+
+@inline
+def _hardswish(x: Any) -> Any:
+    return x * min(max(x * np.float32(1 / 6) + np.float32(0.5), np.float32(0)), np.float32(1))
 
 
 @routine
@@ -59,23 +78,24 @@ def _forward(x: Array, layers: tuple[Array, ...], hidden: Array, inner: Array, o
     for layer in range(len(biases)):
         np.dot(middle[layer - 1] if layer else entry, hidden if layer else x, inner)
         for j in range(len(hidden)):
-            own = biases[layer, j]
+            bias = biases[layer, j]
             for i in range(x.shape[1]):
-                hidden[j, i] += hardswish(inner[j, i] + own)
+                hidden[j, i] += _hardswish(inner[j, i] + bias)
     np.dot(last, hidden, out)
 
 
 @routine
 def _tabulate(out: Array, bias: Array, norm: Array, spline: Spline) -> None:
+    """Fill ``spline`` from one response's outputs, which ``LikelihoodNetwork.last_layer`` lists."""
     (frame, levels, slopes), n = spline, out.shape[1]
     for i in range(n):
         frame[_SHARE, i] = exp(float(out[0, i]) + bias[0]) * norm[i]
         frame[_RATE, i] = exp(float(out[2, i]) + bias[2])
         frame[_MEDIAN, i] = float(out[1, i]) + bias[1]
     for k in range(len(slopes)):
-        own = bias[3 + k]
+        offset = bias[3 + k]
         for i in range(n):
-            slopes[k, i] = exp(float(out[3 + k, i]) + own)
+            slopes[k, i] = exp(float(out[3 + k, i]) + offset)
     middle = len(slopes) // 2
     levels[middle] = 0.0
     for k in range(middle):
@@ -96,9 +116,9 @@ def _odds(spline: Spline, times: Array, odds: Array, slope: Array) -> None:
     end, position = len(slopes) - 1, frame[_POSITION]
     lowest, highest = end - 1, 0
     for i in range(n):
-        own = (log(max(times[i], 1e-9)) - frame[_MEDIAN, i]) * frame[_RATE, i] + 0.5 * end
-        knot = int(min(own, end - 1.0) if own > 0 else 0.0)
-        position[i], lowest, highest = own, min(lowest, knot), max(highest, knot)
+        at = (log(max(times[i], 1e-9)) - frame[_MEDIAN, i]) * frame[_RATE, i] + 0.5 * end
+        knot = int(min(at, end - 1.0) if at > 0 else 0.0)
+        position[i], lowest, highest = at, min(lowest, knot), max(highest, knot)
     for i in range(n):
         beyond = slopes[0, i] * min(position[i], 0.0) + slopes[end, i] * max(position[i] - end, 0.0)
         odds[i], slope[i] = levels[lowest, i] + beyond, slopes[lowest, i]
@@ -113,98 +133,78 @@ def _odds(spline: Spline, times: Array, odds: Array, slope: Array) -> None:
         odds[i] = exp(min(odds[i], 300.0)) if times[i] > 0 else 0.0
 
 
-@inline
-def _range(st: float) -> float:
-    return max(st, _NO_RANGE)
-
-
 @routine
-def _densities(spline: Spline, rt: float, timing: Array, ranged: bool, work: Array) -> None:
+def _densities(spline: Spline, rt: float, t0: Array, st: Array, ranged: bool, work: Array) -> None:
     """Write the density of ``rt``, given the response and no lapse, into ``work[0]``."""
-    t0, st, late, early, times, slope = timing[0], timing[1], work[0], work[1], work[2], work[3]
+    late, early, first, last, slope = work[0], work[1], work[2], work[3], work[4]
     for i in range(t0.size):
-        times[i] = rt - t0[i] + (0.5 * _range(st[i]) if ranged else 0.0)
-    _odds(spline, times, late, slope)
+        first[i], last[i] = decision_times(rt, t0[i], st[i] if ranged else 0.0)
+    _odds(spline, last, late, slope)
     if not ranged:
         rate = spline.frame[_RATE]
         for i in range(t0.size):
-            late[i] *= slope[i] * rate[i] / ((1 + late[i]) ** 2 * max(times[i], 1e-9))
+            late[i] *= slope[i] * rate[i] / ((1 + late[i]) ** 2 * max(last[i], 1e-9))
         return
+    _odds(spline, first, early, slope)
     for i in range(t0.size):
-        times[i] -= _range(st[i])
-    _odds(spline, times, early, slope)
-    for i in range(t0.size):
-        late[i] = (late[i] - early[i]) / ((1 + late[i]) * (1 + early[i]) * _range(st[i]))
+        late[i] = (late[i] - early[i]) / ((1 + late[i]) * (1 + early[i]) * st[i])
 
 
 @routine
 def _add_before(
-    spline: Spline, rt: float, timing: Array, ranged: bool, work: Array, chance: Array
+    spline: Spline, rt: float, t0: Array, st: Array, ranged: bool, work: Array, chance: Array
 ) -> None:
-    """Add the chance of this response by ``rt``, by quadrature over the times that allow it."""
-    t0, st, odds, length, times = timing[0], timing[1], work[0], work[1], work[2]
-    if rt == math.inf or rt <= (t0 - 0.5 * st).min():
-        chance += spline.frame[_SHARE] * (rt == math.inf)
+    """Add the chance of this response by ``rt``: the mean of its CDF over the decision times."""
+    odds, length, times, last, share = work[0], work[1], work[2], work[3], spline.frame[_SHARE]
+    for i in range(t0.size):
+        last[i] = decision_times(rt, t0[i], st[i])[1]
+        length[i] = min(max(last[i], 0.0), st[i])
+    if rt == math.inf or not length.any():
+        chance += share * (rt == math.inf)
         return
     for k in range(_POINTS.size if ranged else 1):
         point, weight = (0.5 + 0.5 * _POINTS[k], 0.5 * _WEIGHTS[k]) if ranged else (0.5, 1.0)
         for i in range(t0.size):
-            longest = rt - t0[i] + 0.5 * _range(st[i])
-            length[i] = min(max(longest, 0.0), _range(st[i]))
-            times[i] = longest - point * length[i]
-        _odds(spline, times, odds, work[3])
+            times[i] = last[i] - point * length[i]
+        _odds(spline, times, odds, work[4])
         for i in range(t0.size):
-            share = spline.frame[_SHARE, i] * weight * length[i] / _range(st[i])
-            chance[i] += share * odds[i] / (1 + odds[i])
-
-
-@routine
-def _add_window(
-    window: Array, before: Array, lapse: Array, trials: float, censored: int, total: Array
-) -> None:
-    """``before`` has the chance of a decision by the window's low, high and deadline."""
-    low, high, deadline = (
-        guesses_after(window[0]),
-        guesses_after(window[1]),
-        guesses_after(window[2]),
-    )
-    for i in range(total.size):
-        kept = (1 - lapse[i]) * (before[1, i] - before[0, i]) + lapse[i] * (low - high)
-        late = (1 - lapse[i]) * (before[1, i] - before[2, i]) + lapse[i] * (deadline - high)
-        total[i] += (censored * log(late) if censored else 0.0) - (trials + censored) * log(kept)
+            chance[i] += share[i] * weight * length[i] * odds[i] / (st[i] * (1 + odds[i]))
 
 
 @kernel
 def _of_cells(
-    coordinates: Array,
-    timings: Array,
-    window: Array,
-    rt: Array,
-    weight: Array,
-    edges: Array,
-    censored: Array,
+    inputs: Array,
+    values: Array,
+    data: tuple[Array, ...],
     units: Array,
     layers: tuple[Array, ...],
     bias: Array,
 ) -> Array:
-    (_, cells, draws), (responses, size) = coordinates.shape, bias.shape
-    n, width = lanes_for(draws), len(layers[0])
-    x, hidden = np.empty((units.shape[1], n), np.float32), np.empty((2, width, n), np.float32)
+    (rt, weight, edges, censored, windows), observed = data, observation_part(values)
+    (_, cells, draws), (responses, size) = inputs.shape, bias.shape
+    n, width = max(math.ceil(draws / max(math.ceil(draws / _BATCH), 1)), 1), len(layers[0])
+    x, hidden = np.empty((len(inputs), n), np.float32), np.empty((2, width, n), np.float32)
     out, result = np.empty((bias.size, n), np.float32), np.empty((cells, draws))
     spline = Spline(np.empty((4, n)), np.empty((size - 3, n)), np.empty((size - 3, n)))
-    timing, before, work = np.empty((3, n)), np.empty((3, n)), np.empty((4, n))
-    norm, total, lapse, share = np.empty(n), np.empty(n), timing[2], spline.frame[_SHARE]
+    # ``before`` has the chance of a decision by the window's low end, high end and deadline.
+    before, work, share = np.empty((3, n)), np.empty((5, n)), spline.frame[_SHARE]
+    norm, total, t0, st, lapse = np.empty(n), np.empty(n), np.empty(n), np.empty(n), np.empty(n)
     for cell in range(cells):
+        low, high, deadline = windows[cell]
+        kept_guesses = guesses_after(low) - guesses_after(high)
+        late_guesses = guesses_after(deadline) - guesses_after(high)
+        answered, missed = weight[edges[cell, 0] : edges[cell, -1]].sum(), censored[cell]
         for start in range(0, draws, n):
             first = min(start, draws - n)  # the last pass overlaps, to stay full
             for j in range(len(x)):
-                row, mean, per_sd = coordinates[j, cell, first:], units[0, j], 1 / units[1, j]
+                row, mean, per_sd = inputs[j, cell, first:], units[0, j], 1 / units[1, j]
                 for i in range(n):
                     x[j, i] = min(max((row[i] - mean) * per_sd, -FARTHEST), FARTHEST)
-            for j, i in np.ndindex(3, n):
-                timing[j, i] = timings[j, cell, first + i]
+            for i in range(n):
+                t0[i], lapse[i] = observed.t0[cell, first + i], observed.lapse[cell, first + i]
+                st[i] = max(observed.st[cell, first + i], _NO_RANGE)
             _forward(x, layers, hidden[0], hidden[1], out)
-            norm[:], total[:], before[:], ranged = 0.0, 0.0, 0.0, timing[1].max() > _NO_RANGE
+            norm[:], total[:], before[:], ranged = 0.0, 0.0, 0.0, st.max() > _NO_RANGE
             for r in range(responses):
                 for i in range(n):
                     norm[i] += exp(float(out[r * size, i]) + bias[r, 0])
@@ -213,15 +213,68 @@ def _of_cells(
             for r in range(responses):
                 _tabulate(out[r * size :], bias[r], norm, spline)
                 for node in range(edges[cell, r], edges[cell, r + 1]):
-                    _densities(spline, rt[node], timing, ranged, work)
-                    guessed, count = guess_density(rt[node]) / responses, weight[node]
+                    _densities(spline, rt[node], t0, st, ranged, work)
+                    guessed, count = guess_density(rt[node], responses), weight[node]
                     for i in range(n):
-                        decided = (1 - lapse[i]) * share[i] * work[0, i]
-                        total[i] += count * log(decided + lapse[i] * guessed)
-                for end in range(3 if censored[cell] else 2):
-                    _add_before(spline, window[end], timing, ranged, work, before[end])
-            trials = weight[edges[cell, 0] : edges[cell, -1]].sum()
-            _add_window(window, before, lapse, trials, censored[cell], total)
+                        density = with_lapses(share[i] * work[0, i], guessed, lapse[i])
+                        total[i] += count * log(density)
+                for end in range(3 if missed else 2):
+                    _add_before(spline, windows[cell, end], t0, st, ranged, work, before[end])
+            for i in range(n):
+                kept = with_lapses(before[1, i] - before[0, i], kept_guesses, lapse[i])
+                late = with_lapses(before[1, i] - before[2, i], late_guesses, lapse[i])
+                total[i] += log_window_term(kept, late, answered, missed)
             for i in range(n):
                 result[cell, first + i] = total[i] if total[i] < math.inf else -math.inf
     return result
+
+
+@routine
+def _gauss(times: Array, rt: Array, weight: Array) -> int:
+    """Write up to two nodes with the first three moments of ``times``. Returns how many."""
+    mean, second, third = times.sum() / times.size, 0.0, 0.0
+    for time in times:
+        second, third = second + (time - mean) ** 2, third + (time - mean) ** 3
+    sd = math.sqrt(second / times.size)
+    if sd < 1e-9:
+        rt[0], weight[0] = mean, times.size
+        return 1
+    half_skew = 0.5 * third / (second * sd)
+    root = math.sqrt(1 + half_skew * half_skew)
+    for i, side in enumerate((-1, 1)):
+        rt[i] = mean + sd * (half_skew + side * root)
+        weight[i] = 0.5 * times.size * (1 - side * half_skew / root)
+    return 2
+
+
+@kernel
+def quadrature_nodes(times: Array, edges: Array) -> tuple[Array, Array, Array]:
+    """A few weighted RTs that stand for all of a cell's trials in a sum of log densities.
+
+    Neighbouring trials form groups, and each group is replaced by its two-point Gauss rule.
+
+    Args:
+        times: The RTs of ``Cells``.
+        edges: Their edges.
+
+    Returns:
+        The nodes' RTs, their weights, and their edges by cell and response.
+    """
+    rt, weight, bounds, count = np.empty(times.size), np.empty(times.size), np.empty_like(edges), 0
+    for cell in range(len(edges)):
+        bounds[cell] = count
+        pooled = np.sort(times[edges[cell, 0] : edges[cell, -1]])
+        n = pooled.size
+        if n == 0:
+            continue
+        bulk, spread = pooled[35 * n // 100], pooled[7 * n // 10] - pooled[n // 10]
+        fineness = min(_TRIALS / n, 1.0) ** 0.25
+        for r in range(edges.shape[1] - 1):
+            first, last = edges[cell, r], edges[cell, r + 1]
+            while first < last:
+                width = fineness * (_NARROWEST * spread + _GROWTH * max(times[first] - bulk, 0.0))
+                end = first + np.searchsorted(times[first:last], times[first] + width, "right")
+                count += _gauss(times[first:end], rt[count:], weight[count:])
+                first = end
+            bounds[cell, r + 1] = count
+    return rt[:count], weight[:count], bounds

@@ -1,4 +1,8 @@
-"""A residual MLP from a cell's features to a density: couplings, then a Gaussian mixture."""
+"""The posterior network: a residual MLP from a cell's features to a density of its parameters.
+
+The density is affine couplings and then a Gaussian mixture (a mixture density network; Bishop
+1994).
+"""
 
 import math
 from dataclasses import dataclass
@@ -6,8 +10,50 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
-from choicefit.networks.couplings import Couplings
+# One coupling stretches or shrinks an axis by at most this many nats.
+_LONGEST_STRETCH = 3.0
+
+
+class Couplings(nn.Module):
+    """Affine couplings (Dinh, Sohl-Dickstein & Bengio 2017), which straighten curved posteriors.
+
+    A cell pins down only a few functions of its parameters, so its posterior is a thin, curved
+    sheet, which normal components cannot follow. Each layer shifts and stretches half of the axes,
+    by an MLP of the others and a context. Points are (axes, points, cells) and contexts (layers,
+    hidden, cells).
+    """
+
+    moved: Tensor
+
+    def __init__(self, axes: int, layers: int, hidden: int) -> None:
+        super().__init__()
+        # A random half of the axes, then the other half.
+        halves = torch.rand(layers, axes).argsort() < axes // 2
+        halves[1::2] = ~halves[: layers - 1 : 2]
+        self.register_buffer("moved", halves.float())
+        self.first = nn.Parameter(torch.randn(layers, hidden, axes) / axes**0.5)
+        self.second = nn.Parameter(torch.randn(layers, hidden, hidden) / (3 * hidden) ** 0.5)
+        self.second_bias = nn.Parameter(torch.zeros(layers, hidden, 1))
+        self.last = nn.Parameter(torch.randn(layers, 2 * axes, hidden) * 0.005)
+
+    def forward(self, y: Tensor, context: Tensor, inverse: bool = False) -> tuple[Tensor, Tensor]:
+        """The mapped points, and the log determinant of the forward map."""
+        # Zeros in the weights keep the moved axes from seeing themselves, and the others in place.
+        firsts = self.first * (1 - self.moved[:, None])
+        lasts = self.last * self.moved.repeat(1, 2)[..., None]
+        layers = list(zip(context, firsts, self.second, self.second_bias, lasts, strict=True))
+        total = torch.zeros_like(y)
+        for offset, first, second, bias, last in layers[:: -1 if inverse else 1]:
+            hidden = (first @ y.flatten(1)).view(-1, *y.shape[1:]) + offset[:, None]
+            hidden = functional.hardswish(hidden).flatten(1)
+            hidden = hidden + functional.hardswish(torch.addmm(bias, second, hidden))
+            shift, raw = (last @ hidden).view(2, *y.shape)
+            stretch = _LONGEST_STRETCH * torch.tanh(raw / _LONGEST_STRETCH)
+            y = (y - shift) / stretch.exp() if inverse else torch.addcmul(shift, y, stretch.exp())
+            total = total + stretch
+        return y, total.sum(0)
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-import safetensors
 import safetensors.torch
 import torch
+from safetensors import SafetensorError, safe_open
 
 from choicefit import files
 from choicefit.errors import InputError
@@ -27,16 +27,17 @@ FORMAT = 2
 
 PRETRAINED = Path(__file__).parent.parent / "pretrained"
 _DECISIONS = "decisions."
+_UNREADABLE = OSError, SafetensorError, LookupError, TypeError, ValueError, RuntimeError
 
 
 @dataclass(frozen=True)
 class Trained:
-    """A family's networks, and their card, which holds the prior that composition divides by."""
+    """A family's posterior network, its card, and its likelihood network."""
 
     network: PosteriorNetwork
     card: dict[str, Any]
     decisions: LikelihoodNetwork | None = None
-    """Families without response times have none, and nor have files of format 1."""
+    """The likelihood network. Families without response times have none."""
 
 
 def shape_for(family: Family) -> tuple[int, int]:
@@ -93,28 +94,22 @@ def _restored(card: dict[str, Any], state: dict[str, torch.Tensor], family: Fami
         raise ValueError("its card is damaged")
     if not all(x.isfinite().all() for x in state.values()):
         raise ValueError("some weights are not finite")
+    if family.timed and "decision_sizes" not in card:
+        raise ValueError("it has no likelihood network, so train it again")
     with torch.random.fork_rng(devices=[]):  # building layers must not use up the user's seed
         network, second = PosteriorNetwork(sizes), card.get("decision_sizes")
         decisions = second and LikelihoodNetwork(LikelihoodSizes(**second))
     if decisions:
-        own = {name: state.pop(_DECISIONS + name) for name in decisions.state_dict()}
-        decisions.requires_grad_(False).load_state_dict(own)
+        weights = {name: state.pop(_DECISIONS + name) for name in decisions.state_dict()}
+        decisions.requires_grad_(False).load_state_dict(weights)
     network.load_state_dict(state)
     return Trained(network.eval().requires_grad_(False), card, decisions)
 
 
 def load(path: str | os.PathLike[str], family: Family) -> Trained:
     """Read a network, and check that it is whole and belongs to ``family``."""
-    problems = (
-        OSError,
-        safetensors.SafetensorError,
-        LookupError,
-        TypeError,
-        ValueError,
-        RuntimeError,
-    )
     try:
-        with safetensors.safe_open(Path(path).expanduser(), "pt") as file:
+        with safe_open(Path(path).expanduser(), "pt") as file:
             about = file.metadata()
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         # Earlier releases wrote no checksum.
@@ -122,7 +117,7 @@ def load(path: str | os.PathLike[str], family: Family) -> Trained:
             raise ValueError("it is damaged, since its contents do not match its checksum")
         card = json.loads(about["card"])
         trained = _restored(card, {name: x.float() for name, x in tensors.items()}, family)
-    except problems as error:
+    except _UNREADABLE as error:
         raise InputError(f"{path} is not a usable {family.name} network: {error}") from None
     if "declaration" in card and "covering" not in card["declaration"]:
         warnings.warn(
@@ -147,8 +142,6 @@ def cached(path: str | os.PathLike[str], family: Family) -> Trained:
 
 def shipped(family: Family) -> Trained | None:
     """The network that comes with the package, if there is one for this number of responses."""
-    taught = family.taught
-    path = (
-        PRETRAINED / f"{taught.name}{taught.responses if taught.responses > 2 else ''}.safetensors"
-    )
-    return cached(path, taught) if path.exists() else None
+    name, responses = family.taught.name, family.taught.responses
+    path = PRETRAINED / f"{name}{responses if responses > 2 else ''}.safetensors"
+    return cached(path, family.taught) if path.exists() else None

@@ -1,4 +1,4 @@
-"""Races of independent accumulators, for parameters (v..., A..., B..., sv..., t0, st, lapse)."""
+"""Races of independent accumulators: ballistic (Brown & Heathcote 2008) or diffusing."""
 
 import math
 from collections.abc import Callable
@@ -10,23 +10,25 @@ Finish = Callable[[State, float, float, float], tuple[State, float]]
 
 # Each try succeeds with probability 0.3 or more, so only non-finite input gets this far.
 _TRIES = 200
+# The decision parameters are these vectors, each with an element for every accumulator.
+_VECTORS = _V, _A, _B, _SV = tuple(range(4))
 
 
 @inline
 def accumulators(p: Array) -> int:
-    return (p.size - 3) // 4
+    return p.size // len(_VECTORS)
 
 
 @inline
 def accumulator(p: Array, i: int) -> tuple[float, float, float, float]:
     """(v, A, B, sv) of accumulator ``i``."""
     count = accumulators(p)
-    return p[i], p[count + i], p[2 * count + i], p[3 * count + i]
+    return p[_V * count + i], p[_A * count + i], p[_B * count + i], p[_SV * count + i]
 
 
 @inline
 def _positive_drift(state: State, v: float, sv: float, normal: float) -> tuple[State, float]:
-    """A positive normal. Far in the tail, it is by Robert's (1995) exponential proposal."""
+    """A normal truncated at zero. Far in the tail, it uses Robert's (1995) exponential proposal."""
     if sv == 0:
         return state, max(v, 0.0)
     cut = -v / sv

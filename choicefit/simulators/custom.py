@@ -1,7 +1,9 @@
 """Decisions from a user's function, ``decide(rng, parameters) -> (response, seconds)``."""
 
 import math
+import threading
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future, wait
 from functools import partial
 from typing import Any
 
@@ -10,7 +12,7 @@ from numba.extending import overload
 
 from choicefit.compiled import Array, inline, stack_memory
 from choicefit.errors import InputError
-from choicefit.simulators import streams, watchdog
+from choicefit.simulators import streams
 from choicefit.simulators.streams import State
 from choicefit.simulators.trials import INVALID, Simulator
 
@@ -19,6 +21,10 @@ _SLOWEST = 20.0
 # Enough for ten accumulators to take steps of a tenth of a millisecond for a quarter of an hour.
 _MOST_DRAWS = 100_000_000
 _NOT_YET = -1.0
+_STATE, _DRAWS = range(2)
+
+PATIENCE = 20
+"""The seconds without a finished trial after which a simulation is given up."""
 
 _LOOP = (
     "The likely cause is a loop that never ends, as when a walk drifts away from its only "
@@ -32,12 +38,46 @@ class _TooManyDraws(Exception):
 
 
 def uniform(rng: Any) -> float:
-    """A uniform number in (0, 1). Outside compiled code, ``rng`` is a numpy generator."""
+    """Draw a uniform number, inside the `decide` function of a custom family.
+
+    Args:
+        rng: The first argument of `decide`. To try the function in plain Python, pass a numpy
+            generator.
+
+    Returns:
+        A number between 0 and 1.
+
+    Examples:
+        >>> import choicefit as cf
+        >>> import numpy as np
+        >>> def decide(rng, p):
+        ...     chance, seconds = p
+        ...     return int(cf.uniform(rng) < chance), seconds
+        >>> decide(np.random.default_rng(1), [0.9, 0.5])
+        (1, 0.5)
+    """
     return float(rng.random())
 
 
 def normal(rng: Any) -> float:
-    """A standard normal number. Outside compiled code, ``rng`` is a numpy generator."""
+    """Draw a standard normal number, inside the `decide` function of a custom family.
+
+    Args:
+        rng: The first argument of `decide`. To try the function in plain Python, pass a numpy
+            generator.
+
+    Returns:
+        A number from the normal distribution with mean 0 and SD 1.
+
+    Examples:
+        >>> import choicefit as cf
+        >>> import numpy as np
+        >>> def decide(rng, p):
+        ...     evidence, seconds = p
+        ...     return int(evidence + cf.normal(rng) > 0), seconds
+        >>> decide(np.random.default_rng(1), [1.5, 0.5])
+        (1, 0.5)
+    """
     return float(rng.standard_normal())
 
 
@@ -45,10 +85,10 @@ def _compile(public: Callable[[Any], float], draw: Callable[[State], tuple[State
     """In compiled code, ``rng`` points to the state of the trial's stream and a count of draws."""
 
     def advance(rng: Any) -> float:
-        rng[1] += np.uint64(1)
-        if rng[1] > np.uint64(_MOST_DRAWS):
+        rng[_DRAWS] += np.uint64(1)
+        if rng[_DRAWS] > np.uint64(_MOST_DRAWS):
             raise _TooManyDraws
-        rng[0], value = draw(rng[0])
+        rng[_STATE], value = draw(rng[_STATE])
         return value
 
     overload(public, strict=False, jit_options={"forceinline": True})(lambda rng: advance)
@@ -67,7 +107,7 @@ class CustomSimulator(Simulator):
 
     def __init__(
         self,
-        own: Callable[[Any, Array], tuple[int, float]],
+        function: Callable[[Any, Array], tuple[int, float]],
         responses: int,
         names: Sequence[str],
         ranges: Array,
@@ -77,10 +117,10 @@ class CustomSimulator(Simulator):
         @inline
         def decide(state: State, p: Array) -> tuple[State, int, float]:
             rng = stack_memory(2, state)
-            rng[0], rng[1] = state, np.uint64(0)
-            response, time = own(rng, p[:size])
+            rng[_STATE], rng[_DRAWS] = state, np.uint64(0)
+            response, time = function(rng, p[:size])
             valid = 0 <= response < responses and int(response) == response and 0 <= time < math.inf
-            return rng[0], int(response) if valid else 0, time if valid else math.nan
+            return rng[_STATE], int(response) if valid else 0, time if valid else math.nan
 
         super().__init__(decide, _SLOWEST, cache=False)
         self.ranges, self._names, self._responses = ranges, names, responses
@@ -89,8 +129,12 @@ class CustomSimulator(Simulator):
         """A row of parameters, in words."""
         return ", ".join(f"{name} = {x:.3g}" for name, x in zip(self._names, p, strict=False))
 
-    def failure(self, function: str, error: Exception, p: Array) -> InputError:
-        """Numba's errors for an index past the end and for unpacking name nothing."""
+    def failure(self, function: str, error: BaseException, p: Array) -> InputError:
+        """The error to show when the user's ``function`` has raised ``error`` at ``p``."""
+        if isinstance(error, _TooManyDraws):
+            count = f"{_MOST_DRAWS:,} random numbers"
+            return InputError(f"decide had not ended after {count} at {self.at(p)}. {_LOOP}")
+        # Numba's errors for an index past the end and for unpacking name nothing.
         vague = isinstance(error, IndexError) or not str(error)
         hint = f" Note that {UNDECLARED}." if vague else ""
         return InputError(f"{function} raised {error!r} at {self.at(p)}.{hint}")
@@ -102,63 +146,66 @@ class CustomSimulator(Simulator):
             "values out."
         )
 
-    def _endless(self, p: Array) -> InputError:
-        return InputError(
-            f"decide had not ended after {_MOST_DRAWS:,} random numbers at {self.at(p)}. {_LOOP}"
-        )
-
     def _run(
-        self, work: Callable[[], None], progress: Callable[[], int], current: Callable[[], Array]
+        self, work: Callable[[], object], progress: Callable[[], int], current: Callable[[], Array]
     ) -> None:
-        """``current`` gives the parameters of the trial that is being simulated."""
-        try:
-            watchdog.call(work, progress)
-        except _TooManyDraws:
-            raise self._endless(current()) from None
-        except TimeoutError:
-            raise InputError(
-                f"decide had not ended after {watchdog.PATIENCE} seconds at {self.at(current())}. "
-                f"{_LOOP} It keeps a core busy until Python exits."
-            ) from None
-        except Exception as error:
-            raise self.failure("decide", error, current()) from None
+        """Run compiled code that may never return, and that no signal can interrupt.
 
-    def _fill(
-        self,
-        p: Array,
-        row: Array,
-        responses: int,
-        key: State,
-        first: int,
-        response: Array,
-        rt: Array,
-    ) -> None:
-        fill = self._fill_trials
+        It has a daemon thread, so the caller hears Ctrl-C and Python can exit without it. Waits are
+        counted in place of reading a clock, which would run on while a laptop sleeps.
+
+        Args:
+            work: The simulation.
+            progress: Gives a count that changes as long as trials are being finished.
+            current: Gives the parameters of the trial that is being simulated.
+        """
+        outcome: Future[object] = Future()
+
+        def run() -> None:
+            try:
+                outcome.set_result(work())
+            except Exception as error:
+                outcome.set_exception(error)
+
+        threading.Thread(target=run, daemon=True).start()
+        before, idle = -1, 0
+        while wait([outcome], timeout=1).not_done:
+            now = progress()
+            before, idle = now, idle + 1 if now == before else 0
+            if idle >= PATIENCE:
+                raise InputError(
+                    f"decide had not ended after {PATIENCE} seconds at {self.at(current())}. "
+                    f"{_LOOP} It keeps a core busy until Python exits."
+                )
+        if error := outcome.exception():
+            raise self.failure("decide", error, current())
+
+    def _fill(self, p: Array, row: Array, response: Array, rt: Array, *rest: Any) -> None:
         # Compiling must not count as a trial that never ends.
-        fill(p, row[:0], responses, key, first, response[:0], rt[:0])
+        self._fill_trials(p, row[:0], response[:0], rt[:0], *rest)
         rt[:] = _NOT_YET
         self._run(
-            partial(fill, p, row, responses, key, first, response, rt),
+            partial(self._fill_trials, p, row, response, rt, *rest),
             lambda: int(np.count_nonzero(rt != _NOT_YET)),
             lambda: p[row[np.argmax(rt == _NOT_YET)]],
         )
         if np.isnan(rt).any():
             raise self._invalid(p[row[np.isnan(rt).argmax()]])
 
-    def cells(
-        self, p: Any, windows: Any, responses: int, key: State, response: Any, rt: Any
-    ) -> None:
+    def cells(self, *arguments: Any) -> None:
+        p, windows, responses, key, response, rt = arguments
+
         def unfinished() -> Array:
             return np.asarray(p[rt[:, -1] == 0].cpu())
 
-        work = partial(self.fill_cells, p, windows, responses, key, response, rt)
-        if p.is_cuda:  # there, an exception only ends its own cell's thread
+        work = partial(self.fill_cells, *arguments)
+        if p.is_cuda:  # there, an exception only ends the thread of one cell
             work()
         else:
             self.fill_cells(p[:0], windows[:0], responses, key, response[:0], rt[:0])
             self._run(work, lambda: int(rt.count_nonzero()), lambda: unfinished()[0])
         if len(left := unfinished()):
-            raise self._endless(left[0])
+            raise self.failure("decide", _TooManyDraws(), left[0])
         failed = np.asarray(p[response[:, -1] == INVALID, : len(self._names)].cpu())
         if (likely := (failed == failed.clip(*self.ranges)).all(axis=1)).any():
             raise self._invalid(failed[likely][0])

@@ -12,6 +12,9 @@ import math
 from choicefit.compiled import Array, inline
 from choicefit.simulators.streams import State, normals, passage_time, uniform
 
+V, A, Z, SV, SZ = range(5)
+"""The place of each decision parameter. ``families.ddm`` declares their meanings."""
+
 # Past this time, in units of a², a bridge stays clear with probability under 1e-18.
 _LONGEST = 10.0
 # Each proposal is kept with probability 1/2 or more, so only non-finite input gets this far.
@@ -44,8 +47,8 @@ def _stays_clear(time: float, near: float, u: float) -> bool:
 
 @inline
 def decide(state: State, p: Array) -> tuple[State, int, float]:
-    """One trial's response and decision time, for ``p`` = (v, a, z, sv, sz, ...)."""
-    v, a, z, sv, sz = p[0], p[1], p[2], p[3], p[4]
+    """One trial's response and decision time."""
+    v, a, z, sv, sz = p[V], p[A], p[Z], p[SV], p[SZ]
     state, across, normal = normals(state)
     state, u = uniform(state)
     drift = (v + sv * across) * a

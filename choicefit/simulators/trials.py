@@ -1,11 +1,13 @@
-"""Whole trials from a family's decisions: non-decision time, lapses and the RT window.
+"""The observation layer in simulation: from a family's decisions to the trials of an experiment.
 
-A row of parameters ends with (t0, st, lapse); what comes before belongs to the family.
+It adds the non-decision time and lapses, drops RTs outside the window, and censors those past the
+deadline. ``likelihoods.observation`` has the density of the result.
 """
 
 import math
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +15,7 @@ from choicefit.compiled import Array, RowKernel, inline, kernel, on_all_cores
 from choicefit.simulators.streams import State, normals, stream, uniform
 
 Decide = Callable[[State, Array], tuple[State, int, float]]
+"""From a random state and the decision parameters to the next state, a response and its time."""
 
 NO_RESPONSE = -1
 """The response code of a trial that passed its deadline."""
@@ -23,32 +26,66 @@ INVALID = -2
 _TRIES_PER_TRIAL = 5
 # The first trials may be slow by chance, so the allowance starts this many trials ahead.
 _FREE_TRIALS = 8
-# Starting a thread costs about as much as this many trials.
-_GRAIN = 20_000
+# Starting a thread costs about as much as this many trials, with RTs and without.
+_GRAIN, _RATINGS_GRAIN = 20_000, 200_000
+
+
+class Observation[T](NamedTuple):
+    """The parameters that follow the decision parameters in every family with response times."""
+
+    t0: T
+    st: T
+    lapse: T
+
+
+_T0, _ST, _LAPSE = range(-len(Observation._fields), 0)
+
+
+@inline
+def decision_part(values: Array) -> Array:
+    """A view of the decision parameters, for values or coordinates on the first axis."""
+    return values[:_T0]
+
+
+@inline
+def observation_part(values: Array) -> Observation[Any]:
+    """The rest of ``values``, by name."""
+    return Observation(values[_T0], values[_ST], values[_LAPSE])
+
+
+@inline
+def non_decision_time(t0: float, st: float, quantile: float) -> float:
+    """A quantile of the non-decision time, which is uniform with mean ``t0`` and range ``st``."""
+    return t0 + st * (quantile - 0.5)
 
 
 @inline
 def _trial(decide: Decide, state: State, p: Array, responses: int) -> tuple[State, int, float]:
-    t0, st, lapse = p[-3], p[-2], p[-1]
+    t0, st, lapse = observation_part(p)
     state, guess = uniform(state)
     state, u = uniform(state)
     if guess < lapse:
+        # A half-t with 3 degrees of freedom is |normal| / √(χ²₃ / 3).
         state, top, x = normals(state)
         state, y, z = normals(state)
         return state, int(u * responses), abs(top) * math.sqrt(3 / (x * x + y * y + z * z))
-    state, response, time = decide(state, p)
-    return state, response, time + t0 + st * (u - 0.5)
+    state, response, time = decide(state, decision_part(p))
+    return state, response, time + non_decision_time(t0, st, u)
 
 
 class Simulator:
     """The trial simulator of a family, built from its ``decide(state, parameters)`` routine.
 
-    Where slow trials take long to simulate, ``slowest`` gives up cells whose mean RT exceeds it.
+    Args:
+        decide: Draws one decision.
+        slowest: Training gives up cells whose mean RT exceeds this many seconds. It is for
+            families whose slow trials take long to simulate.
+        cache: Whether to keep the compiled kernels on disk.
     """
 
     def __init__(self, decide: Decide, slowest: float = math.inf, cache: bool = True) -> None:
         def fill_trials(
-            p: Array, row: Array, responses: int, key: State, first: int, response: Array, rt: Array
+            p: Array, row: Array, response: Array, rt: Array, responses: int, key: State, first: int
         ) -> None:
             for i in range(rt.size):
                 _, response[i], rt[i] = _trial(decide, stream(key, first + i), p[row[i]], responses)
@@ -88,23 +125,12 @@ class Simulator:
         too few trials, ends in NaN.
         """
 
-    def cells(
-        self, p: Any, windows: Any, responses: int, key: State, response: Any, rt: Any
-    ) -> None:
-        """Run ``fill_cells`` on torch tensors. ``rt`` starts as zeros."""
-        self.fill_cells(p, windows, responses, key, response, rt)
+    def cells(self, *arguments: Any) -> None:
+        """Run ``fill_cells`` on torch tensors. Its ``rt`` must start as zeros."""
+        self.fill_cells(*arguments)
 
-    def _fill(
-        self,
-        p: Array,
-        row: Array,
-        responses: int,
-        key: State,
-        first: int,
-        response: Array,
-        rt: Array,
-    ) -> None:
-        self._fill_trials(p, row, responses, key, first, response, rt)
+    def _fill(self, *arguments: Any) -> None:
+        self._fill_trials(*arguments)
 
     def trials(self, p: Array, row: Array, responses: int, key: State) -> tuple[Array, Array]:
         """Response and RT of one trial for each entry of ``row``, an index into ``p``."""
@@ -112,7 +138,33 @@ class Simulator:
 
         def work(start: int, stop: int) -> None:
             part = slice(start, stop)
-            self._fill(p, row[part], responses, key, start, response[part], rt[part])
+            self._fill(p, row[part], response[part], rt[part], responses, key, start)
 
         on_all_cores(work, row.size, _GRAIN)
         return response, rt
+
+
+@kernel
+def _fill_ratings(cumulative: Array, row: Array, key: State, first: int, response: Array) -> None:
+    for i in range(response.size):
+        u, rating = uniform(stream(key, first + i))[1], 0
+        for k in range(cumulative.shape[1] - 1):
+            rating += u > cumulative[row[i], k]
+        response[i] = rating
+
+
+@dataclass(frozen=True)
+class RatingSimulator:
+    """Draws ratings from their probabilities, with the interface of ``Simulator``. RTs are zero."""
+
+    probabilities: Callable[[Array], Array]
+
+    def trials(self, p: Array, row: Array, responses: int, key: State) -> tuple[Array, Array]:
+        cumulative = np.ascontiguousarray(self.probabilities(p.T).cumsum(axis=0).T)
+        response = np.empty(row.size, np.int64)
+
+        def work(start: int, stop: int) -> None:
+            _fill_ratings(cumulative, row[start:stop], key, start, response[start:stop])
+
+        on_all_cores(work, row.size, _RATINGS_GRAIN)
+        return response, np.zeros(row.size)

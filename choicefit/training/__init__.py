@@ -1,1 +1,1 @@
-"""Training cell networks on simulations."""
+"""Training the networks on simulations."""

@@ -62,9 +62,9 @@ def _simulated_people(family: Family, rng: Generator) -> Iterator[tuple[Posterio
             cell = np.arange(design.cells).repeat(np.exp(rng.uniform(*np.log(_TRIALS_PER_CELL))))
             window = _WINDOW if rng.random() < 0.5 and family.timed else Window()
             with suppress(InputError):  # the window shuts this person out
-                truth, own = draw_scores(design, rng), design.family
-                (response,), (rt,) = draw_trials(own, design.values(truth), cell, window, rng)
-                cells = Cells.from_trials(cell, response, rt, own.responses, window)
+                truth, sized = draw_scores(design, rng), design.family
+                (response,), (rt,) = draw_trials(sized, design.values(truth), cell, window, rng)
+                cells = Cells.from_trials(cell, response, rt, sized.responses, window)
                 failures = 0
                 yield Posterior(design, cells), truth[0]
     raise InputError(f"The priors of the {family.title} hardly ever give plausible RTs.")

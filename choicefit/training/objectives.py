@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import ClassVar, Protocol
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -26,23 +26,15 @@ _HALF_WEIGHT, _DEEPEST = 8.0, 200.0
 _TRUTH_WEIGHT = 0.2
 
 
-class Objective(Protocol):
-    half_precision: ClassVar[bool]
-    """Whether its network may multiply in bfloat16."""
-
-    @property
-    def network(self) -> PosteriorNetwork | LikelihoodNetwork: ...
-
-    def examples(self, count: int, rng: Generator, device: str) -> list[Tensor]: ...
-
-    def loss(self, batch: list[Tensor]) -> Tensor: ...
-
-
 @dataclass(frozen=True)
 class NPELoss:
-    """Neural posterior estimation: maximise q at the parameters that made each cell."""
+    """Neural posterior estimation: maximise q at the parameters that made each cell.
+
+    This is the loss of Papamakarios & Murray (2016), with the prior as the only proposal.
+    """
 
     half_precision: ClassVar[bool] = True
+    """Whether its network may multiply in bfloat16."""
     family: Family
     network: PosteriorNetwork
 
@@ -55,7 +47,7 @@ class NPELoss:
         return CellEstimator(self.network).loss(targets, features)
 
 
-class Counts(NPELoss):
+class BinomialLoss(NPELoss):
     """For a binomial, also make log q differ from the exact log posterior by a constant.
 
     The variance of that difference is what a fit loses in efficiency, summed over its cells.
@@ -93,8 +85,8 @@ class Counts(NPELoss):
         points, exact = self._points(features, cells)
         log_q = self.network.log_prob(points, features)
         with torch.no_grad():  # a point matters if either density is high there
-            height = torch.maximum(exact, log_q - log_q.gather(0, exact.argmax(0)[None]))
-            weights = 1 / (1 + (height.clamp(max=0) / _HALF_WEIGHT) ** 2)
+            log_prob = torch.maximum(exact, log_q - log_q.gather(0, exact.argmax(0)[None]))
+            weights = 1 / (1 + (log_prob.clamp(max=0) / _HALF_WEIGHT) ** 2)
             weights /= weights.sum(0)
         # The variance as a mean over pairs, with a square that turns linear for large errors.
         gaps = (exact - log_q)[:, None] - (exact - log_q)
@@ -103,8 +95,8 @@ class Counts(NPELoss):
 
 
 @dataclass(frozen=True)
-class Decisions:
-    """Maximise the density of simulated decisions."""
+class NLELoss:
+    """Neural likelihood estimation (Papamakarios, Sterratt & Murray 2019), of decisions."""
 
     half_precision: ClassVar[bool] = False
     family: Family
@@ -116,3 +108,6 @@ class Decisions:
 
     def loss(self, batch: list[Tensor]) -> Tensor:
         return -self.network.log_prob(*batch).mean(1)
+
+
+type Objective = NPELoss | NLELoss

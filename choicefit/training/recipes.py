@@ -18,7 +18,7 @@ class Stage:
 
 @dataclass(frozen=True)
 class Recipe:
-    """The posterior network's size, and a stage for it and for the decision network."""
+    """The posterior network's size, and a stage for it and for the likelihood network."""
 
     width: int
     blocks: int

@@ -1,6 +1,6 @@
 """Train every shipped network again: ``python -m choicefit.training.shipped FOLDER [NAME ...]``.
 
-Each is a run of its own, of eight minutes at most. Those that FOLDER has already are skipped, and
+Each is a separate run, of eight minutes at most. Those that FOLDER has already are skipped, and
 an interrupted one goes on from its checkpoint.
 """
 

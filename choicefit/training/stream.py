@@ -76,27 +76,25 @@ def _decision_parameters(family: Family, count: int, rng: Generator) -> Array:
     """From the training prior, with more weight where users' models put their cells."""
     (mean, sd), usual = family.training_prior, rng.random(count) < 0.5
     kinds = np.unique([axis.name for _, axis in family.axes], return_inverse=True)[1]
-    own, common = rng.standard_normal((2, mean.size, count))
-    scores = np.where(usual, (1 - _ALIKE) ** 0.5 * own + _ALIKE**0.5 * common[kinds], own)
+    separate, common = rng.standard_normal((2, mean.size, count))
+    scores = np.where(usual, (1 - _ALIKE) ** 0.5 * separate + _ALIKE**0.5 * common[kinds], separate)
     scores *= rng.uniform(*_SPREADS, count)
     stray = np.flatnonzero(rng.random(count) < _STRAYING)
-    scores[rng.integers(mean.size - 3, size=stray.size), stray] = (
-        rng.uniform(-1, 1, stray.size) * FARTHEST
-    )
+    far = rng.uniform(-1, 1, stray.size) * FARTHEST
+    scores[rng.integers(family.decision_prior.shape[1], size=stray.size), stray] = far
     values = family.from_coordinates((mean + sd * scores.T).T)
     for slot, parameter in enumerate(family.slots):
         if parameter.fixed is not None:
             values[slot, usual] = parameter.fixed
-    values[-3:] = 0.0
-    return family.clip(values)
+    return family.clip(family.decisions_only(values))
 
 
 def decisions(family: Family, count: int, rng: Generator, device: str) -> list[Tensor]:
-    """The decision network's inputs, and responses and log decision times for each row."""
+    """The likelihood network's inputs, and responses and log decision times for each row."""
     values = _decision_parameters(family, count, rng)
     windows = torch.tensor(Window(), dtype=torch.float64, device=device).repeat(count, 1)
     response, time = simulate(family, values, windows, _DECISIONS, rng)
-    inputs, usable = time.new_tensor(family.to_coordinates(values)[:-3].T), ~time[:, -1].isnan()
+    inputs, usable = time.new_tensor(family.decision_coordinates(values).T), ~time[:, -1].isnan()
     # Times that no experiment could show need only be extreme.
     return [inputs[usable].float(), response[usable], time[usable].log().clamp(-9, 6).float()]
 

@@ -23,7 +23,7 @@ from choicefit.networks.posterior import PosteriorNetwork, Sizes
 from choicefit.networks.views import view_of
 from choicefit.training import devices, loop, stream
 from choicefit.training.assessment import assess
-from choicefit.training.objectives import Counts, Decisions, NPELoss, Objective
+from choicefit.training.objectives import BinomialLoss, NLELoss, NPELoss, Objective
 from choicefit.training.recipes import RECIPES, Recipe
 
 # The shares of a time budget by which each stage ends. The rest is for measuring.
@@ -36,11 +36,11 @@ _GENTLER = 0.4
 
 def _objectives(
     family: Family, recipe: Recipe, seed: int, earlier: storage.Trained | None
-) -> tuple[NPELoss, Decisions | None]:
+) -> tuple[NPELoss, NLELoss | None]:
     """Each with its network: the earlier one, or else a new one."""
-    kind = NPELoss if family.timed else Counts
+    kind = NPELoss if family.timed else BinomialLoss
     if earlier:
-        further = Decisions(family, earlier.decisions) if earlier.decisions else None
+        further = NLELoss(family, earlier.decisions) if earlier.decisions else None
         return kind(family, earlier.network), further
     features, axes = storage.shape_for(family)
     couplings = recipe.couplings if axes > 1 else 0
@@ -52,10 +52,11 @@ def _objectives(
         first.network.standardise(*first.examples(sample, np.random.default_rng(seed), "cpu")[:2])
         if not family.timed:
             return first, None
-        width = 16 * max(round((axes - 3) * 2 / 3), 3)  # about ten units an input, in whole vectors
-        second = LikelihoodNetwork(LikelihoodSizes(axes - 3, family.responses, width))
-    second.input_mean[:], second.input_sd[:] = torch.tensor(family.training_prior[:, :-3])
-    return first, Decisions(family, second)
+        inputs = family.decision_prior.shape[1]
+        width = 16 * max(round(inputs * 2 / 3), 3)  # about ten units an input, in whole vectors
+        second = LikelihoodNetwork(LikelihoodSizes(inputs, family.responses, width))
+    second.input_mean[:], second.input_sd[:] = torch.tensor(family.decision_prior)
+    return first, NLELoss(family, second)
 
 
 def _recipe(recipe: str | Recipe | None, device: str) -> Recipe:
@@ -99,19 +100,41 @@ def train(
     overwrite: bool = False,
     quiet: bool = False,
 ) -> dict[str, Any]:
-    """Train the networks of ``family``, measure them, and return their card.
+    """Train the networks of a family on simulations, measure them, and save them.
 
     An interrupted run continues from its checkpoint when it is started again.
 
     Args:
-        out: The ``.safetensors`` file to write, for ``fit(..., network=out)``.
-        responses: How many responses the network is for. By default 2, or 6 for RTCON.
-        recipe: ``"quick"`` (the default on a CPU), ``"long"`` or ``"full"``.
+        family: A family's name, or a family from `define_family`.
+        out: The `.safetensors` file to write, for `fit(..., network=out)`. A readable copy of the
+            card is written beside it.
+        responses: How many responses the network is for. By default, the family's usual number.
+        recipe: `"quick"` (the default on a CPU), `"long"` or `"full"` (the default on a GPU).
         minutes: A time budget, to which the recipe and the measuring are shortened.
         start: A network's file, to train further at lower learning rates. It keeps its sizes.
-        device: ``"cpu"`` or ``"cuda"``. By default, CUDA if it is there.
+        device: `"cpu"` or `"cuda"`. By default, CUDA if it is there.
+        seed: The seed of the simulations and of the first weights.
         designs: How many simulated designs the finished network is measured on.
-        overwrite: Replace ``out`` and its card if they exist, unless that is ``start``.
+        overwrite: Replace `out` and its card if they exist, unless that is `start`.
+        quiet: Show no progress bars.
+
+    Returns:
+        The card, which has the training prior, recipe, losses, hardware and measured accuracy.
+
+    Raises:
+        InputError: If `out` exists, a checkpoint or `start` does not belong to this training, or
+            the family's simulator fails.
+
+    Examples:
+        A useful network needs minutes. This one gets a tenth of a second.
+
+        >>> import choicefit as cf
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     out = f"{folder}/sdt.safetensors"
+        ...     card = cf.train("sdt", out, recipe="quick", minutes=0.002, designs=1, quiet=True)
+        >>> card["family"], "median_efficiency" in card["accuracy"]
+        ('sdt', True)
     """
     family, seed = get_family(family), whole_number("seed", seed, 0)
     if responses is not None:
@@ -128,8 +151,8 @@ def train(
     if device != "cpu" and taught.timed:
         devices.check(taught, device)
     about, earlier = _about(taught), None if start is None else storage.load(start, family)
-    if earlier and (earlier.card["prior"] != about["prior"] or earlier.card["format"] < 2):
-        raise InputError(f"{start} has another training prior or format. Train without start.")
+    if earlier and earlier.card["prior"] != about["prior"]:
+        raise InputError(f"{start} has another training prior. Train without start.")
     first, second = _objectives(taught, recipe, seed, earlier)
     objectives: dict[str, Objective] = {"posterior": first}
     objectives |= {"decisions": second} if second else {}
@@ -142,7 +165,7 @@ def train(
         objective.network.to(device).requires_grad_(True)
         with devices.sharing_cores():
             where = checkpoints[name], about, title
-            done[name] = loop.run(objective, stage, seed, max(left, 1.0), *where)
+            done[name] = loop.run(objective, stage, seed, max(left, 0.1), *where)
         objective.network.cpu()
     card = about | {
         "recipe": asdict(recipe),

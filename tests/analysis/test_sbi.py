@@ -10,6 +10,7 @@ from sbi.utils.user_input_checks import check_sbi_inputs, process_prior, process
 from scipy import stats
 
 import choicefit as cf
+from choicefit.analysis import sbi
 from choicefit.families import FAMILIES
 
 
@@ -59,9 +60,25 @@ def test_a_shipped_network_is_a_calibrated_sbi_posterior():
     torch.manual_seed(0)
     bridge = cf.to_sbi("ddm", trials=100)
     theta = bridge.prior.sample((20,))
-    ranks = run_sbc(theta, bridge.simulator(theta), bridge.posterior, 100, show_progress_bar=False)
+    x = bridge.simulator(theta)
+    ranks, draws = run_sbc(theta, x, bridge.posterior, 100, show_progress_bar=False)
     assert isinstance(bridge.posterior, NeuralPosterior)
-    assert stats.kstest(ranks[0].flatten() / 100, "uniform").pvalue > 0.01
+    assert stats.kstest(ranks.flatten() / 100, "uniform").pvalue > 0.01
+    # The prior is calibrated too. Its draws would miss the truth by a median of 0.95.
+    misses = dict(zip(bridge.names, (draws - theta).abs().median(0).values, strict=True))
+    print(misses)
+    assert max(misses[name] for name in ("v", "a", "t0")) < 0.5
+
+
+def test_the_networks_see_a_set_of_trials_once(monkeypatch):
+    seen, from_trials = [], sbi.Cells.from_trials
+    monkeypatch.setattr(sbi.Cells, "from_trials", lambda *x: seen.append(x) or from_trials(*x))
+    torch.manual_seed(0)
+    bridge = cf.to_sbi("sdt", trials=50)
+    theta = torch.tensor([[-0.5], [0.5]])
+    one, other = bridge.simulator(theta)
+    first, again, second = (bridge.posterior.log_prob(theta, x) for x in (one, one.clone(), other))
+    assert first.equal(again) and first.argmax() == 0 and second.argmax() == 1 and len(seen) == 2
 
 
 def test_the_posteriors_density_is_that_of_its_draws():

@@ -1,4 +1,4 @@
-"""A user's own family, with and without a likelihood."""
+"""A custom family, with and without a likelihood."""
 
 import math
 import pickle
@@ -51,6 +51,12 @@ def model():
 
 
 @pytest.fixture(scope="module")
+def with_likelihood():
+    family = cf.define_family("toy", decide, PARAMETERS, log_density=log_density)
+    return cf.Model(family, "lean ~ stimulus")
+
+
+@pytest.fixture(scope="module")
 def network(model, tmp_path_factory):
     path = tmp_path_factory.mktemp("toy") / "toy.safetensors"
     card = cf.train(model.family, path, recipe=SMALL, designs=8, quiet=True)
@@ -68,15 +74,29 @@ def fit(model, data, network):
     return cf.fit(model, data, network=network, seed=1)
 
 
-def test_the_uncorrected_fit_says_so_and_is_near_the_exact_one(fit, data, network):
+def test_the_uncorrected_fit_says_so_and_is_near_the_exact_one(fit, with_likelihood, data, network):
     (checks,) = fit.checks.itertuples()
     assert checks.ok and checks.method == "npe" and "uncorrected" in checks.note
-    family = cf.define_family("toy", decide, PARAMETERS, log_density=log_density)
-    exact = cf.fit(cf.Model(family, "lean ~ stimulus"), data, network=network, seed=1)
+    exact = cf.fit(with_likelihood, data, network=network, seed=1)
     assert exact.ok and exact.checks.efficiency[0] > 0.3 and exact.goodness_of_fit().g2[0] < 40
     raw, exact = estimates(fit), estimates(exact)
     assert (abs(raw["mean"] - exact["mean"]) / exact["sd"]).max() < 0.5
     assert (abs(exact["mean"] - pd.Series(TRUTH)) / exact["sd"]).max() < 3.5
+
+
+@pytest.mark.parametrize("exact", [True, False], ids=["exact", "neural"])
+@pytest.mark.parametrize("limit", ["rt_range", "deadline"])
+def test_a_fit_allows_for_trials_that_were_too_slow(model, with_likelihood, network, exact, limit):
+    """A third of the trials are. Fitted as if they had never been, ``pace`` is far too small."""
+    family = (with_likelihood if exact else model).family
+    fixed = cf.Model(family, "lean ~ stimulus", "t0 = 0.3", "st = 0.1", "lapse = 0.02")
+    trials = cf.simulate(model, TRUTH, DESIGN, trials=600, seed=2)
+    how = {limit: (0.1, 0.75) if limit == "rt_range" else 0.75}
+    fit = cf.fit(fixed, trials, network=network, draws=300, seed=1, **how)
+    found = estimates(fit).loc[["pace", "spread"]]
+    print(found)
+    assert fit.ok and (abs(found["mean"] - [0.4, 0.4]) < 3 * found["sd"]).all()
+    assert found["sd"].max() < 0.04
 
 
 @pytest.mark.parametrize(
@@ -104,6 +124,9 @@ def test_a_covariate_needs_no_cells(model, data, network):
 def test_recovery_is_calibrated(model, network):
     study = cf.recover(model, DESIGN, n=24, trials=100, network=network, draws=200, seed=1)
     assert study.summary()["coverage"].mean() > 0.88 and study.checks["ok"].mean() > 0.9
+    # The prior's intervals would cover as well, but its means would not follow the truth.
+    print(study.summary())
+    assert study.summary().query("parameter == 'lean'")["correlation"].min() > 0.9
 
 
 def test_what_needs_a_likelihood_or_a_network_says_so(model, data, network, fit):

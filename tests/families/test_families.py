@@ -7,6 +7,8 @@ from scipy import integrate, stats
 
 import choicefit as cf
 from choicefit.families import FAMILIES
+from choicefit.simulators import accumulators, ddm, rtcon
+from choicefit.simulators.trials import decision_part, observation_part
 
 from helpers import EXPERIMENT_1, RANDOM, TIMED, total_cdf
 
@@ -67,6 +69,28 @@ def test_a_seed_gives_one_result_at_any_thread_count(family, monkeypatch):
     assert family not in TIMED or not np.isin(other.rt, one.rt).any()
 
 
+def unpack_accumulators(p):
+    each = [accumulators.accumulator(p, i) for i in range(accumulators.accumulators(p))]
+    return dict(zip(("v", "A", "B", "sv"), np.transpose(each), strict=True))
+
+
+@pytest.mark.parametrize(
+    ("name", "unpack"),
+    [
+        ("ddm", lambda p: {x.lower(): p[getattr(ddm, x)] for x in ("V", "A", "Z", "SV", "SZ")}),
+        ("rtcon", lambda p: rtcon.unpack(p)._asdict()),
+        ("lba", unpack_accumulators),
+        ("race", unpack_accumulators),
+    ],
+    ids=["ddm", "rtcon", "lba", "race"],
+)
+def test_kernels_find_each_parameter_where_it_is_declared(name, unpack):
+    family = RANDOM[name](3).family
+    values = np.arange(len(family.slots), dtype=float)
+    found = unpack(decision_part(values)) | observation_part(values)._asdict()
+    np.testing.assert_equal({k: np.ravel(x) for k, x in found.items()}, family.named(values))
+
+
 DIFFUSION = [{"v": 500}, {"v": -1e-12}, {"a": 1e-3}, {"a": 200}, {"z": 1e-6}, {"sz": 1}]
 DIFFUSION += [{"v": 40, "a": 20, "sz": 0.9}]
 RACING = [{"v": [300, 1]}, {"v": [-50, -40], "sv": 1}, {"v": 1e-6}, {"A": 0}, {"A": 1e-9}]
@@ -83,7 +107,7 @@ EXTREMES += [(cf.RTCON, {"mu": 1, "sd": 1, **EXPERIMENT_1, **x}) for x in RATING
 EVIDENCE = [{"mu": 500}, {"mu": -500}, {"sd": 1e-8}, {"sc": 1e6}, {"c": [1, 1, 1]}]
 RIVALS = {cf.SDT: {}, cf.DualProcess: {"R": 1}, cf.MixtureSDT: {"attention": 0}}
 EXTREMES += [
-    (k, {"mu": 1, "c": [-1, 0, 2], **own, **x}) for k, own in RIVALS.items() for x in EVIDENCE
+    (k, {"mu": 1, "c": [-1, 0, 2], **extra, **x}) for k, extra in RIVALS.items() for x in EVIDENCE
 ]
 EXTREMES += [(cf.TwoHighThreshold, {"D": x, "g": [1, 1, 0], "spill": x}) for x in (0, 1)]
 

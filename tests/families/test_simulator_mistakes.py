@@ -47,7 +47,7 @@ def test_a_change_anywhere_in_the_prior_is_noticed(family, changed):
     assert "simulator has changed" in define(changed).mismatch(saved)
 
 
-def test_a_network_of_the_first_release_opens_for_its_own_ranges_alone(family):
+def test_a_network_of_the_first_release_opens_only_for_the_same_ranges(family):
     data = cf.simulate(cf.Model(family), {"a": 0.5, "b": 0.6, "t0": 0.3}, trials=300, seed=1)
     with pytest.warns(UserWarning, match="earlier version"):
         fit = cf.fit(cf.Model(family), data, network=SAVED, draws=200, seed=1)
@@ -109,7 +109,7 @@ def test_training_refuses_times_that_it_would_leave_out(tmp_path):
 ENDLESS = """
 import signal
 import choicefit as cf
-from choicefit.simulators import watchdog
+from choicefit.simulators import custom
 
 def decide(rng, p):
     x, time = 0.0, 0.0
@@ -123,9 +123,9 @@ def attempt():
     except (cf.InputError, KeyboardInterrupt) as error:
         print(repr(error))
 
-watchdog.PATIENCE = 2
+custom.PATIENCE = 2
 attempt()
-watchdog.wait = lambda *_, **__: signal.raise_signal(signal.SIGINT)
+custom.wait = lambda *_, **__: signal.raise_signal(signal.SIGINT)
 signal.signal(signal.SIGINT, signal.default_int_handler)
 attempt()
 """

@@ -13,9 +13,9 @@ from choicefit.model.true_values import draw_trials
 from choicefit.networks import features, storage
 from choicefit.networks.estimator import CellEstimator
 from choicefit.networks.evaluation import Density
-from choicefit.networks.neural_likelihood import NeuralLikelihood
-from choicefit.networks.nodes import Nodes
+from choicefit.networks.neural_likelihood import NeuralLikelihood, quadrature_nodes
 from choicefit.networks.posterior import PosteriorNetwork, Sizes
+from choicefit.networks.views import binomials
 from choicefit.training.assessment import assess
 from choicefit.training.objectives import NPELoss
 
@@ -56,10 +56,12 @@ def test_a_shipped_card_describes_its_familys_training_prior(name, family):
     assert json.loads((storage.PRETRAINED / f"{name}.json").read_text()) == card
 
 
-def test_the_compiled_density_is_the_estimators(estimator, cells):
+def test_the_compiled_density_is_the_estimators():
     torch.manual_seed(0)
-    inputs = cells[0][:50]
-    draws = estimator.sample(torch.Size([70]), inputs)
+    estimator = CellEstimator(storage.shipped(SHIPPED["sdt"]).network)
+    stopped, higher = np.random.default_rng(0).geometric(0.03, (2, 50)) - 1
+    inputs = torch.from_numpy(binomials(stopped, higher, 0 * stopped).features)
+    draws = 3 * estimator.sample(torch.Size([70]), inputs)
     compiled = Density.of(estimator.net, inputs.numpy())(draws.permute(1, 2, 0).double().numpy())
     assert pytest.approx(estimator.log_prob(draws, inputs).numpy(), abs=0.01) == compiled.T
     assert isinstance(estimator, ConditionalDensityEstimator)
@@ -83,12 +85,19 @@ def test_a_networks_density_is_that_of_its_draws():
         )
 
 
-def test_the_estimators_intervals_are_calibrated(estimator, cells):
+def test_the_estimators_intervals_are_calibrated_and_narrow(estimator, cells):
+    """The prior's intervals are calibrated too, so the posterior's must also be much narrower."""
     torch.manual_seed(0)
     inputs, targets = cells
-    ranks = (estimator.sample(torch.Size([200]), inputs) < targets).float().mean(0)
+    draws = estimator.sample(torch.Size([200]), inputs)
+    ranks = (draws < targets).float().mean(0)
     coverage = ((ranks - 0.5).abs() < 0.4).float().mean(0)
     assert coverage.min() > 0.76 and coverage.max() < 0.84
+    errors = (draws.median(0).values - targets).abs().median(0).values
+    prior_errors = (targets.median(0).values - targets).abs().median(0).values
+    shares = dict(zip([p.name for p in FAMILY.slots], errors / prior_errors, strict=True))
+    print(shares)
+    assert max(shares[name] for name in ("v", "a", "t0")) < 0.5
 
 
 def test_swapping_responses_changes_only_the_signs_of_drift_and_bias():
@@ -103,30 +112,48 @@ def test_swapping_responses_changes_only_the_signs_of_drift_and_bias():
 
 @pytest.mark.parametrize("name", TIMED)
 @pytest.mark.parametrize("window", [Window(), Window(0.3, 2.0), Window(0.2, np.inf, 0.9)], ids=str)
-def test_the_learned_likelihood_is_near_the_exact_one(name, window):
+def test_the_neural_likelihood_is_near_the_exact_one(name, window):
     family, rng = get_family(name), np.random.default_rng(0)
     mean, sd = family.training_prior
     values = family.from_coordinates(rng.normal(mean, 0.5 * sd, (30, sd.size)).T)[..., None]
-    values[-3], values[-2, ::2], values[-1] = 0.35, 0.0, 0.02
+    p = family.named(values)
+    p["t0"][:], p["st"][:, ::2], p["lapse"][:] = 0.35, 0.0, 0.02
     cell = np.arange(30).repeat(200)
     (response,), (rt,) = draw_trials(family, values, cell, window, rng)
     cells = Cells.from_trials(cell, response, rt, family.responses, window)
-    learned = NeuralLikelihood(storage.shipped(family).decisions, family, cells)
-    errors = learned(values) - family.likelihood.of_cells(values, cells)
+    neural = NeuralLikelihood(storage.shipped(family).decisions, family, cells)
+    errors = neural(values) - family.likelihood.of_cells(values, cells)
     assert np.median(np.abs(errors)) < (0.6 if name == "rtcon" else 0.3)
 
 
-def test_the_compiled_decisions_are_the_networks():
+def test_both_likelihoods_end_each_cells_window_where_it_says():
+    ddm, ends = cf.DDM(1, 1.5, 0.5, 0.3, st=0.1, lapse=0.02), np.array([0.9, 2.0])
+    trials, values = ddm.sample(200, 0), np.tile(ddm.values[:, None, None], (2, 1))
+    fast = trials.rt < 0.9
+    data = np.arange(fast.sum()) % 2, trials.response[fast], trials.rt[fast], 2
+    network = storage.shipped(FAMILY).decisions
+    for likelihood in (
+        lambda cells: FAMILY.likelihood.of_cells(values, cells),
+        lambda cells: NeuralLikelihood(network, FAMILY, cells)(values),
+    ):
+        apart = [likelihood(Cells.from_trials(*data, Window(0, ends[i])))[i] for i in range(2)]
+        together = likelihood(Cells.from_trials(*data, Window())._replace(highs=ends))
+        assert together == pytest.approx(np.array(apart))
+
+
+def test_the_compiled_likelihood_is_the_networks():
     network, rng = storage.shipped(FAMILY).decisions, np.random.default_rng(0)
     values = FAMILY.from_coordinates(rng.normal(*FAMILY.training_prior, (70, 8)).T)
-    values[-3:] = 0
+    values = FAMILY.decisions_only(values)
     response, rt = np.arange(12) % 2, np.geomspace(0.03, 5, 12)
     cells = Cells.from_trials(np.arange(12), response, rt, 2, Window())
     compiled = NeuralLikelihood(network, FAMILY, cells)(values[:, None].repeat(12, 1))
     trials = torch.tensor(response).repeat(70, 1), torch.tensor(rt).log().float().repeat(70, 1)
-    own = network.log_prob(torch.tensor(FAMILY.to_coordinates(values)[:-3].T).float(), *trials)
-    likely = own.numpy() > -200
-    assert (own.numpy() - np.log(rt))[likely] == pytest.approx(compiled.T[likely], 1e-3, 1e-3)
+    expected = network.log_prob(
+        torch.tensor(FAMILY.decision_coordinates(values).T).float(), *trials
+    )
+    likely = expected.numpy() > -200
+    assert (expected.numpy() - np.log(rt))[likely] == pytest.approx(compiled.T[likely], 1e-3, 1e-3)
 
 
 @pytest.mark.parametrize("size", [1, 2, 30, 300, 30_000])
@@ -134,10 +161,11 @@ def test_nodes_stand_for_all_of_the_trials(size):
     cell = cf.DDM(1, 1.5, 0.5, 0.3, st=0.1, lapse=0.03)
     trials = cell.sample(size, 0)
     rt = trials.rt.round(3)
-    nodes = Nodes.of(Cells.from_trials(np.zeros(size, int), trials.response, rt, 2, Window()))
-    response = np.repeat([0, 1], np.diff(nodes.edges[0]))
-    assert nodes.weight.sum() == pytest.approx(size) and nodes.rt.size < 250
-    assert nodes.weight @ cell.logpdf(response, nodes.rt) == pytest.approx(
+    cells = Cells.from_trials(np.zeros(size, int), trials.response, rt, 2, Window())
+    nodes, weights, edges = quadrature_nodes(cells.rt, cells.edges)
+    response = np.repeat([0, 1], np.diff(edges[0]))
+    assert weights.sum() == pytest.approx(size) and nodes.size < 250
+    assert weights @ cell.logpdf(response, nodes) == pytest.approx(
         cell.logpdf(trials.response, rt).sum(), abs=0.1 + 2e-5 * size
     )
 
@@ -148,6 +176,10 @@ def test_damaged_and_mismatched_files_are_explained(tmp_path):
         storage.save(replace(shipped, card=shipped.card | change), path)
         with pytest.raises(cf.InputError, match=message):
             storage.load(path, FAMILY)
+    card = {key: x for key, x in shipped.card.items() if key != "decision_sizes"}
+    storage.save(storage.Trained(shipped.network, card), path)
+    with pytest.raises(cf.InputError, match="no likelihood network"):
+        storage.load(path, FAMILY)
     path.write_bytes(path.read_bytes()[:-100])
     with pytest.raises(cf.InputError, match="not a usable"):
         storage.load(path, FAMILY)

@@ -159,12 +159,6 @@ def test_a_population_with_one_value_has_no_correlations_to_save(tmp_path):
     assert cf.load(tmp_path / "fit.nc").correlations().empty
 
 
-def test_a_network_of_format_1_opens():
-    expected = json.loads((SAVED / "expected.json").read_text())["efficiency"]
-    fit = cf.fit(cf.Model("ddm"), SAVED / "trials.csv", network=SAVED / "ddm-1.safetensors", seed=1)
-    assert fit.ok and fit.checks.efficiency[0] > expected / 3
-
-
 def test_a_network_of_format_2_opens():
     fit = cf.fit(cf.Model("ddm"), SAVED / "trials.csv", network=SAVED / "ddm-2.safetensors", seed=1)
     assert fit.ok and fit.checks.efficiency[0] > 0.5

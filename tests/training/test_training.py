@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -9,10 +10,11 @@ import torch
 
 import choicefit as cf
 from choicefit.cli import main
+from choicefit.errors import FailedChecks
 from choicefit.families import get_family
 from choicefit.networks import storage
 from choicefit.training import devices, shipped, stream
-from choicefit.training.objectives import Decisions
+from choicefit.training.objectives import NLELoss, NPELoss
 from choicefit.training.recipes import RECIPES, Recipe, Stage
 
 from helpers import estimates, two_stimuli
@@ -21,7 +23,7 @@ TINY = Recipe(32, 1, 2, 2, Stage(100, 256, 8, 4000, 1e-2), Stage(300, 256, 4, 40
 
 
 def test_training_resumes_and_its_network_fits(tmp_path, monkeypatch):
-    path, batches, original = tmp_path / "tiny.safetensors", [], Decisions.loss
+    path, batches, original = tmp_path / "tiny.safetensors", [], NLELoss.loss
 
     def interrupt_once(self, batch):
         batches.extend([None] * torch.is_grad_enabled())
@@ -30,7 +32,7 @@ def test_training_resumes_and_its_network_fits(tmp_path, monkeypatch):
         return original(self, batch)
 
     monkeypatch.setitem(RECIPES, "quick", TINY)
-    monkeypatch.setattr(Decisions, "loss", interrupt_once)
+    monkeypatch.setattr(NLELoss, "loss", interrupt_once)
     words = ["train", "ddm", "--out", str(path), "--designs", "2", "--device", "cpu"]
     assert main(words) == 130
     assert main([*words, "--seed", "1"]) == 2
@@ -44,8 +46,19 @@ def test_training_resumes_and_its_network_fits(tmp_path, monkeypatch):
     assert all(curve[-1][2] < curve[0][2] - 0.1 for curve in losses.values())
     assert cf.plot_training(path).axes[1].lines[1].get_ydata()[-1] == losses["decisions"][-1][2]
     model, data = cf.Model("ddm", "v ~ stimulus"), two_stimuli()
-    own, usual = (estimates(cf.fit(model, data, network=x, seed=1)) for x in (path, None))
-    assert (abs(own["mean"] - usual["mean"]) / usual["sd"]).max() < 0.2
+    tiny, usual = (estimates(cf.fit(model, data, network=x, seed=1)) for x in (path, None))
+    assert (abs(tiny["mean"] - usual["mean"]) / usual["sd"]).max() < 0.2
+    # "auto" repairs any network, so the saved networks are also tested as they are.
+    with warnings.catch_warnings(action="ignore", category=FailedChecks):
+        raw = estimates(cf.fit(model, data, network=path, method="npe", draws=400, seed=1))
+    print(abs(raw["mean"] - usual["mean"]) / usual["sd"], raw["sd"] / usual["sd"])
+    assert (abs(raw["mean"] - usual["mean"]) / usual["sd"]).max() < 1.5
+    assert (raw["sd"] / usual["sd"]).max() < 1.6
+    objective = NPELoss(get_family("ddm"), storage.load(path, get_family("ddm")).network)
+    inputs, targets = objective.examples(500, np.random.default_rng(1), "cpu")
+    matched, shuffled = (objective.loss([inputs, x]).median() for x in (targets, targets.flip(0)))
+    print(matched, shuffled)
+    assert matched < shuffled - 3
 
 
 def test_a_network_is_trained_further_from_where_it_was(tmp_path):
