@@ -85,7 +85,7 @@ class Ratings(Cell):
         Examples:
             >>> import choicefit as cf
             >>> cf.SDT(mu=1, c=[0, 1]).sample(5, seed=1).response
-            XXX
+            array([2, 0, 2, 2, 0])
         """
         return Choices(self._simulate(n, seed, self.family.simulator, self.values)[0])
 
@@ -163,7 +163,7 @@ class Distribution(Cell):
             >>> import choicefit as cf
             >>> trials = cf.DDM(v=1, a=1.5, t0=0.3).sample(3, seed=1)
             >>> trials.response, trials.rt.round(2)
-            XXX
+            (array([0, 1, 1]), array([0.59, 0.65, 0.39]))
         """
         return Sample(*self._simulate(n, seed, self.family.simulator, self.values))
 
@@ -183,7 +183,7 @@ class Distribution(Cell):
         Examples:
             >>> import choicefit as cf
             >>> cf.DDM(v=1, a=1.5, t0=0.3).logpdf(1, [0.2, 0.6]).round(3)
-            XXX
+            array([-inf, 0.26])
         """
         return self._evaluate("logpdf", response, rt)
 

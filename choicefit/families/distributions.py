@@ -124,7 +124,7 @@ class Race(_Accumulators):
         >>> import choicefit as cf
         >>> race = cf.Race(v=[1, 3], A=0.5, B=0.8, t0=0.3)
         >>> race.cdf([0, 1], float("inf")).round(3)
-        XXX
+        array([0.195, 0.805])
     """
 
     _FAMILY = accumulators.RACE
@@ -194,7 +194,7 @@ class RTCON(Distribution):
             >>> import choicefit as cf
             >>> rtcon = cf.RTCON(mu=1, sd=1, c=[0, 1], d=2.4, sigma=0.19, k=0.29, t0=0.5)
             >>> rtcon.sample(5, seed=1, step=0.001).response
-            XXX
+            array([2, 1, 2, 2, 2])
         """
         if not (isinstance(step, Real) and 1e-4 <= step <= STEP):
             raise InputError(f"step must be 0.0001 to {STEP} seconds, not {step!r}.")

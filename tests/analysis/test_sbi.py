@@ -66,7 +66,6 @@ def test_a_shipped_network_is_a_calibrated_sbi_posterior():
     assert stats.kstest(ranks.flatten() / 100, "uniform").pvalue > 0.01
     # The prior is calibrated too. Its draws would miss the truth by a median of 0.95.
     misses = dict(zip(bridge.names, (draws - theta).abs().median(0).values, strict=True))
-    print(misses)
     assert max(misses[name] for name in ("v", "a", "t0")) < 0.5
 
 

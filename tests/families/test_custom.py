@@ -87,14 +87,13 @@ def test_the_uncorrected_fit_says_so_and_is_near_the_exact_one(fit, with_likelih
 @pytest.mark.parametrize("exact", [True, False], ids=["exact", "neural"])
 @pytest.mark.parametrize("limit", ["rt_range", "deadline"])
 def test_a_fit_allows_for_trials_that_were_too_slow(model, with_likelihood, network, exact, limit):
-    """A third of the trials are. Fitted as if they had never been, ``pace`` is far too small."""
+    """The limit cuts off 30% of the trials. A fit that ignored it would find too small a pace."""
     family = (with_likelihood if exact else model).family
     fixed = cf.Model(family, "lean ~ stimulus", "t0 = 0.3", "st = 0.1", "lapse = 0.02")
     trials = cf.simulate(model, TRUTH, DESIGN, trials=600, seed=2)
     how = {limit: (0.1, 0.75) if limit == "rt_range" else 0.75}
     fit = cf.fit(fixed, trials, network=network, draws=300, seed=1, **how)
     found = estimates(fit).loc[["pace", "spread"]]
-    print(found)
     assert fit.ok and (abs(found["mean"] - [0.4, 0.4]) < 3 * found["sd"]).all()
     assert found["sd"].max() < 0.04
 
@@ -125,7 +124,6 @@ def test_recovery_is_calibrated(model, network):
     study = cf.recover(model, DESIGN, n=24, trials=100, network=network, draws=200, seed=1)
     assert study.summary()["coverage"].mean() > 0.88 and study.checks["ok"].mean() > 0.9
     # The prior's intervals would cover as well, but its means would not follow the truth.
-    print(study.summary())
     assert study.summary().query("parameter == 'lean'")["correlation"].min() > 0.9
 
 

@@ -51,13 +51,11 @@ def test_training_resumes_and_its_network_fits(tmp_path, monkeypatch):
     # "auto" repairs any network, so the saved networks are also tested as they are.
     with warnings.catch_warnings(action="ignore", category=FailedChecks):
         raw = estimates(cf.fit(model, data, network=path, method="npe", draws=400, seed=1))
-    print(abs(raw["mean"] - usual["mean"]) / usual["sd"], raw["sd"] / usual["sd"])
     assert (abs(raw["mean"] - usual["mean"]) / usual["sd"]).max() < 1.5
     assert (raw["sd"] / usual["sd"]).max() < 1.6
     objective = NPELoss(get_family("ddm"), storage.load(path, get_family("ddm")).network)
     inputs, targets = objective.examples(500, np.random.default_rng(1), "cpu")
     matched, shuffled = (objective.loss([inputs, x]).median() for x in (targets, targets.flip(0)))
-    print(matched, shuffled)
     assert matched < shuffled - 3
 
 
