@@ -30,6 +30,8 @@ _MOST_MATCHES = 400
 
 _LOG_STEPS = np.log(np.arange(LAST_STEP + 1).clip(1))
 _TINY = 1e-300
+# A density is a mean over this many seconds, so rounding does not decide it on the edge of a step.
+_INSTANT = 1e-7
 
 
 @routine
@@ -204,8 +206,8 @@ def _mass(sums: Array, start: float, end: float, last: int, half: int) -> float:
 def _log_density(p: Array, response: int, t: Array, n: int, out: Array, work: Work) -> None:
     sums, (last, half) = work.sums[response], work.marks
     for i in range(n):
-        start = np.floor(_position(t[i]))
-        out[i] = log(_mass(sums, start, start + 1, last, half) * (1 / STEP))
+        start, end = _position(t[i] - 0.5 * _INSTANT), _position(t[i] + 0.5 * _INSTANT)
+        out[i] = log(_mass(sums, start, end, last, half) * (1 / _INSTANT))
 
 
 @routine

@@ -69,7 +69,8 @@ def _trial(decide: Decide, state: State, p: Array, responses: int) -> tuple[Stat
         state, top, x = normals(state)
         state, y, z = normals(state)
         return state, int(u * responses), abs(top) * math.sqrt(3 / (x * x + y * y + z * z))
-    state, response, time = decide(state, decision_part(p))
+    # This is ``decision_part``. On a GPU, a function may not return a view.
+    state, response, time = decide(state, p[:_T0])
     return state, response, time + non_decision_time(t0, st, u)
 
 
