@@ -26,9 +26,9 @@ def rows(folder: Path | None) -> Iterator[Row]:
             people = 1 if family.timed else 3
             cases[f"{name}, {4 * trials:,} trials"] = studies.from_prior(name, people, trials)
     for family in FAMILIES:  # compiling and loading are not timed
-        costs(studies.from_prior(family, 1, 20), "ml" if FAMILIES[family].ridged else "auto")
+        costs(studies.from_prior(family, 1, 20), "ml" if family == "rtcon" else "auto")
     for name, study in cases.items():
         # RTCON's DE-MCMC takes many minutes; accuracy.py runs it.
-        beside = () if FAMILIES[study.family].ridged else ("demcmc", costs(study, "demcmc"))
+        beside = () if study.family == "rtcon" else ("demcmc", costs(study, "demcmc"))
         for method in ("auto", "npe", "ml"):
             yield Row(f"{name}, by {method}", costs(study, method), *beside)

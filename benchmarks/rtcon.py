@@ -62,7 +62,7 @@ def posteriors(study: studies.Study, people: int) -> list[Posterior]:
 def cost(posterior: Posterior, values: np.ndarray) -> float:
     """Seconds for one evaluation. Each has its own thresholds, so none reuses another's tables."""
     batch = values * np.linspace(1, 1.001, DRAWS)
-    return seconds(partial(posterior.exact, batch)) / DRAWS
+    return seconds(partial(posterior.likelihood, batch)) / DRAWS
 
 
 def rows(folder: Path | None) -> Iterator[Row]:

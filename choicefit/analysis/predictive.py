@@ -79,7 +79,7 @@ def pointwise_log_likelihoods(
     coefficients = design.outputs.coefficients(estimates.labels, thinned)
     for chunk in np.array_split(order, math.ceil(order.size / _CHUNK)):
         cells, cell = np.unique(design.cell[chunk], return_inverse=True)
-        values = family.clip(design.wiring.stacked(cells).values(coefficients))
+        values = family.clip(design.parameter_map.stacked(cells).values(coefficients))
         response, rt = observed.coded[chunk], observed.rt[chunk]
         yield chunk, *family.exact.pointwise(values, cell, response, rt, family.responses, window)
 

@@ -18,6 +18,7 @@ from choicefit.files import File
 from choicefit.inference.checkpoint import Checkpoint
 from choicefit.inference.parallel import network_for, share_out
 from choicefit.inference.person import fit_person
+from choicefit.inference.search import search_for
 from choicefit.inference.settings import Settings
 from choicefit.model.design import Design
 from choicefit.model.model import Model, check_model
@@ -70,7 +71,7 @@ class _Experiment:
         trials, rng = self.generating.trials, np.random.default_rng([self.settings.seed, run])
         for attempt in range(_TRIES):
             truth = self.truths.coefficients(run, design, trials.responses, rng)
-            values = design.family.clip(design.wiring.values(truth))
+            values = design.family.clip(design.parameter_map.values(truth))
             try:
                 response, rt = draw_trials(design.family, values, design.cell, trials.window, rng)
                 break
@@ -126,7 +127,8 @@ def _run_all(
     """The first person's outcome in each experiment, then the second person's, and so on."""
     kept, settings = checkpoint.finished() if checkpoint else {}, experiments[0].settings
     done = {item: _Outcome.from_checkpoint(*entry) for item, entry in kept.items()}
-    size = 1 if experiments[0].fitted.model.family.ridged else int(np.clip(n // 40, *_BATCH))
+    costly = search_for(experiments[0].fitted.model.family).costly
+    size = 1 if costly else int(np.clip(n // 40, *_BATCH))
     count, batches = len(experiments), []
     for first in range(count):
         items = [item for item in range(first, n * count, count) if item not in done]

@@ -29,7 +29,9 @@ from choicefit.model.design import Design
 from choicefit.model.model import Model
 from choicefit.model.plans import plan
 from choicefit.model.true_values import draw_trials
-from choicefit.samplers import importance
+from choicefit.samplers import smc
+from choicefit.samplers.triangular import TriangularMap
+from choicefit.samplers.weights import log_mean
 
 _SAMPLE = 20_000
 
@@ -64,22 +66,21 @@ class _Conditioned:
         with network_for(design.family, settings) as trained:
             if not (network := neural(trained, posterior, np.random.default_rng(0))):
                 raise InputError("No network applies to this model and design.")
-        self._network, self.log_density = network, posterior.density(network.likelihood)
+        self._network, self.log_density = network, network.posterior.density()
 
     def sample(self, count: int) -> Array:
-        method = methods.npe if self._posterior.family.likelihood else methods.uncorrected
-        draws = method(self._posterior, self._network, count, _generator()).draws
-        if draws.trouble:
-            warnings.warn(f"Checks failed: {draws.trouble}.", FailedChecks, stacklevel=3)
+        draws = methods.npe(self._posterior, self._network, count, _generator()).draws
+        if draws.failure:
+            warnings.warn(f"Checks failed: {draws.failure}.", FailedChecks, stacklevel=3)
         return draws.points
 
     @cached_property
     def log_normaliser(self) -> float:
         """The log of the integral of the unnormalised density, by importance sampling."""
         f, rng = self.log_density, np.random.default_rng(0)
-        proposal = importance.adapt_each(f, [self._network.peak(self._posterior, rng)], rng)
-        points, log_q = proposal.sample(_SAMPLE, rng)
-        return importance.log_mean(f(points) - log_q) + math.log(len(points) / _SAMPLE)
+        proposal = smc.adapt(f, TriangularMap.around(*self._network.mode(rng)), rng)[0]
+        log_weights = smc.weigh(f, proposal, _SAMPLE, rng).log_weights
+        return log_mean(log_weights) + math.log(log_weights.size / _SAMPLE)
 
 
 @lru_cache(maxsize=4)

@@ -119,7 +119,7 @@ class TrueValues:
             return design.scoring.coefficients(draw_scores(design, rng))
         values = true_values.flatten(design.family, responses, self.sets[i % len(self.sets)][1])
         coefficients = true_values.coefficients_for(design, values, self.typed)
-        design.family.check(design.wiring.values(coefficients))
+        design.family.check(design.parameter_map.values(coefficients))
         return coefficients
 
 
@@ -182,7 +182,9 @@ def simulate(
         if participant or not person:  # otherwise everyone has the first person's trials
             bound, rows = planned.design(person), planned.rows[person]
             rows = rows.drop(columns=[x for x in rows if key(x) in ("response", "rt")])
-        values = bound.family.clip(bound.wiring.values(truths.coefficients(i, bound, labels, rng)))
+        values = bound.family.clip(
+            bound.parameter_map.values(truths.coefficients(i, bound, labels, rng))
+        )
         response, rt = draw_trials(bound.family, values, bound.cell, window, rng)
         frame = rows.assign(**response_columns(model, labels, response, rt))
         if not participant and (people is not None or len(sets) > 1):

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from typing import Any, ClassVar, SupportsIndex
+from typing import Any, ClassVar, Literal, SupportsIndex
 
 import numpy as np
 
@@ -63,10 +63,10 @@ class Family:
     likelihood: Likelihood | RatingLikelihood | None
     source: str = "no citation given"
     """The paper to cite for it."""
-    readings: Callable[[Array], list[dict[str, float]]] = lambda rt: []
+    initial_guesses: Callable[[Array], list[dict[str, float]]] = lambda rt: []
     """From a person's RTs to initial guesses, all positive, in the search for posterior modes."""
-    ridged: bool = False
-    """Whether its likelihood is costly, and its posterior a long curved ridge."""
+    proposal: Literal["mixture", "flow"] = "mixture"
+    """The kind that suits its posteriors. A flow is for a costly likelihood with curved ridges."""
     responses: int = 2
     most_responses: int = 2
 
@@ -109,7 +109,7 @@ class Family:
         return self.likelihood
 
     @property
-    def taught(self) -> "Family":
+    def training_family(self) -> "Family":
         """The family whose cells its network is trained on."""
         return self
 

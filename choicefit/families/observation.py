@@ -75,6 +75,6 @@ def timed_family[F: Family](
         observation: The other three parameters, if the family has other defaults for them.
         fields: The remaining fields of ``Family``.
     """
-    fields.setdefault("readings", initial_guesses_of_times)
+    fields.setdefault("initial_guesses", initial_guesses_of_times)
     everything = (*parameters, *observation)
     return kind(parameters=everything, constraints=(*constraints, NO_NEGATIVE_TIMES), **fields)

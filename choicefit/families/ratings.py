@@ -38,7 +38,7 @@ class RatingFamily(Family):
     likelihood: RatingLikelihood
 
     @property
-    def taught(self) -> Family:
+    def training_family(self) -> Family:
         return STEP
 
     def normalise(self, values: Array) -> Array:
@@ -126,7 +126,7 @@ MIXTURE = _family(
     _share("residual", "share of mu that an unattended item has", stats.beta(1, 3), for_lures=1.0),
     CRITERIA,
     source="DeCarlo, 2002",
-    readings=lambda rt: [
+    initial_guesses=lambda rt: [
         {"attention": 0.25, "residual": 0.3},
         {"attention": 0.9, "residual": 0.05},
     ],

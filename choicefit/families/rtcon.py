@@ -215,8 +215,8 @@ FAMILY = timed_family(
     ),
     simulator=Simulator(decide, slowest=2.5),
     likelihood=Likelihood(DECISIONS),
-    readings=_initial_guesses,
-    ridged=True,
+    initial_guesses=_initial_guesses,
+    proposal="flow",
 )
 
 SIMULATED = replace(FAMILY, constraints=tuple(x for x in FAMILY.constraints if x != NOISE_FLOOR))

@@ -135,7 +135,7 @@ class HierarchicalDesign:
         self.group = self._group_model(model, population, trials.responses)
 
     @cached_property
-    def own(self) -> list[Design]:
+    def person_designs(self) -> list[Design]:
         """The design of each person's cells."""
         return [self.design.only(slice(*ends)) for ends in pairwise(self._edges)]
 
@@ -160,7 +160,7 @@ class HierarchicalDesign:
 
     def allows(self, person: int, positions: Array) -> Array:
         """Whether each of one person's positions (draws, dimension) keeps to the constraints."""
-        values = self.own[person].wiring.values(self.coefficients(positions.T))
+        values = self.person_designs[person].parameter_map.values(self.coefficients(positions.T))
         return np.asarray(self.design.family.nearest(values)[1].all(axis=0))
 
     def _check(self, population: Population) -> None:

@@ -35,7 +35,7 @@ def _information(design: Design, person: Person, window: Window, points: Array) 
 
     `points` are coefficients: a centre, and then a step from it along each axis.
     """
-    family, values = design.family, design.family.clip(design.wiring.values(points))
+    family, values = design.family, design.family.clip(design.parameter_map.values(points))
     each, point = family.exact.pointwise(
         values, design.cell, person.coded, person.rt, family.responses, person.within(window)
     )
@@ -64,7 +64,7 @@ def _standard_errors(
     place, ridge = {label: i for i, label in enumerate(sds)}, _RIDGE * np.eye(shared.size)
     weights, carried = np.zeros(len(sds)), np.zeros((len(sds), shared.sum()))
     common = np.zeros((shared.sum(),) * 2)
-    for person, design, fit in zip(hierarchy.people, hierarchy.own, people, strict=True):
+    for person, design, fit in zip(hierarchy.people, hierarchy.person_designs, people, strict=True):
         wanted = np.array([x in place and x in fit.labels for x in design.labels])
         outputs = design.outputs.only(wanted)
         centre = design.outputs.coefficients(fit.labels, fit.values).mean(axis=1, keepdims=True)

@@ -104,7 +104,9 @@ def _people(hierarchy: HierarchicalDesign, run: Run, kept: Array, method: str) -
     if hierarchy.shared.any():
         positions[..., hierarchy.shared] = hierarchy.group.means(group)[..., hierarchy.shared]
     people, some = [], np.linspace(0, kept.size - 1, LOGLIK_DRAWS).astype(int)
-    for i, (person, design) in enumerate(zip(hierarchy.people, hierarchy.own, strict=True)):
+    for i, (person, design) in enumerate(
+        zip(hierarchy.people, hierarchy.person_designs, strict=True)
+    ):
         ess = min(float(run.person_ess[i]), kept.size)
         failure = "" if run.converged else "the population's chains had not converged"
         if run.person_ess[i] < OTHER_ESS:

@@ -100,7 +100,7 @@ class Moments:
         centres = hierarchy.group.loadings[: hierarchy.design.dimension] * (not covariates)
         effects = [slope(effect, hierarchy.traits, covariates) for effect in hierarchy.effects]
         loadings = np.vstack([centres, *effects]).T * (hierarchy.group.directions @ output.weights)
-        has = np.array([output.label in design.labels for design in hierarchy.own])
+        has = np.array([output.label in design.labels for design in hierarchy.person_designs])
         shared = self._is_shared(output)
         statistics = [MEAN, LINK_MEAN] if shared else [MEAN, SD, LINK_MEAN, LINK_SD]
         statistics = [SLOPE] if covariates else statistics

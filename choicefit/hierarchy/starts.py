@@ -34,7 +34,7 @@ def first_proposal(posterior: Posterior, trained: "Trained | None", rng: Generat
         start = network.mode(rng).mean
     else:
         start = modes.random_starts(posterior, 1, rng)[0]
-    return search_for(posterior).approximate(posterior, start[None], 0.3)
+    return search_for(posterior.family).approximate(posterior, start[None], 0.3)
 
 
 def valid_scores(posterior: Posterior, proposal: Normal, count: int, rng: Generator) -> Array:

@@ -45,7 +45,7 @@ class PooledLikelihood:
         keys = self.chosen.searchsorted(hierarchy.person[used]) * design.cells + design.cell[used]
         pairs, cell = np.unique(keys, return_inverse=True)
         owner, people = pairs // design.cells, [hierarchy.people[i] for i in self.chosen]
-        self._parameter_map = design.wiring.stacked(pairs % design.cells, owner, self.people)
+        self._parameter_map = design.parameter_map.stacked(pairs % design.cells, owner, self.people)
         self._first_cells = owner.searchsorted(np.arange(self.people + 1))
         response = np.concatenate([person.coded for person in people])
         rt = np.concatenate([person.rt for person in people])
@@ -73,7 +73,7 @@ class PooledLikelihood:
         cells = self._cells.select(np.arange(*self._first_cells[person : person + 2]))
         rt = cells.rt[cells.edges[0, 0] : cells.edges[-1, -1]]
         cells = Cells(rt, cells.edges - cells.edges[0, 0], cells.censored, self._windows[person])
-        return Posterior(self.hierarchy.own[person], cells)
+        return Posterior(self.hierarchy.person_designs[person], cells)
 
     def __call__(self, positions: Array) -> Array:
         """(draws, people) for positions (draws, people, dimension); -inf past a constraint."""

@@ -29,7 +29,7 @@ _USUAL_MISFIT = 0.04
 def _outside_training(posterior: Posterior, values: Array, prior: Array) -> list[str]:
     """The non-decision time and lapses are no inputs of the network, so they may be anywhere."""
     family, (mean, sd) = posterior.family, prior
-    distances = np.abs(family.to_coordinates(values)[:-3].mean(axis=2).T - mean) / sd
+    distances = np.abs(family.decision_coordinates(values).mean(axis=2).T - mean) / sd
     return [family.slots[j].name for j in np.flatnonzero(distances.max(axis=0) > _REACH)]
 
 

@@ -44,7 +44,7 @@ class Outcome:
 
 def sample(posterior: Posterior, start: Start, count: int, rng: Generator) -> Draws:
     """``count`` draws from ``posterior``, whichever likelihood it carries."""
-    search = search_for(posterior)
+    search = search_for(posterior.family)
     proposal = search.proposal(posterior, start, rng)
     target = Target(posterior.density(), start.surrogate and start.surrogate.density())
     draws = smc.sample(target, proposal, count, rng, search.tuning)
@@ -66,7 +66,7 @@ def network_errors(posterior: Posterior, network: Neural, points: Array) -> Arra
 
 def _laplace_start(posterior: Posterior, effort: Effort, rng: Generator) -> Start:
     starts = modes.random_starts(posterior, TUNING.climbs, rng)
-    return Start.at(search_for(posterior).approximate(posterior, starts), effort)
+    return Start.at(search_for(posterior.family).approximate(posterior, starts), effort)
 
 
 def _network_start(
@@ -88,7 +88,7 @@ def _network_start(
         trusted = effective_size(errors) > TUNING.trusted * TUNING.probes
         return Start(mode, proposal, effort, neural if cheaper and trusted else None), errors
     if sd < TUNING.usual_error * math.sqrt(posterior.cells.answered.sum()):
-        exact_mode = search_for(posterior).approximate(posterior, mode.mean[None])
+        exact_mode = search_for(posterior.family).approximate(posterior, mode.mean[None])
         return Start.at(exact_mode, effort), errors
     return None, errors
 
@@ -115,6 +115,8 @@ def npe(posterior: Posterior, network: Neural | None, count: int, rng: Generator
     """The networks' posterior as it is, with a spot check against the exact likelihood."""
     if network is None:
         return auto(posterior, network, count, rng)
+    if not posterior.family.likelihood:
+        return _uncorrected(network, count, rng)
     start = Start.at(network.mode(rng, nats=1.0), Effort.NONE)
     draws = sample(network.posterior, start, max(count, TUNING.spot_draws), rng)
     some = draws.points[: TUNING.spot_draws]
@@ -127,11 +129,8 @@ def npe(posterior: Posterior, network: Neural | None, count: int, rng: Generator
     return Outcome(draws.first(count), "npe", efficiency)
 
 
-def uncorrected(
-    posterior: Posterior, network: Neural | None, count: int, rng: Generator
-) -> Outcome:
+def _uncorrected(network: Neural, count: int, rng: Generator) -> Outcome:
     """The networks' posterior for a family without a likelihood, with the checks that remain."""
-    assert network
     start = Start.at(network.mode(rng), Effort.SURVEY_IF_RUGGED, network.posterior)
     draws = sample(network.posterior, start, count, rng)
     failure = draws.failure or diagnostics.failure(network, draws.points, rng)

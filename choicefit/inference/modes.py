@@ -58,7 +58,9 @@ def random_starts(posterior: Posterior, count: int, rng: Generator, prior: bool 
 def initial_guesses(posterior: Posterior, centre: Array) -> Array:
     """``centre``, moved as near as the formulas allow to each of the family's initial guesses."""
     names, starts = [p.name for p in posterior.family.slots], []
-    for guess in posterior.family.readings(posterior.cells.rt) if posterior.cells.rt.size else []:
+    for guess in (
+        posterior.family.initial_guesses(posterior.cells.rt) if posterior.cells.rt.size else []
+    ):
         slots = [names.index(name) for name in guess]
         wanted = np.array(list(guess.values()))[:, None, None]
 

@@ -51,8 +51,10 @@ def composed(
     trained: "Trained", posterior: Posterior, cell: Array, pieces: Description
 ) -> LogLikelihood:
     """A cell's likelihood is the product of its pieces'. Cells without a piece are exact."""
-    family, taught = posterior.family, posterior.family.taught
-    priors = [trained.card["prior"][taught.slots[slot].name] for slot, _ in taught.axes]
+    family, training_family = posterior.family, posterior.family.training_family
+    priors = [
+        trained.card["prior"][training_family.slots[slot].name] for slot, _ in training_family.axes
+    ]
     prior = np.array([[axis[name] for axis in priors] for name in ("mean", "sd")])
     density, (covered, firsts) = Density.of(trained.network, pieces.features), np.unique(cell, True)
     rest = np.setdiff1d(np.arange(posterior.design.cells), covered)

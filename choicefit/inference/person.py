@@ -11,7 +11,7 @@ from choicefit.data.labels import pairs_of
 from choicefit.errors import InputError, listing
 from choicefit.families.parameter import CRITERION
 from choicefit.inference.goodness import Bins
-from choicefit.inference.methods import METHODS, uncorrected
+from choicefit.inference.methods import METHODS
 from choicefit.inference.neural import neural
 from choicefit.inference.posterior import Posterior
 from choicefit.likelihoods.likelihood import Cells
@@ -125,10 +125,9 @@ def fit_person(
     try:
         posterior = posterior_of(model, trials, person, design)
         network = neural(trained, posterior, rng)
-        fit = METHODS[method]
         if network and not posterior.family.likelihood:
-            posterior, fit = network.posterior, uncorrected
-        outcome = fit(posterior, network, count, rng)
+            posterior, method = network.posterior, "npe"
+        outcome = METHODS[method](posterior, network, count, rng)
         scores, failure = outcome.draws.points, outcome.draws.failure
         if not len(scores):
             raise InputError(f"Sampling failed: {failure}.")

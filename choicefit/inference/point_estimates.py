@@ -62,14 +62,14 @@ def unbounded(posterior: Posterior, method: str, point: Array) -> list[Label]:
 
 def best(posterior: Posterior, method: str, rng: np.random.Generator) -> Mode:
     """The highest likelihood (``"ml"``), or the lowest ``"g2"`` or ``"chi2"``."""
-    search = search_for(posterior)
+    search = search_for(posterior.family)
     one = search.maximum_likelihood if method == "ml" else partial(_statistic, method)
     climb = partial(one, posterior)
     starts = modes.random_starts(posterior, TUNING.climbs, rng, prior=False)
     found = [climb(x) for x in starts]
     found += map(climb, modes.initial_guesses(posterior, optimise.highest(found).point))
     rugged = any(1 < optimise.highest(found).log_prob - x.log_prob < TUNING.rugged for x in found)
-    if rugged and search.most_effort >= modes.Effort.SURVEY_IF_RUGGED:
+    if rugged and not search.costly:
         found += map(climb, modes.survey(modes.thinned(posterior), rng))
     mode = optimise.highest(found)
     # A maximum on a constraint ends just outside it: step back toward a point that is inside.

@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from choicefit.compiled import Array
+from choicefit.families.family import Family
 from choicefit.inference import modes
 from choicefit.inference.modes import Effort
 from choicefit.inference.posterior import Posterior
@@ -34,8 +35,8 @@ class Start(NamedTuple):
 
 class Search(Protocol):
     tuning: Tuning
-    most_effort: Effort
-    """The widest search for modes that the cost of the likelihood allows."""
+    costly: bool
+    """Whether a fit takes seconds, and annealing from the prior would take far longer."""
 
     def approximate(self, posterior: Posterior, starts: Array, nats: float = 0.1) -> Normal:
         """A normal at the best mode that ``starts`` lead to, to within about so many ``nats``."""
@@ -50,7 +51,7 @@ class Search(Protocol):
 class ModeSearch:
     """Climb by gradients, and propose from a mixture with a component at each mode."""
 
-    tuning, most_effort = TUNING, Effort.SURVEY
+    tuning, costly = TUNING, False
 
     approximate = staticmethod(modes.laplace)
 
@@ -68,7 +69,7 @@ class ModeSearch:
 class RidgeSearch:
     """For a costly likelihood with thin, curved ridges: least squares on quantiles, and a flow."""
 
-    tuning, most_effort = replace(TUNING, budgets=TUNING.flow_budgets), Effort.GUESSES
+    tuning, costly = replace(TUNING, budgets=TUNING.flow_budgets), True
 
     def approximate(self, posterior: Posterior, starts: Array, nats: float = 0.1) -> Normal:
         mode, precision = optimise.least_squares(posterior.quantile_residuals, starts[0], 1e-3)
@@ -93,12 +94,13 @@ class RidgeSearch:
 _SEARCHES: dict[str, Search] = {"mixture": ModeSearch(), "flow": RidgeSearch()}
 
 
-def search_for(posterior: Posterior) -> Search:
-    return _SEARCHES["flow" if posterior.family.ridged else "mixture"]
+def search_for(family: Family) -> Search:
+    return _SEARCHES[family.proposal]
 
 
 def other_modes(
     posterior: Posterior, known: Normal, effort: Effort, rng: Generator
 ) -> list[Normal]:
     """``modes.other_modes``, with no more effort than the family's likelihood allows."""
-    return modes.other_modes(posterior, known, min(effort, search_for(posterior).most_effort), rng)
+    most = Effort.GUESSES if search_for(posterior.family).costly else Effort.SURVEY
+    return modes.other_modes(posterior, known, min(effort, most), rng)

@@ -40,7 +40,7 @@ class Design:
         weights = np.bincount(self.cell).repeat(self._elements)
         self.steps, pinned = bind(model, rules, self.table, weights)
         self._check_elements()
-        self.wiring = ParameterMap(
+        self.parameter_map = ParameterMap(
             self.family, model.names, self.steps, first.size, self._elements, len(self.table)
         )
         self.references = [
@@ -60,12 +60,14 @@ class Design:
         self.scoring = self._scoring(model)
         self._probes = probes = np.random.default_rng(0).normal(0, 0.7, (4, self.dimension))
         self._check_identified(probes)
-        self.outputs = Outputs.varying(self.wiring, self.table, self.scoring.coefficients(probes))
+        self.outputs = Outputs.varying(
+            self.parameter_map, self.table, self.scoring.coefficients(probes)
+        )
         """The values that a fit reports."""
 
     @property
     def cells(self) -> int:
-        return self.wiring.cells
+        return self.parameter_map.cells
 
     @property
     def labels(self) -> list[Label]:
@@ -84,7 +86,7 @@ class Design:
         cells, part.cell = np.unique(self.cell[trials], return_inverse=True)
         if cells.size == self.cells:
             return part
-        part.wiring = self.wiring.stacked(cells)
+        part.parameter_map = self.parameter_map.stacked(cells)
         part.outputs = self.outputs.only(self.outputs.present(cells))
         return part
 
@@ -161,13 +163,15 @@ class Design:
 
     def values(self, scores: Array) -> Array:
         """Parameters (slots, cells, draws) for scores (draws, dimension), valid or not."""
-        return self.wiring.values(self.scoring.coefficients(scores))
+        return self.parameter_map.values(self.scoring.coefficients(scores))
 
     def involved(self) -> Array:
         """(cells, dimension): whether a cell's parameters may depend on a coefficient."""
         result = np.zeros((self.cells, self.dimension), dtype=bool)
         for probe in self.scoring.coefficients(self._probes).T:
-            values = self.wiring.values(probe[:, None] + np.eye(self.dimension, self.dimension + 1))
+            values = self.parameter_map.values(
+                probe[:, None] + np.eye(self.dimension, self.dimension + 1)
+            )
             result |= (values[..., :-1] != values[..., -1:]).any(axis=0)
         return result
 

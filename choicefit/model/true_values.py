@@ -87,12 +87,12 @@ def _best_match(label: Label, truths: TrueValues) -> Label | None:
 
 def _check_unused(design: Design, coefficients: Array, label: Label, value: float) -> None:
     """A value that sets nothing must at least agree with what the model makes of it."""
-    if label.parameter not in design.wiring.names:
-        raise unknown("parameter", label.parameter, design.wiring.names)
+    if label.parameter not in design.parameter_map.names:
+        raise unknown("parameter", label.parameter, design.parameter_map.names)
     names = {key(column): column for column in design.table}
     selector = tuple((names.get(column, column), level) for column, level in _pairs(label))
     rows = all(c in design.table for c, _ in selector) and selected(design.table, selector)
-    actual = design.wiring.named(coefficients)[label.parameter][rows]
+    actual = design.parameter_map.named(coefficients)[label.parameter][rows]
     if not actual.size or not np.allclose(actual, value, 1e-3, 1e-6):
         free = listing(output.label for output in design.outputs.free)
         raise InputError(

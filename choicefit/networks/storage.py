@@ -42,7 +42,7 @@ class Trained:
 
 def shape_for(family: Family) -> tuple[int, int]:
     """How many features and targets the family's network has."""
-    return view_of(family).size(family.taught.responses), len(family.taught.axes)
+    return view_of(family).size(family.training_family.responses), len(family.training_family.axes)
 
 
 def _halved(network: PosteriorNetwork) -> dict[str, torch.Tensor]:
@@ -82,14 +82,17 @@ def save(trained: Trained, path: Path) -> dict[str, Any]:
 def _restored(card: dict[str, Any], state: dict[str, torch.Tensor], family: Family) -> Trained:
     if card["format"] > FORMAT:
         raise ValueError("it was written by a newer choicefit")
-    if card["family"] != family.taught.name:
+    if card["family"] != family.training_family.name:
         raise ValueError(f"it was trained for {card['family']}")
     if mismatch := family.mismatch(card.get("declaration")):
         raise ValueError(mismatch)
-    sizes, responses = Sizes(**card["sizes"]), family.taught.responses
+    sizes, responses = Sizes(**card["sizes"]), family.training_family.responses
     if (sizes.features, sizes.targets) != shape_for(family):
         raise ValueError(f"its sizes do not match those for {responses} responses")
-    priors = [card["prior"][family.taught.slots[slot].name] for slot, _ in family.taught.axes]
+    priors = [
+        card["prior"][family.training_family.slots[slot].name]
+        for slot, _ in family.training_family.axes
+    ]
     if not all(math.isfinite(x["mean"]) and x["sd"] > 0 for x in priors) or card["trials"][1] < 1:
         raise ValueError("its card is damaged")
     if not all(x.isfinite().all() for x in state.values()):
@@ -142,6 +145,6 @@ def cached(path: str | os.PathLike[str], family: Family) -> Trained:
 
 def shipped(family: Family) -> Trained | None:
     """The network that comes with the package, if there is one for this number of responses."""
-    name, responses = family.taught.name, family.taught.responses
+    name, responses = family.training_family.name, family.training_family.responses
     path = PRETRAINED / f"{name}{responses if responses > 2 else ''}.safetensors"
-    return cached(path, family.taught) if path.exists() else None
+    return cached(path, family.training_family) if path.exists() else None

@@ -58,7 +58,7 @@ def _within_people[AnyFit: Estimates](fit: AnyFit, formula: Formula) -> AnyFit:
     hierarchy = HierarchicalDesign(model, trials, group.choices or Population()) if group else None
     designs = Designs(model, trials.rules, trials.responses)
     for place, i in enumerate(fit._fitted):
-        design = hierarchy.own[place] if hierarchy else None
+        design = hierarchy.person_designs[place] if hierarchy else None
         with contextlib.suppress(InputError):  # it names a cell without trials
             design = design or designs(trials.people[i].factors)
         people[i] = _with_values(people[i], design, formula.name) if design else people[i]

@@ -364,7 +364,7 @@ class Estimates:
 
     def _design(self, person: int) -> Design:
         if self.group:
-            return self._hierarchical_design.own[self._fitted.index(person)]
+            return self._hierarchical_design.person_designs[self._fitted.index(person)]
         return self._separate_designs(self.trials.people[person].factors)
 
     def _posterior(self, person: int) -> Posterior:
@@ -379,4 +379,4 @@ class Estimates:
         """The parameters (slots, cells, draws) of a person's cells, at these of their draws."""
         estimates = self.people[person]
         coefficients = design.outputs.coefficients(estimates.labels, estimates.values[draws])
-        return design.family.clip(design.wiring.values(coefficients))
+        return design.family.clip(design.parameter_map.values(coefficients))

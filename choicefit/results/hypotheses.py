@@ -106,7 +106,7 @@ def _by_cells(
     within = tuple(pair for pair in reference.selector if pair[0] in design.table)
     rest = _pairs(pair for pair in reference.selector if pair not in within)
     is_selected = selected(design.table, within)
-    every = Outputs.every(design.wiring, design.table, design.dimension)
+    every = Outputs.every(design.parameter_map, design.table, design.dimension)
     applies = [is_selected[design.steps[x.step].rows[x.applies]].any() for x in every.each]
     named = [x.label.parameter == reference.name for x in every.each]
     found = every.only(np.logical_and(named, applies))
@@ -138,7 +138,7 @@ def _prior_people(
     model, people = hierarchy.group, list(fit.people)
     scaled = model.basis * model.scales(parameters)[:, None, model.term]
     roots, means = scaled @ np.linalg.cholesky(model.shapes(parameters)), model.means(parameters)
-    for place, (i, design) in enumerate(zip(fit._fitted, hierarchy.own, strict=True)):
+    for place, (i, design) in enumerate(zip(fit._fitted, hierarchy.person_designs, strict=True)):
         noise = rng.standard_normal(means[:, place].shape)
         if not model.correlated:
             ends = (model.bounds[:, None] - means[:, place]) / model.scales(parameters)

@@ -23,7 +23,11 @@ from choicefit.model.model import Model
 from choicefit.model.plans import plan
 from choicefit.model.true_values import draw_scores, draw_trials
 from choicefit.networks.storage import Trained
-from choicefit.samplers.importance import adapt_each, draw, effective_size, normalised
+from choicefit.samplers import smc
+from choicefit.samplers.protocols import Target
+from choicefit.samplers.triangular import TriangularMap
+from choicefit.samplers.tuning import TUNING
+from choicefit.samplers.weights import effective_size, normalised
 
 Generator = np.random.Generator
 
@@ -76,12 +80,14 @@ def _measure(
     network = neural(trained, posterior, rng)
     assert network
     if not posterior.family.likelihood:
-        draws = methods.uncorrected(posterior, network, _RANKED, rng).draws
+        draws = methods.npe(posterior, network, _RANKED, rng).draws
         inside = np.abs((draws.points < truth).mean(axis=0) - 0.5) < 0.475
-        return {"covered": inside.sum(), "values": inside.size, "flagged": bool(draws.trouble)}
+        return {"covered": inside.sum(), "values": inside.size, "flagged": bool(draws.failure)}
     # As method="npe" draws, but without its tempering, which a weak network makes very slow.
-    density, start = posterior.density(network.likelihood), network.peak(posterior, rng)
-    points = draw(density, adapt_each(density, [start], rng), _DRAWS, rng).points
+    f = network.posterior.density()
+    proposal = smc.adapt(f, TriangularMap.around(*network.mode(rng)), rng)[0]
+    weighted = smc.importance(Target(f), proposal, _DRAWS, TUNING.budgets[-1], rng)[0]
+    points = weighted.resampled(_DRAWS, rng).points
     errors = methods.network_errors(posterior, network, points)
     return {
         "cells": posterior.design.cells,

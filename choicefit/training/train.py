@@ -144,16 +144,16 @@ def train(
     whole_number("designs", designs, 1)
     recipe = _recipe(recipe, device := devices.choose(device))
     path = _free_path(out, overwrite, inputs_of(start))
-    taught, budget = family.taught, 60 * (minutes or math.inf)
+    training_family, budget = family.training_family, 60 * (minutes or math.inf)
 
-    if taught.timed:
-        stream.check(taught)
-    if device != "cpu" and taught.timed:
-        devices.check(taught, device)
-    about, earlier = _about(taught), None if start is None else storage.load(start, family)
+    if training_family.timed:
+        stream.check(training_family)
+    if device != "cpu" and training_family.timed:
+        devices.check(training_family, device)
+    about, earlier = _about(training_family), None if start is None else storage.load(start, family)
     if earlier and earlier.card["prior"] != about["prior"]:
         raise InputError(f"{start} has another training prior. Train without start.")
-    first, second = _objectives(taught, recipe, seed, earlier)
+    first, second = _objectives(training_family, recipe, seed, earlier)
     objectives: dict[str, Objective] = {"posterior": first}
     objectives |= {"decisions": second} if second else {}
     checkpoints = {name: path.with_suffix(f".{name}.checkpoint") for name in objectives}
@@ -179,7 +179,7 @@ def train(
         card["earlier"] = {x: earlier.card.get(x) for x in (*_HISTORY, "earlier")}
     decisions = second.network if second else None
     trained = storage.as_saved(storage.Trained(first.network, card, decisions))
-    typical = family if taught is family else get_family(taught.name)
+    typical = family if training_family is family else get_family(training_family.name)
     accuracy = assess(trained, typical, designs, seed, budget / 10, quiet)
     card = storage.save(replace(trained, card=card | {"accuracy": accuracy}), path)
     for checkpoint in checkpoints.values():

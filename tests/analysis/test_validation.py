@@ -11,7 +11,7 @@ from helpers import two_stimuli
 
 
 # Ratings go first, while another process compiles the kernels of the families with RTs.
-@pytest.mark.parametrize("family", [name for name, x in FAMILIES.items() if not x.ridged][::-1])
+@pytest.mark.parametrize("family", [name for name in FAMILIES if name != "rtcon"][::-1])
 def test_auto_matches_demcmc_for_every_family(family):
     """But for RTCON, whose chains take minutes: test_rtcon.py has a smaller model of it."""
     table = cf.validate(family, people=1, quiet=True).table.set_index("method")

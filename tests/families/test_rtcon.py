@@ -1,3 +1,4 @@
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -7,8 +8,8 @@ import pytest
 from scipy import stats
 
 import choicefit as cf
-from choicefit.inference import ridges
 from choicefit.inference.methods import largest_shift
+from choicefit.inference.search import RidgeSearch
 
 from helpers import EXPERIMENT_1, RANDOM, estimates, timed
 
@@ -92,14 +93,12 @@ def unused_rating():
     return fit, fit(method="demcmc").people[0]
 
 
-@pytest.mark.parametrize("attempts", [4, 0], ids=["weights", "chains"])
-def test_auto_matches_demcmc_with_a_rating_that_was_never_used(
-    unused_rating, attempts, monkeypatch
-):
-    monkeypatch.setattr(ridges, "_ATTEMPTS", attempts)
+@pytest.mark.parametrize("budgets", [(75,) * 4, (0,)], ids=["weights", "tempering"])
+def test_auto_matches_demcmc_with_a_rating_that_was_never_used(unused_rating, budgets, monkeypatch):
+    monkeypatch.setattr(RidgeSearch, "tuning", replace(RidgeSearch.tuning, budgets=budgets))
     fit, reference = unused_rating
     (found,) = fit().people
-    assert found.ok and reference.ok and ("Markov" in found.note) == (not attempts)
+    assert found.ok and reference.ok and ("tempering" in found.note) == (not budgets[0])
     assert largest_shift(found.values.mean(axis=0), reference.values) < 0.25
     assert found.values.std(axis=0) == pytest.approx(reference.values.std(axis=0), rel=0.2)
 

@@ -209,8 +209,10 @@ def test_a_selector_reads_a_cell_that_its_person_lacks():
         model, prepare(model, data, Options(participant="id")), cf.Population()
     )
     scores = np.random.default_rng(0).normal(size=(3, hierarchy.design.dimension))
-    assert np.allclose(hierarchy.own[1].values(scores), hierarchy.design.values(scores)[:, 1:])
-    names = list(map(str, hierarchy.own[1].labels))
+    assert np.allclose(
+        hierarchy.person_designs[1].values(scores), hierarchy.design.values(scores)[:, 1:]
+    )
+    names = list(map(str, hierarchy.person_designs[1].labels))
     assert "a[task=x]" in names and "sz[task=x]" not in names
 
 

@@ -104,7 +104,9 @@ def test_the_prior_does_not_depend_on_the_order_of_levels(formula):
         hierarchy = HierarchicalDesign(
             model, prepare(model, named, Options(participant="id")), cf.Population()
         )
-        drifts = hierarchy.design.wiring.named(hierarchy.group.basis)["v"][hierarchy.design.cell]
+        drifts = hierarchy.design.parameter_map.named(hierarchy.group.basis)["v"][
+            hierarchy.design.cell
+        ]
         terms = [drifts[:, hierarchy.group.term == t] for t in np.unique(hierarchy.group.term)]
         parts.append([x @ x.T for x in terms if x.any()])
     assert np.allclose(*parts) and len(parts[0]) > 1

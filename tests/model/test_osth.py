@@ -35,7 +35,7 @@ def bound(model, factors):
 
 
 def cells(design, name):
-    values = design.wiring.named(
+    values = design.parameter_map.named(
         design.scoring.coefficients(np.random.default_rng(0).normal(size=(1, design.dimension)))
     )
     return design.table.assign(**{x: values[x][:, 0] for x in name})

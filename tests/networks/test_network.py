@@ -49,8 +49,8 @@ def test_every_family_has_a_network(name):
 @pytest.mark.parametrize(("name", "family"), (SHIPPED | RTCON).items(), ids=str)
 def test_a_shipped_card_describes_its_familys_training_prior(name, family):
     card = storage.shipped(family).card
-    for slot, axis in family.taught.axes:
-        listed = card["prior"][family.taught.slots[slot].name]
+    for slot, axis in family.training_family.axes:
+        listed = card["prior"][family.training_family.slots[slot].name]
         assert (listed["mean"], listed["sd"]) == (axis.mean, axis.sd)
     assert {"recipe", "seed", "hardware", "accuracy"} < card.keys()
     assert json.loads((storage.PRETRAINED / f"{name}.json").read_text()) == card
