@@ -46,7 +46,7 @@ def sample(posterior: Posterior, start: Start, count: int, rng: Generator) -> Dr
     """``count`` draws from ``posterior``, whichever likelihood it carries."""
     search = search_for(posterior.family)
     proposal = search.proposal(posterior, start, rng)
-    target = Target(posterior.density(), start.surrogate and start.surrogate.density())
+    target = Target(posterior.density(), start.surrogate.density() if start.surrogate else None)
     draws = smc.sample(target, proposal, count, rng, search.tuning)
     if isinstance(proposal, Mixture):
         return draws.noting("the posterior may have more than one mode")

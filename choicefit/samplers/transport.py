@@ -83,6 +83,6 @@ class Transport(ABC):
     def perturb(self, points: Array, step: Array, rng: Generator) -> tuple[Array, Array]:
         (noise, before), full = self.inverse(points), step[:, 0] >= 1
         noise[~full] = self.base.perturb(noise[~full], step[~full], rng)
-        noise[full] = self.base.sample(full.sum(), rng)
+        noise[full] = self.base.sample(int(full.sum()), rng)
         moved, after = self.forward(noise)
         return moved, before - after
