@@ -26,9 +26,9 @@ def _fit_alone(model: Model, trials: Trials, settings: Settings, first: bool) ->
 
 
 def _fit_apart(
-    model: Model, trials: Trials, settings: Settings, journal: Checkpoint | None, cluster: Any
+    model: Model, trials: Trials, settings: Settings, checkpoint: Checkpoint | None, cluster: Any
 ) -> list[PersonFit]:
-    kept, total = journal.finished() if journal else {}, len(trials.people)
+    kept, total = checkpoint.finished() if checkpoint else {}, len(trials.people)
     done = {i: records.to_person(*entry) for i, entry in kept.items()}
     if done and not settings.quiet:
         print(f"Going on from an earlier run, which finished {len(done)} of {total}.", flush=True)
@@ -40,8 +40,8 @@ def _fit_apart(
         results, "Fitting", len(tasks), False, unit="person", disable=settings.quiet
     ):
         done[i] = person
-        if journal and person.error is None:
-            journal.add(i, records.of_person(person), person.values)
+        if checkpoint and person.error is None:
+            checkpoint.add(i, records.of_person(person), person.values)
     people = [done[i] for i in range(total)]
     errors = [person.error for person in people if person.error]
     if len(errors) == total:
@@ -53,7 +53,7 @@ def fit_trials(
     model: Model,
     trials: Trials,
     settings: Settings,
-    journal: Checkpoint | None = None,
+    checkpoint: Checkpoint | None = None,
     cluster: Any = None,
 ) -> tuple[list[PersonFit], GroupFit | None]:
     """Each person's fit, and the population's if there is one."""
@@ -63,5 +63,5 @@ def fit_trials(
         raise InputError("A hierarchical fit runs on one machine, so leave cluster out.")
     with network_for(model.family.sized(len(trials.responses)), settings) as trained:
         if settings.population:
-            return fit_together(model, trials, trained, settings, journal)
-        return _fit_apart(model, trials, settings, journal, cluster), None
+            return fit_together(model, trials, trained, settings, checkpoint)
+        return _fit_apart(model, trials, settings, checkpoint, cluster), None

@@ -3,12 +3,13 @@ import pandas as pd
 import pytest
 import torch
 from sbi.utils.metrics import c2st
-from scipy import stats
+from scipy import cluster, stats
 
 import choicefit as cf
 from choicefit.inference import methods
 from choicefit.networks.neural_likelihood import NeuralLikelihood
 from choicefit.samplers import smc
+from choicefit.samplers.mixture import Mixture
 from choicefit.samplers.triangular import TriangularMap
 
 from helpers import TYPICAL, estimates, posterior, simulate, two_stimuli
@@ -86,11 +87,18 @@ def test_a_cluster_of_fast_guesses_does_not_leave_auto_on_a_lower_mode(guesses, 
     rows = rng.permutation(400)[:guesses]
     data.loc[rows, "rt"] = np.abs(rng.normal(time, 0.035, guesses))
     data.loc[rows, "response"] = rng.integers(2, size=guesses)
-    # DE-MCMC misses modes here too, so the reference is annealed from the prior.
+    # DE-MCMC misses modes here too. So the reference finds them by annealing from the prior, and
+    # weighs them by importance sampling, with a component for each cluster of particles.
     target, prior = posterior(MODEL, data), TriangularMap.around(np.zeros(8), np.eye(8))
     f = target.density()
-    points = smc.anneal(f, prior, smc.weigh(f, prior, 8000, rng), 8000, rng).state.points
-    exact = target.design.report(points)
+    points = smc.anneal(f, prior, smc.weigh(f, prior, 3000, rng), 3000, rng).state.points
+    label = cluster.vq.kmeans2(points, 6, minit="++", seed=0)[1]
+    parts = [points[label == k] for k in range(6) if (label == k).sum() > 30]
+    proposal = Mixture.of([TriangularMap.around(x.mean(0), 1.5 * np.cov(x.T)) for x in parts])
+    proposal = proposal.fit(*smc.weigh(f, proposal, 10_000, rng), rng)
+    draws = smc.weigh(f, proposal, 20_000, rng).resampled(4000, rng)
+    assert draws.ess > 500
+    exact = target.design.report(draws.points)
     for seed in range(3):
         assert methods.largest_shift(estimates(fit(data, seed=seed))["mean"], exact) < 0.2
 
@@ -101,7 +109,7 @@ def test_intervals_are_calibrated():
     names = ["v", "a", "z", "sv", "t0"]
     truths = [{n: model.priors[n].quantiles([rng.random()])[0] for n in names} for _ in range(80)]
     data = simulate([({"id": i}, truth) for i, truth in enumerate(truths)], 60, st=0.05)
-    result = fit(data, model, participant="id", draws=500, rt_unit="s")
+    result = fit(data, model, participant="id", rt_unit="s")
     for i, draws in result.draws().groupby("participant"):
         ranks.append([(draws[n] < truths[i][n]).mean() for n in names])
     assert result.checks.ok.all()

@@ -28,7 +28,7 @@ class Effort(IntEnum):
     GUESSES = 1
     """Climb from the family's initial guesses."""
     SURVEY_IF_RUGGED = 2
-    """If they lead to a second mode of some height, also climb from a ``survey``."""
+    """If they lead to a second mode that is not far lower, also climb from a ``survey``."""
     SURVEY = 3
 
 

@@ -277,12 +277,17 @@ class Estimates:
                 "This fit's population takes a person's values to be independent, so it has no "
                 "correlations. Fit again with hierarchical=True, without truncated or a preset."
             )
-        pairs = correlations(
-            self._hierarchical_design, self._fitted_people, self._population, link, self.seed
-        )
-        rows = [(str(a), str(b), *summarise(draws[:, None])[0]) for a, b, draws in pairs]
-        table = pd.DataFrame(rows, columns=["first", "second", *SUMMARY_COLUMNS])
-        return table.astype(dict.fromkeys(SUMMARY_COLUMNS, float))
+        if link not in self._correlations:  # it is slow, and the command asks three times
+            people, design = self._fitted_people, self._hierarchical_design
+            pairs = correlations(design, people, self._population, link, self.seed)
+            rows = [(str(a), str(b), *summarise(draws[:, None])[0]) for a, b, draws in pairs]
+            table = pd.DataFrame(rows, columns=["first", "second", *SUMMARY_COLUMNS])
+            self._correlations[link] = table.astype(dict.fromkeys(SUMMARY_COLUMNS, float))
+        return self._correlations[link].copy()
+
+    @cached_property
+    def _correlations(self) -> dict[bool, pd.DataFrame]:
+        return {}
 
     def hypotheses(self) -> pd.DataFrame:
         """The tests that `with_hypotheses` has stored in the fit.

@@ -299,7 +299,7 @@ def test_renormalising_at_each_person_s_slowest_rt_leaves_no_bias():
     assert grid[logliks.sum(axis=1).argmax()] == pytest.approx(1.8, abs=0.011)
     alone = posterior_of(model, trials, trials.people[7])
     values = alone.design.parameter_map.values(np.log(grid)[None])
-    np.testing.assert_allclose(alone.exact(values)[0], logliks[:, 7])
+    np.testing.assert_allclose(alone.likelihood(values)[0], logliks[:, 7])
 
 
 CELLS = {

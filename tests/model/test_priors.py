@@ -56,7 +56,7 @@ def test_values_outside_a_constraint_have_zero_density():
     _, _, z, _, sz, t0, st, _ = target.design.values(scores)[:, 0]
     allowed = (st <= 2 * t0) & (sz <= 2 * np.minimum(z, 1 - z))
     assert 0 < allowed.mean() < 1
-    assert np.array_equal(np.isfinite(target.density(target.exact)(scores)), allowed)
+    assert np.array_equal(np.isfinite(target.density()(scores)), allowed)
 
 
 @pytest.mark.parametrize(

@@ -192,8 +192,8 @@ def test_damaged_progress_is_refused(tmp_path):
     whole = path.read_bytes()
 
     def read():
-        journal = Checkpoint(path, "task", None)
-        return journal.seed, np.concatenate(ChainCheckpoint(journal, []).load()).tolist()
+        checkpoint = Checkpoint(path, "task", None)
+        return checkpoint.seed, np.concatenate(ChainCheckpoint(checkpoint, []).load()).tolist()
 
     assert refusals(path, read, 40) > 60
     path.write_bytes(whole)

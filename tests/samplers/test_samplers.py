@@ -1,6 +1,7 @@
 """What is particular to each sampler. The rest is in test_contract.py."""
 
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -73,6 +74,33 @@ def test_tempering_fills_the_mouth_of_a_funnel_that_it_starts_without(rng):
     neck = TriangularMap.around(np.array([-1.0, 0, 0, 0]), np.diag([0.2, 1e-3, 1e-3, 1e-3]))
     draws = smc.sample(Target(funnel), neck, 2000, rng, BY_TEMPERING)
     assert not draws.failure and stats.kstest(draws.points[:, 0], "norm").statistic < 0.045
+
+
+def test_annealing_weighs_modes_between_which_no_move_can_cross(rng, monkeypatch):
+    def two_modes(x):
+        each = [-0.5 * (((x - centre) / 0.3) ** 2).sum(axis=1) for centre in (-1, 1)]
+        return np.logaddexp(each[0], each[1] + np.log(3))
+
+    def stay(rng, state, target):
+        return state, 0.35
+
+    monkeypatch.setattr(smc, "CrankNicolson", Mock(return_value=stay, LARGEST=1))
+    weighted = smc.weigh(two_modes, WIDE, 20_000, rng)
+    points = smc.anneal(two_modes, WIDE, weighted, 20_000, rng).state.points
+    assert (points.sum(axis=1) > 0).mean() == pytest.approx(0.75, abs=0.07)
+    assert np.abs(points).std() == pytest.approx(0.3, rel=0.05)
+
+
+def test_particles_go_on_while_they_drift(rng, monkeypatch):
+    """Each move forgets its start, but the particles have only slowly come to their full spread."""
+    sds = iter(np.minimum(0.2 * 1.3 ** np.arange(100), 1))
+
+    def widen(rng, state, target):
+        return state._replace(points=rng.normal(0, next(sds), state.points.shape)), 0.35
+
+    monkeypatch.setattr(smc, "CrankNicolson", Mock(return_value=widen, LARGEST=1))
+    start = smc.Particles(State(rng.normal(0, 0.15, (2000, 4)), np.zeros(2000)), WIDE)
+    assert smc.converge(start, Target(curved), rng).points.std() == pytest.approx(1, abs=0.03)
 
 
 def test_particles_that_cannot_cross_between_modes_are_flagged(rng):
