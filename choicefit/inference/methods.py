@@ -22,7 +22,7 @@ from choicefit.inference.search import Start, other_modes, search_for
 from choicefit.samplers import mcmc, smc
 from choicefit.samplers.mixture import Mixture
 from choicefit.samplers.optimise import Normal
-from choicefit.samplers.protocols import Draws, Generator, Target
+from choicefit.samplers.protocols import Draws, Generator, LogDensity, Target
 from choicefit.samplers.triangular import TriangularMap
 from choicefit.samplers.tuning import TUNING
 from choicefit.samplers.weights import effective_size, flattened, log_mean, normalised, resample
@@ -46,7 +46,7 @@ def sample(posterior: Posterior, start: Start, count: int, rng: Generator) -> Dr
     """``count`` draws from ``posterior``, whichever likelihood it carries."""
     search = search_for(posterior.family)
     proposal = search.proposal(posterior, start, rng)
-    target = Target(posterior.density(), start.surrogate.density() if start.surrogate else None)
+    target = Target(posterior.density(), start.surrogate)
     draws = smc.sample(target, proposal, count, rng, search.tuning)
     if isinstance(proposal, Mixture):
         return draws.noting("the posterior may have more than one mode")
@@ -69,6 +69,24 @@ def _laplace_start(posterior: Posterior, effort: Effort, rng: Generator) -> Star
     return Start.at(search_for(posterior.family).approximate(posterior, starts), effort)
 
 
+def _is_close(errors: Array) -> bool:
+    return effective_size(errors) > TUNING.trusted * errors.size
+
+
+def _tilted(f: LogDensity, points: Array, errors: Array) -> LogDensity | None:
+    """``f`` plus the linear trend of its ``errors`` at ``points``, if that makes it close.
+
+    With thousands of trials a posterior is narrow, and a network's error is nearly linear over it.
+    """
+    terms = np.column_stack([points, np.ones(len(points))])
+    if len(points) < 2 * terms.shape[1] or not np.isfinite(errors).all():
+        return None
+    trend = np.linalg.lstsq(terms, errors)[0]
+    # New points have larger errors than those that were fitted, by about this factor.
+    residuals = (errors - terms @ trend) / (1 - terms.shape[1] / len(points))
+    return (lambda x: f(x) + x @ trend[:-1]) if _is_close(residuals) else None
+
+
 def _network_start(
     posterior: Posterior, network: Neural, rng: Generator
 ) -> tuple[Start | None, Array]:
@@ -78,15 +96,17 @@ def _network_start(
     if np.isfinite(weighted.log_weights).sum() < TUNING.probes:
         return None, np.array([-np.inf])
     chosen = resample(flattened(weighted.log_weights, TUNING.probes / 2), TUNING.probes, rng)
-    errors = network_errors(posterior, network, weighted.points[chosen])
+    errors = network_errors(posterior, network, points := weighted.points[chosen])
     low, high = np.quantile(errors, [0.16, 0.84], method="nearest")
     sd = (high - low) / 2 if low > -np.inf else np.inf
     mode = Normal.of(proposal.sample(300, rng)[0])
     if sd < TUNING.useful_error:
-        # Without separate posteriors, these are ratings, whose exact likelihood is the cheaper one.
-        cheaper = network.separate is not None
-        trusted = effective_size(errors) > TUNING.trusted * TUNING.probes
-        return Start(mode, proposal, effort, neural if cheaper and trusted else None), errors
+        start = Start(mode, proposal, effort)
+        if network.separate is None:  # ratings, whose exact likelihood is the cheaper one
+            return start, errors
+        if _is_close(errors):
+            return start._replace(searched=neural, surrogate=neural.density()), errors
+        return start._replace(surrogate=_tilted(neural.density(), points, errors)), errors
     if sd < TUNING.usual_error * math.sqrt(posterior.cells.answered.sum()):
         exact_mode = search_for(posterior.family).approximate(posterior, mode.mean[None])
         return Start.at(exact_mode, effort), errors

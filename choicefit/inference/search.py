@@ -13,7 +13,7 @@ from choicefit.inference.posterior import Posterior
 from choicefit.samplers import optimise
 from choicefit.samplers.mixture import Mixture
 from choicefit.samplers.optimise import Mode, Normal
-from choicefit.samplers.protocols import Generator, Proposal
+from choicefit.samplers.protocols import Generator, LogDensity, Proposal
 from choicefit.samplers.triangular import TriangularMap
 from choicefit.samplers.tuning import TUNING, Tuning
 
@@ -25,12 +25,14 @@ class Start(NamedTuple):
     proposal: Proposal
     effort: Effort
     """How hard to look for other modes."""
-    surrogate: Posterior | None = None
-    """A cheaper posterior that is known to be close, around ``mode`` at least."""
+    searched: Posterior | None = None
+    """A cheaper posterior that is close enough for that search."""
+    surrogate: LogDensity | None = None
+    """A cheaper density that is close to the posterior's, around ``mode`` at least."""
 
     @classmethod
-    def at(cls, mode: Normal, effort: Effort, surrogate: Posterior | None = None) -> "Start":
-        return cls(mode, TriangularMap.around(*mode), effort, surrogate)
+    def at(cls, mode: Normal, effort: Effort, searched: Posterior | None = None) -> "Start":
+        return cls(mode, TriangularMap.around(*mode), effort, searched)
 
 
 class Search(Protocol):
@@ -60,7 +62,7 @@ class ModeSearch:
         return optimise.maximise(posterior.density(prior=False, soft=True), near, 1e-4, 2000)
 
     def proposal(self, posterior: Posterior, start: Start, rng: Generator) -> Proposal:
-        others = modes.other_modes(posterior, start.mode, start.effort, rng, start.surrogate)
+        others = modes.other_modes(posterior, start.mode, start.effort, rng, start.searched)
         if not others:
             return start.proposal
         return Mixture.of([start.proposal, *(TriangularMap.around(*mode) for mode in others)])

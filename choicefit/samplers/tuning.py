@@ -59,7 +59,7 @@ class Tuning:
     probes: int = 160
     """Draws at which ``"auto"`` compares a network with the exact likelihood."""
     trusted: float = 0.4
-    """Over this efficiency, a network may stand in for the exact likelihood in the search."""
+    """Over this efficiency, a network may serve as the surrogate of the exact likelihood."""
     useful_error: float = 2.0
     """If the SD of its errors is over this many nats, a Laplace start is the better one."""
     usual_error: float = 0.1
