@@ -179,7 +179,7 @@ def converge(
     """Move in ever longer stages, until the particles forget one's start and have stopped drifting.
 
     Particles that lack a far tail can forget their start long before they fill it. So the proposal
-    is fitted to them again before each stage, and two stages in a row must show no drift.
+    is fitted to them again before each stage, and several stages in a row must show no drift.
     """
     length, steps, steady, size = tuning.moves, 0, 0, len(particles.state.points)
     while steps < tuning.most_moves:
@@ -189,7 +189,7 @@ def converge(
         steps, steady = steps + length, (steady + 1) * (drift < tuning.drift)
         if correlation >= tuning.correlation:
             length = int(1.5 * length)
-        elif steady >= 2:
+        elif steady >= tuning.steady_stages:
             return Draws(particles.state.points, size)
     failure = f"the particles had not converged (correlation with their start {correlation:.2f})"
     return Draws(particles.state.points, size * (1 - correlation) / (1 + correlation), failure)

@@ -39,6 +39,9 @@ class Tuning:
     drift: float = 3.3
     """In standard errors, the change of a mean or spread that shows that particles still drift."""
 
+    steady_stages: int = 3
+    """Stages in a row that must show no drift."""
+
     # The search for modes
     climbs: int = 4
     """Climbs from random starts, where no network shows the way."""
