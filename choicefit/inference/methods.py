@@ -46,11 +46,12 @@ def sample(posterior: Posterior, start: Start, count: int, rng: Generator) -> Dr
     """``count`` draws from ``posterior``, whichever likelihood it carries."""
     search = search_for(posterior.family)
     proposal = search.proposal(posterior, start, rng)
-    target = Target(posterior.density(), start.surrogate)
-    draws = smc.sample(target, proposal, count, rng, search.tuning)
-    if isinstance(proposal, Mixture):
-        return draws.noting("the posterior may have more than one mode")
-    return draws
+    several = isinstance(proposal, Mixture)
+    surrogate = start.surrogate
+    if several and surrogate:  # it may hold only around the first mode
+        surrogate = start.searched.density() if start.searched else None
+    draws = smc.sample(Target(posterior.density(), surrogate), proposal, count, rng, search.tuning)
+    return draws.noting("the posterior may have more than one mode") if several else draws
 
 
 def largest_shift(means: Array, points: Array) -> float:
@@ -73,14 +74,14 @@ def _is_close(errors: Array) -> bool:
     return effective_size(errors) > TUNING.trusted * errors.size
 
 
-def _tilted(f: LogDensity, points: Array, errors: Array) -> LogDensity | None:
-    """``f`` plus the linear trend of its ``errors`` at ``points``, if that makes it close.
+def _tilted(neural: Posterior, points: Array, errors: Array) -> LogDensity | None:
+    """The density plus the linear trend of its ``errors`` at ``points``, if that makes it close.
 
     With thousands of trials a posterior is narrow, and a network's error is nearly linear over it.
     """
-    terms = np.column_stack([points, np.ones(len(points))])
+    f, terms = neural.density(), np.column_stack([points, np.ones(len(points))])
     if len(points) < 2 * terms.shape[1] or not np.isfinite(errors).all():
-        return None
+        return f if _is_close(errors) else None
     trend = np.linalg.lstsq(terms, errors)[0]
     # New points have larger errors than those that were fitted, by about this factor.
     residuals = (errors - terms @ trend) / (1 - terms.shape[1] / len(points))
@@ -104,9 +105,8 @@ def _network_start(
         start = Start(mode, proposal, effort)
         if network.separate is None:  # ratings, whose exact likelihood is the cheaper one
             return start, errors
-        if _is_close(errors):
-            return start._replace(searched=neural, surrogate=neural.density()), errors
-        return start._replace(surrogate=_tilted(neural.density(), points, errors)), errors
+        searched, tilted = neural if _is_close(errors) else None, _tilted(neural, points, errors)
+        return start._replace(searched=searched, surrogate=tilted), errors
     if sd < TUNING.usual_error * math.sqrt(posterior.cells.answered.sum()):
         exact_mode = search_for(posterior.family).approximate(posterior, mode.mean[None])
         return Start.at(exact_mode, effort), errors

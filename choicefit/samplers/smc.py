@@ -74,18 +74,20 @@ def importance(
 
     Args:
         budget: It gives up once the draws still missing would need this many times its first batch.
-            If the surrogate's weights show that, it returns those, and never asks the target.
+            It then returns the surrogate's weights if the target has seen too few points for a fit.
     """
-    wanted, proposed, bar = max(count, TUNING.fewest_draws), 0, None
+    wanted, proposed, rough = max(count, TUNING.fewest_draws), 0, None
     size, batches = max(TUNING.batch(proposal.dimension), wanted), []
     affordable = budget * size
     while True:
         (points, log_q), proposed = proposal.sample(size, rng), proposed + size
         if target.surrogate:
             promise = target.surrogate(points) - log_q
-            if bar is None and proposed * _shortfall(promise, wanted) > affordable:
-                return Weighted(points, promise), False
-            bar = _rejection_bar(promise) if bar is None else bar
+            if rough is None:
+                rough = Weighted(points, promise)
+                if proposed * _shortfall(promise, wanted) > affordable:
+                    return rough, False
+                bar, affordable = _rejection_bar(promise), TUNING.surrogate_saving * affordable
             log_chance = np.clip(promise - bar, np.log(TUNING.least_chance), 0.0)
             passed = accept(rng, log_chance)
             points, log_q = points[passed], (log_q + log_chance)[passed]
@@ -94,7 +96,7 @@ def importance(
         if (shortfall := _shortfall(weighted.log_weights, wanted)) <= 0:
             return weighted, pareto_shape(weighted.log_weights) <= PARETO_LIMIT
         if proposed * shortfall > affordable or proposed > 2 * affordable + wanted:
-            return weighted, False
+            return rough if rough and len(rough.points) > len(weighted.points) else weighted, False
         size = int(proposed * min(1.03 * shortfall + 0.03, 1.5)) + 200
 
 

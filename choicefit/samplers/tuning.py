@@ -16,6 +16,8 @@ class Tuning:
     """Fewer would say too little about the tail of the weights."""
     least_chance: float = 0.03
     """Every proposal passes a surrogate this often, or mass that it misses would never be seen."""
+    surrogate_saving: float = 2.5
+    """A surrogate makes proposals cheaper by about this factor, and so stretches the budget."""
     efficient: float = 0.3
     """A proposal that was fitted to weights with this efficiency needs no further round."""
 
