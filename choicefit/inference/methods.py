@@ -48,8 +48,8 @@ def sample(posterior: Posterior, start: Start, count: int, rng: Generator) -> Dr
     proposal = search.proposal(posterior, start, rng)
     several = isinstance(proposal, Mixture)
     surrogate = start.surrogate
-    if several and surrogate:  # it may hold only around the first mode
-        surrogate = start.searched.density() if start.searched else None
+    if surrogate and proposal is not start.proposal:  # it was checked only where that one reaches
+        surrogate = start.searched.density() if several and start.searched else None
     draws = smc.sample(Target(posterior.density(), surrogate), proposal, count, rng, search.tuning)
     return draws.noting("the posterior may have more than one mode") if several else draws
 
