@@ -36,8 +36,8 @@ class Tuning:
     """The share of accepted moves to which the step size is tuned."""
     rough_correlation: float = 0.5
     """A stage on the way ends when the particles correlate less than this with their start."""
-    correlation: float = 0.3
-    """The same, for a stage at the target."""
+    correlation: float = 0.15
+    """The same, for a stage at the target. At 0.3, long tails came out too short."""
     drift: float = 3.3
     """In standard errors, the change of a mean or spread that shows that particles still drift."""
 
