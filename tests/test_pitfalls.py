@@ -16,7 +16,9 @@ from helpers import two_stimuli
 def test_milliseconds_and_signed_responses_give_the_same_fit(capsys):
     data, model = two_stimuli(60), cf.Model("ddm")
     coded = data.assign(rt=1000 * data.rt, response=2 * data.response - 1)
-    usual, other = (cf.fit(model, x, stimulus="stimulus", seed=1).summary() for x in (data, coded))
+    usual, other = (
+        cf.fit(model, x, stimulus="stimulus", seed=1, draws=20_000).summary() for x in (data, coded)
+    )
     assert other["mean"].tolist() == pytest.approx(usual["mean"].tolist(), abs=0.02)
     assert "read as milliseconds" in capsys.readouterr().out
     assert usual["mean"][0] < -0.5 < 0.5 < usual["mean"][1]  # the stimuli were not pooled

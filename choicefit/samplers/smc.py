@@ -187,9 +187,10 @@ def converge(
     while steps < tuning.most_moves:
         proposal = particles.proposal.fit(particles.state.points, np.zeros(size), rng)
         particles = particles._replace(proposal=proposal)
-        particles, (correlation, drift) = _mix(particles, target, length, tuning.correlation, rng)
+        limit = tuning.correlation if length < tuning.long_stage else 2 * tuning.correlation
+        particles, (correlation, drift) = _mix(particles, target, length, limit, rng)
         steps, steady = steps + length, (steady + 1) * (drift < tuning.drift)
-        if correlation >= tuning.correlation:
+        if correlation >= limit:
             length = int(1.5 * length)
         elif steady >= tuning.steady_stages:
             return Draws(particles.state.points, size)

@@ -38,6 +38,8 @@ class Tuning:
     """A stage on the way ends when the particles correlate less than this with their start."""
     correlation: float = 0.15
     """The same, for a stage at the target. At 0.3, long tails came out too short."""
+    long_stage: int = 50
+    """Once stages may be this long, tails have had time to fill, and twice that will do."""
     drift: float = 3.3
     """In standard errors, the change of a mean or spread that shows that particles still drift."""
 
