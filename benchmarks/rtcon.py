@@ -76,7 +76,9 @@ def rows(folder: Path | None) -> Iterator[Row]:
     yield Row("RTCON's likelihood, 3,600 trials", base, f"{name}, 80,000 trials", loop)
     costs = []
     for person in posteriors(studies.schwartz(folder), PEOPLE) if folder else []:
-        peak = optimise.least_squares(person.guide, np.zeros(person.dimension), 1e-3)[0]
+        peak = optimise.least_squares(person.quantile_residuals, np.zeros(person.dimension), 1e-3)[
+            0
+        ]
         costs.append(cost(person, person.family.clip(person.design.values(peak.point[None]))))
     for which, figure in (("median", np.median), ("slowest", max)) if costs else ():
         yield Row(f"RTCON's likelihood, {which} of {PEOPLE} real people", figure(costs))

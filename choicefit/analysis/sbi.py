@@ -30,7 +30,6 @@ from choicefit.model.model import Model
 from choicefit.model.plans import plan
 from choicefit.model.true_values import draw_trials
 from choicefit.samplers import smc
-from choicefit.samplers.triangular import TriangularMap
 from choicefit.samplers.weights import log_mean
 
 _SAMPLE = 20_000
@@ -78,7 +77,7 @@ class _Conditioned:
     def log_normaliser(self) -> float:
         """The log of the integral of the unnormalised density, by importance sampling."""
         f, rng = self.log_density, np.random.default_rng(0)
-        proposal = smc.adapt(f, TriangularMap.around(*self._network.mode(rng)), rng)[0]
+        proposal = self._network.adapted(rng)[0]
         log_weights = smc.weigh(f, proposal, _SAMPLE, rng).log_weights
         return log_mean(log_weights) + math.log(log_weights.size / _SAMPLE)
 

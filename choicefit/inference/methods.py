@@ -20,7 +20,6 @@ from choicefit.inference.neural import Neural
 from choicefit.inference.posterior import Posterior
 from choicefit.inference.search import Start, other_modes, search_for
 from choicefit.samplers import mcmc, smc
-from choicefit.samplers.mixture import Mixture
 from choicefit.samplers.optimise import Normal
 from choicefit.samplers.protocols import Draws, Generator, LogDensity, Target
 from choicefit.samplers.triangular import TriangularMap
@@ -45,13 +44,9 @@ class Outcome:
 def sample(posterior: Posterior, start: Start, count: int, rng: Generator) -> Draws:
     """``count`` draws from ``posterior``, whichever likelihood it carries."""
     search = search_for(posterior.family)
-    proposal = search.proposal(posterior, start, rng)
-    several = isinstance(proposal, Mixture)
-    surrogate = start.surrogate
-    if surrogate and proposal is not start.proposal:  # it was checked only where that one reaches
-        surrogate = start.searched.density() if several and start.searched else None
-    draws = smc.sample(Target(posterior.density(), surrogate), proposal, count, rng, search.tuning)
-    return draws.noting("the posterior may have more than one mode") if several else draws
+    start = search.widen(posterior, start, rng)
+    target = Target(posterior.density(), start.surrogate)
+    return smc.sample(target, start.proposal, count, rng, search.budgets).noting(*start.notes)
 
 
 def largest_shift(means: Array, points: Array) -> float:
@@ -93,7 +88,7 @@ def _network_start(
 ) -> tuple[Start | None, Array]:
     """As much as the networks can be trusted to say, if anything; and their errors."""
     neural, effort = network.posterior, Effort.SURVEY_IF_RUGGED
-    proposal, weighted = smc.adapt(neural.density(), TriangularMap.around(*network.mode(rng)), rng)
+    proposal, weighted = network.adapted(rng)
     if np.isfinite(weighted.log_weights).sum() < TUNING.probes:
         return None, np.array([-np.inf])
     chosen = resample(flattened(weighted.log_weights, TUNING.probes / 2), TUNING.probes, rng)
@@ -172,19 +167,14 @@ def reference(posterior: Posterior, network: None, count: int, rng: Generator) -
 
 def _missed_a_mode(posterior: Posterior, points: Array, rng: Generator) -> bool:
     """Chains that all sit on one mode agree with each other, so R-hat cannot see a second."""
-    if not (others := other_modes(posterior, Normal.of(points), Effort.SURVEY_IF_RUGGED, rng)):
+    known, f = Normal.of(points), posterior.density()
+    if not (others := other_modes(posterior, known, Effort.SURVEY_IF_RUGGED, rng)):
         return False
-    visited = TriangularMap.matching(points, np.ones(len(points)))
-    f, mixture = (
-        posterior.density(),
-        Mixture.of([visited, *(TriangularMap.around(*x) for x in others)]),
-    )
-    proposal = smc.adapt(f, mixture, rng)[0]
+    visited = Start(known, TriangularMap.matching(points, np.ones(len(points))), Effort.NONE)
+    proposal = smc.adapt(f, visited.with_modes(others).proposal, rng)[0]
     weighted = smc.importance(Target(f), proposal, TUNING.spot_draws, TUNING.budgets[-1], rng)[0]
-    return (
-        largest_shift(normalised(weighted.log_weights) @ weighted.points, points)
-        > TUNING.spot_shift
-    )
+    means = normalised(weighted.log_weights) @ weighted.points
+    return largest_shift(means, points) > TUNING.spot_shift
 
 
 def estimate(

@@ -12,8 +12,10 @@ from choicefit.networks.evaluation import Density
 from choicefit.networks.features import Description
 from choicefit.networks.neural_likelihood import NeuralLikelihood
 from choicefit.networks.views import view_of
-from choicefit.samplers import optimise
+from choicefit.samplers import optimise, smc
 from choicefit.samplers.optimise import Normal, Residuals
+from choicefit.samplers.protocols import Proposal
+from choicefit.samplers.triangular import TriangularMap
 
 if TYPE_CHECKING:
     from choicefit.networks.storage import Trained
@@ -90,6 +92,10 @@ class Neural:
             if np.isfinite(f(start.point[None])).all():
                 return optimise.laplace(f, optimise.maximise_along(f, start.point, precision, nats))
         return modes.laplace(posterior, modes.random_starts(posterior, 1, rng), nats)
+
+    def adapted(self, rng: Generator) -> tuple[Proposal, smc.Weighted]:
+        """A proposal that is fitted to the posterior around its mode, and some weighted draws."""
+        return smc.adapt(self.posterior.density(), TriangularMap.around(*self.mode(rng)), rng)
 
     def _disagreement(self) -> Residuals:
         """How far scores put each piece from a normal fitted to its separate posterior."""

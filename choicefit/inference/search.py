@@ -1,6 +1,5 @@
 """How to climb a posterior and build a proposal for it. Each family names the way that suits it."""
 
-from dataclasses import replace
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -15,7 +14,7 @@ from choicefit.samplers.mixture import Mixture
 from choicefit.samplers.optimise import Mode, Normal
 from choicefit.samplers.protocols import Generator, LogDensity, Proposal
 from choicefit.samplers.triangular import TriangularMap
-from choicefit.samplers.tuning import TUNING, Tuning
+from choicefit.samplers.tuning import TUNING
 
 
 class Start(NamedTuple):
@@ -29,14 +28,24 @@ class Start(NamedTuple):
     """A cheaper posterior that is close enough for that search."""
     surrogate: LogDensity | None = None
     """A cheaper density that is close to the posterior's, around ``mode`` at least."""
+    notes: tuple[str, ...] = ()
 
     @classmethod
     def at(cls, mode: Normal, effort: Effort, searched: Posterior | None = None) -> "Start":
         return cls(mode, TriangularMap.around(*mode), effort, searched)
 
+    def with_modes(self, others: list[Normal]) -> "Start":
+        """With a component of the proposal at each further mode."""
+        mixture = Mixture.of([self.proposal, *(TriangularMap.around(*mode) for mode in others)])
+        # The surrogate was checked around the first mode only.
+        surrogate = self.searched.density() if self.surrogate and self.searched else None
+        notes = ("the posterior may have more than one mode",)
+        return self._replace(proposal=mixture, surrogate=surrogate, notes=notes)
+
 
 class Search(Protocol):
-    tuning: Tuning
+    budgets: tuple[float, ...]
+    """See ``smc.sample``."""
     costly: bool
     """Whether a fit takes seconds, and annealing from the prior would take far longer."""
 
@@ -46,14 +55,14 @@ class Search(Protocol):
     def maximum_likelihood(self, posterior: Posterior, start: Array) -> Mode:
         """The climb first follows the prior as well, which keeps it off the edges."""
 
-    def proposal(self, posterior: Posterior, start: Start, rng: Generator) -> Proposal:
-        """A proposal that reaches every part of the posterior."""
+    def widen(self, posterior: Posterior, start: Start, rng: Generator) -> Start:
+        """``start`` with a proposal that reaches all of the posterior, and its surrogate."""
 
 
 class ModeSearch:
     """Climb by gradients, and propose from a mixture with a component at each mode."""
 
-    tuning, costly = TUNING, False
+    budgets, costly = TUNING.budgets, False
 
     approximate = staticmethod(modes.laplace)
 
@@ -61,17 +70,15 @@ class ModeSearch:
         near = optimise.maximise(posterior.density(soft=True), start, 0.1).point
         return optimise.maximise(posterior.density(prior=False, soft=True), near, 1e-4, 2000)
 
-    def proposal(self, posterior: Posterior, start: Start, rng: Generator) -> Proposal:
+    def widen(self, posterior: Posterior, start: Start, rng: Generator) -> Start:
         others = modes.other_modes(posterior, start.mode, start.effort, rng, start.searched)
-        if not others:
-            return start.proposal
-        return Mixture.of([start.proposal, *(TriangularMap.around(*mode) for mode in others)])
+        return start.with_modes(others) if others else start
 
 
 class RidgeSearch:
     """For a costly likelihood with thin, curved ridges: least squares on quantiles, and a flow."""
 
-    tuning, costly = replace(TUNING, budgets=TUNING.flow_budgets), True
+    budgets, costly = TUNING.flow_budgets, True
 
     def approximate(self, posterior: Posterior, starts: Array, nats: float = 0.1) -> Normal:
         mode, precision = optimise.least_squares(posterior.quantile_residuals, starts[0], 1e-3)
@@ -82,7 +89,7 @@ class RidgeSearch:
         f = posterior.density(prior=False, soft=True)
         return optimise.maximise_along(f, near.point, precision, 1e-2, 2000)
 
-    def proposal(self, posterior: Posterior, start: Start, rng: Generator) -> Proposal:
+    def widen(self, posterior: Posterior, start: Start, rng: Generator) -> Start:
         from choicefit.samplers import ridge  # needs torch, which "demcmc" and "ml" do without
 
         centre, residuals = np.zeros(posterior.dimension), posterior.quantile_residuals
@@ -90,7 +97,8 @@ class RidgeSearch:
             residuals, [centre, *modes.initial_guesses(posterior, centre)], rng
         )
         centres = np.concatenate([along, start.proposal.sample(TUNING.ridge_hints, rng)[0]])
-        return ridge.RidgeFlow(posterior.density(), residuals, centres, rng)
+        flow = ridge.RidgeFlow(posterior.density(), residuals, centres, rng)
+        return start._replace(proposal=flow, surrogate=None)
 
 
 _SEARCHES: dict[str, Search] = {"mixture": ModeSearch(), "flow": RidgeSearch()}

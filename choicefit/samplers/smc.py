@@ -11,7 +11,7 @@ import numpy as np
 from choicefit.compiled import Array
 from choicefit.samplers.moves import CrankNicolson, accept, crossover
 from choicefit.samplers.protocols import Draws, Generator, LogDensity, Proposal, State, Target
-from choicefit.samplers.tuning import TUNING, Tuning
+from choicefit.samplers.tuning import TUNING
 from choicefit.samplers.weights import (
     PARETO_LIMIT,
     distinct_draws,
@@ -175,43 +175,49 @@ def anneal(
     return particles
 
 
-def converge(
-    particles: Particles, target: Target, rng: Generator, tuning: Tuning = TUNING
-) -> Draws:
+def converge(particles: Particles, target: Target, rng: Generator) -> Draws:
     """Move in ever longer stages, until the particles forget one's start and have stopped drifting.
 
     Particles that lack a far tail can forget their start long before they fill it. So the proposal
     is fitted to them again before each stage, and several stages in a row must show no drift.
     """
-    length, steps, steady, size = tuning.moves, 0, 0, len(particles.state.points)
-    while steps < tuning.most_moves:
+    length, steps, steady, size = TUNING.moves, 0, 0, len(particles.state.points)
+    while steps < TUNING.most_moves:
         proposal = particles.proposal.fit(particles.state.points, np.zeros(size), rng)
         particles = particles._replace(proposal=proposal)
-        limit = tuning.correlation if length < tuning.long_stage else 2 * tuning.correlation
+        limit = TUNING.correlation if length < TUNING.long_stage else 2 * TUNING.correlation
         particles, (correlation, drift) = _mix(particles, target, length, limit, rng)
-        steps, steady = steps + length, (steady + 1) * (drift < tuning.drift)
+        steps, steady = steps + length, (steady + 1) * (drift < TUNING.drift)
         if correlation >= limit:
             length = int(1.5 * length)
-        elif steady >= tuning.steady_stages:
+        elif steady >= TUNING.steady_stages:
             return Draws(particles.state.points, size)
     failure = f"the particles had not converged (correlation with their start {correlation:.2f})"
     return Draws(particles.state.points, size * (1 - correlation) / (1 + correlation), failure)
 
 
 def sample(
-    target: Target, proposal: Proposal, count: int, rng: Generator, tuning: Tuning = TUNING
+    target: Target,
+    proposal: Proposal,
+    count: int,
+    rng: Generator,
+    budgets: tuple[float, ...] = TUNING.budgets,
 ) -> Draws:
-    """``count`` nearly independent draws from ``target``, starting from ``proposal``."""
-    for attempt, budget in enumerate(tuning.budgets, 1):
+    """``count`` nearly independent draws from ``target``, starting from ``proposal``.
+
+    Args:
+        budgets: The budget of each try at ``importance``, after the last of which it tempers.
+    """
+    for attempt, budget in enumerate(budgets, 1):
         weighted, enough = importance(target, proposal, count, budget, rng)
         if enough:
             return weighted.resampled(count, rng)
-        if attempt < len(tuning.budgets):
+        if attempt < len(budgets):
             proposal = proposal.fit(*weighted, rng)
     if target.surrogate:  # tempering needs the plain weights
-        weighted = weigh(target.log_prob, proposal, tuning.batch(proposal.dimension), rng)
+        weighted = weigh(target.log_prob, proposal, TUNING.batch(proposal.dimension), rng)
     if not np.isfinite(weighted.log_weights).any():
         return Draws(weighted.points[:0], 0.0, "no proposal had a positive density")
-    size = max(count, tuning.batch(proposal.dimension))
-    draws = converge(anneal(target.log_prob, proposal, weighted, size, rng), target, rng, tuning)
+    size = max(count, TUNING.batch(proposal.dimension))
+    draws = converge(anneal(target.log_prob, proposal, weighted, size, rng), target, rng)
     return draws.first(count).noting("reached by tempering")

@@ -25,7 +25,6 @@ from choicefit.model.true_values import draw_scores, draw_trials
 from choicefit.networks.storage import Trained
 from choicefit.samplers import smc
 from choicefit.samplers.protocols import Target
-from choicefit.samplers.triangular import TriangularMap
 from choicefit.samplers.tuning import TUNING
 from choicefit.samplers.weights import effective_size, normalised
 
@@ -84,8 +83,7 @@ def _measure(
         inside = np.abs((draws.points < truth).mean(axis=0) - 0.5) < 0.475
         return {"covered": inside.sum(), "values": inside.size, "flagged": bool(draws.failure)}
     # As method="npe" draws, but without its tempering, which a weak network makes very slow.
-    f = network.posterior.density()
-    proposal = smc.adapt(f, TriangularMap.around(*network.mode(rng)), rng)[0]
+    f, proposal = network.posterior.density(), network.adapted(rng)[0]
     weighted = smc.importance(Target(f), proposal, _DRAWS, TUNING.budgets[-1], rng)[0]
     points = weighted.resampled(_DRAWS, rng).points
     errors = methods.network_errors(posterior, network, points)

@@ -1,6 +1,5 @@
 """What any proposal and any move must do, on targets whose answers are known."""
 
-from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
@@ -14,7 +13,6 @@ from choicefit.samplers.moves import CrankNicolson, crossover
 from choicefit.samplers.protocols import State, Target
 from choicefit.samplers.ridge import RidgeFlow, along_ridges
 from choicefit.samplers.triangular import TriangularMap
-from choicefit.samplers.tuning import TUNING
 from choicefit.samplers.weights import effective_size, log_mean
 
 SIZE = 4
@@ -167,8 +165,8 @@ def test_smc_reaches_the_target(kind, name, rng):
 @pytest.mark.parametrize("name", TARGETS)
 @pytest.mark.parametrize("kind", [triangular, mixture])
 def test_tempering_reaches_the_target_from_afar(kind, name, rng):
-    known, at_once = TARGETS[name], replace(TUNING, budgets=(0,))
-    draws = smc.sample(Target(known.log_prob), kind(known, rng), 2000, rng, at_once)
+    known = TARGETS[name]
+    draws = smc.sample(Target(known.log_prob), kind(known, rng), 2000, rng, budgets=(0,))
     assert not draws.failure and draws.notes == ("reached by tempering",)
     assert_follows(known, draws.points)
 

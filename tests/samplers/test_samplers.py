@@ -13,7 +13,7 @@ from choicefit.samplers.triangular import TriangularMap
 from choicefit.samplers.tuning import TUNING
 
 WIDE = TriangularMap.around(np.zeros(4), 4 * np.eye(4))
-BY_TEMPERING = replace(TUNING, budgets=(0,))
+BY_WEIGHTS, BY_TEMPERING = TUNING.budgets, (0,)
 
 
 def straighten(x):
@@ -48,19 +48,21 @@ def test_demcmc_says_when_it_has_not_converged(rng):
     assert "not converged" in run.draws(2000, rng).failure
 
 
-@pytest.mark.parametrize("tuning", [TUNING, BY_TEMPERING], ids=["weights", "tempering"])
-def test_smc_keeps_to_a_constraint(rng, tuning):
-    assert_curved(smc.sample(Target(curved), WIDE, 2000, rng, tuning))
+@pytest.mark.parametrize("budgets", [BY_WEIGHTS, BY_TEMPERING], ids=["weights", "tempering"])
+def test_smc_keeps_to_a_constraint(rng, budgets):
+    assert_curved(smc.sample(Target(curved), WIDE, 2000, rng, budgets))
 
 
-@pytest.mark.parametrize("tuning", [None, TUNING, BY_TEMPERING], ids=["demcmc", "weights", "smc"])
-def test_spread_is_right_in_many_dimensions(rng, tuning):
+@pytest.mark.parametrize(
+    "budgets", [None, BY_WEIGHTS, BY_TEMPERING], ids=["demcmc", "weights", "smc"]
+)
+def test_spread_is_right_in_many_dimensions(rng, budgets):
     def normal(x):
         return -50 * (x * x).sum(axis=1)
 
-    if tuning:
+    if budgets:
         start = TriangularMap.around(np.zeros(24), 0.012 * np.eye(24))
-        draws = smc.sample(Target(normal), start, 2000, rng, tuning)
+        draws = smc.sample(Target(normal), start, 2000, rng, budgets)
     else:
         draws = mcmc.sample(normal, rng.normal(size=(72, 24)), 2000, rng).draws(2000, rng)
     assert draws.points.std() == pytest.approx(0.1, rel=0.012)
@@ -103,14 +105,15 @@ def test_particles_go_on_while_they_drift(rng, monkeypatch):
     assert smc.converge(start, Target(curved), rng).points.std() == pytest.approx(1, abs=0.03)
 
 
-def test_particles_that_cannot_cross_between_modes_are_flagged(rng):
+def test_particles_that_cannot_cross_between_modes_are_flagged(rng, monkeypatch):
     def two_modes(x):
         return -0.5 * ((np.abs(x.sum(axis=1)) - 4) / 1e-4) ** 2 - 0.5 * (x * x).sum(axis=1)
 
     points = rng.normal(size=(500, 4))
     points += rng.choice([-1, 1], (500, 1)) - points.mean(axis=1, keepdims=True)
     particles = smc.Particles(State(points, two_modes(points)), WIDE)
-    draws = smc.converge(particles, Target(two_modes), rng, replace(TUNING, most_moves=40))
+    monkeypatch.setattr(smc, "TUNING", replace(TUNING, most_moves=40))
+    draws = smc.converge(particles, Target(two_modes), rng)
     assert "not converged" in draws.failure and draws.ess < 100
 
 
