@@ -40,6 +40,16 @@ def check(family: Family, device: str) -> None:
         raise InputError(f"{hardware(device)} does not simulate as the CPU does. Use --device cpu.")
 
 
+def has_bfloat16(device: str) -> bool:
+    """Whether torch multiplies in bfloat16 by the device's instructions, and not by emulation."""
+    if device == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    # A user can hold torch, or its matrix library, to older instructions than the processor has.
+    allowed = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    in_library = allowed and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    return bool(in_library and torch.cpu._is_avx512_bf16_supported())
+
+
 def hardware(device: str) -> str:
     return torch.cuda.get_device_name() if device == "cuda" else f"{platform.machine()} CPU"
 

@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from choicefit.training import checkpoints
+from choicefit.training import checkpoints, devices
+from choicefit.training.muon import Muon
 from choicefit.training.objectives import Objective
 from choicefit.training.recipes import Stage
 
@@ -71,16 +72,14 @@ class _Learner:
 
     def __init__(self, objective: Objective, device: str) -> None:
         self._objective, self._device, network = objective, device, objective.network
-        hidden = network.hidden_matrices()
+        hidden, fast = network.hidden_matrices(), devices.has_bfloat16(device)
         rest = [p for p in network.parameters() if all(p is not q for q in hidden)]
         self._optimisers: list[torch.optim.Optimizer] = [
-            torch.optim.Muon(hidden, weight_decay=0.01, adjust_lr_fn="match_rms_adamw"),
+            Muon(hidden, torch.bfloat16 if fast else torch.float32),
             torch.optim.AdamW(rest, betas=(0.9, 0.99), weight_decay=0.0, fused=True),
         ]
         self.parts: list[Any] = [network, *self._optimisers]
-        on_cpu = torch.cpu._is_avx512_bf16_supported
-        fast = torch.cuda.is_bf16_supported if device == "cuda" else on_cpu
-        self._half = objective.half_precision and fast()
+        self._half = objective.half_precision and fast
 
     def step(self, batch: list[Tensor], rate: float) -> Tensor:
         network = self._objective.network
@@ -91,7 +90,8 @@ class _Learner:
         # One freak example can overflow. Its step is skipped, or it would ruin every weight.
         if torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0).isfinite():
             for optimiser in self._optimisers:
-                optimiser.param_groups[0]["lr"] = rate
+                for group in optimiser.param_groups:
+                    group["lr"] = rate
                 optimiser.step()
         return loss.detach()
 

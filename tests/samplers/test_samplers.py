@@ -53,9 +53,7 @@ def test_smc_keeps_to_a_constraint(rng, budgets):
     assert_curved(smc.sample(Target(curved), WIDE, 2000, rng, budgets))
 
 
-@pytest.mark.parametrize(
-    "budgets", [None, BY_WEIGHTS, BY_TEMPERING], ids=["demcmc", "weights", "smc"]
-)
+@pytest.mark.parametrize("budgets", [None, BY_WEIGHTS, BY_TEMPERING], ids=["de", "is", "smc"])
 def test_spread_is_right_in_many_dimensions(rng, budgets):
     def normal(x):
         return -50 * (x * x).sum(axis=1)
