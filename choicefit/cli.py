@@ -43,10 +43,14 @@ def _trial_counts(text: str) -> list[int]:
 
 def _add_model(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("model").add_argument
-    add("--model", metavar="FILE", help="a TOML file, in place of the other flags here")
     add("--family", help=f"{_FAMILIES}; default: ddm")
-    add("-f", "--formula", action="append", help="such as 'v ~ stimulus'; may be repeated")
     add("--responses", type=_names, metavar="A,B", help="labels in order; default: sorted")
+    _add_formulas(add)
+
+
+def _add_formulas(add: Callable[..., object]) -> None:
+    add("--model", metavar="FILE", help="a TOML file, in place of the other flags for the model")
+    add("-f", "--formula", action="append", help="such as 'v ~ stimulus'; may be repeated")
     add(
         "--prior", action="append", help="such as 'v=norm(0, 2)', from scipy.stats; may be repeated"
     )
@@ -197,9 +201,14 @@ def _add_validate(parser: argparse.ArgumentParser) -> None:
 
 def _add_train(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("family", help=_FAMILIES)
+    add("family", nargs="?", help=_FAMILIES)
     add("--out", metavar="FILE", help="default: FAMILY.safetensors")
-    add("--responses", type=int, metavar="N", help="how many; default: 2, or 6 for rtcon")
+    add(
+        "--responses",
+        type=_names,
+        metavar="N",
+        help="how many, or their labels in order; default: 2, or 6 for rtcon",
+    )
     add("--recipe", help="quick (default on a CPU), long, or full (default on a GPU)")
     add("--minutes", type=float, help="a time budget, to which the recipe is shortened")
     add("--start", metavar="FILE", help="a network to train further")
@@ -208,6 +217,12 @@ def _add_train(parser: argparse.ArgumentParser) -> None:
     add("--designs", type=int, help="simulated designs to measure the network on; default: 96")
     add("--overwrite", action="store_true", help="replace an existing network")
     add("--quiet", action="store_true", help="no progress bar")
+    add = parser.add_argument_group("one network for a model and a design").add_argument
+    add("--design", metavar="FILE", help="a table with a row for each trial; or use --factor")
+    add("--factor", action="append", metavar="NAME=A,B", help="its levels; may be repeated")
+    add("--trials", type=_trial_counts, metavar="FEWEST,MOST", help="in a cell")
+    _add_formulas(add)
+    _add_trials(add)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -228,7 +243,9 @@ def _parser() -> argparse.ArgumentParser:
     demo = command("demo", "simulate an experiment, fit it, and show estimates beside the truth")
     demo.add_argument("--seed", type=int, default=1, help="default: 1")
     _add_validate(command("validate", "compare the network, raw and corrected, with DE-MCMC"))
-    _add_train(command("train", "train a family's networks, on a GPU if there is one"))
+    _add_train(
+        command("train", "train networks for a family or a design, on a GPU if there is one")
+    )
     return parser
 
 

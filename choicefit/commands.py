@@ -295,7 +295,17 @@ def demo(arguments: dict[str, Any]) -> None:
 
 
 def train(arguments: dict[str, Any]) -> None:
-    family = get_family(_family(arguments.pop("family")))
-    out = arguments.setdefault("out", f"{family.name}.safetensors")
-    card = choicefit.train(family, **arguments)
+    if not arguments.keys() & {"family", "model"}:
+        raise InputError("Name a family to train, such as ddm, or give a model with --model.")
+    labels = arguments.pop("responses", [])
+    count = int(labels[0]) if len(labels) == 1 and labels[0].isdecimal() else len(labels) or None
+    subject: Family | Model
+    if arguments.keys() & {*_MODEL_FLAGS, "model", "design", "factor", "trials"} - {"family"}:
+        arguments |= {"responses": labels} if len(labels) > 1 else {}
+        subject, arguments["design"] = _model(arguments), _design_and_truths(arguments)[0]
+    else:
+        subject = get_family(_family(arguments.pop("family")))
+    name = (subject.family if isinstance(subject, Model) else subject).name
+    out = arguments.setdefault("out", f"{name}.safetensors")
+    card = choicefit.train(subject, responses=count, **arguments)
     print(json.dumps(card["accuracy"], indent=2), f"Wrote {out}. Use it with --network.", sep="\n")

@@ -7,22 +7,39 @@ from tqdm.auto import tqdm
 from choicefit.errors import InputError
 from choicefit.hierarchy.joint_fit import fit_together
 from choicefit.hierarchy.summary import GroupFit
+from choicefit.inference import batch
 from choicefit.inference.checkpoint import Checkpoint
 from choicefit.inference.goodness import STATISTICS
-from choicefit.inference.parallel import network_for, share_out
-from choicefit.inference.person import PersonFit, fit_person, on_one_scale, unfitted
+from choicefit.inference.parallel import design_network, network_for, share_out
+from choicefit.inference.person import OUT_OF_TIME, PersonFit, fit_person, on_one_scale, unfitted
 from choicefit.inference.settings import Settings
 from choicefit.model.model import Model
 from choicefit.model.trials import Trials
+from choicefit.networks import designs
 from choicefit.results import records
 
 
-def _fit_alone(model: Model, trials: Trials, settings: Settings, first: bool) -> PersonFit:
+def _fit_alone(
+    model: Model, trials: Trials, settings: Settings, first: bool, reason: str
+) -> PersonFit:
     """Nobody but the ``first`` is begun once the time is up."""
     if settings.budget.spent and not first:
-        return unfitted(trials.people[0], settings.method, InputError("The time ran out."))
+        return unfitted(trials.people[0], settings.method, InputError(OUT_OF_TIME))
     with network_for(model.family.sized(len(trials.responses)), settings) as trained:
-        return fit_person(model, trials, settings.method, trained, settings.draws, settings.seed)
+        how = settings.method, trained, settings.draws, settings.seed
+        return fit_person(model, trials, *how, reason=reason)
+
+
+def by_design_network(model: Model, trials: Trials, settings: Settings) -> list[PersonFit | str]:
+    """Each person's fit by the network of their design, or why they have none.
+
+    Without such a network, everyone has an empty reason.
+    """
+    trained = design_network(model.family.sized(len(trials.responses)), settings)
+    if not trained or not trained.design:
+        return [""] * len(trials.people)
+    found = designs.match(trained.design, model, trials.rules, trials.factors, trials.responses)
+    return batch.fit_at_once(trained, *found, trials, settings)
 
 
 def _fit_apart(
@@ -32,9 +49,12 @@ def _fit_apart(
     done = {i: records.to_person(*entry) for i, entry in kept.items()}
     if done and not settings.quiet:
         print(f"Going on from an earlier run, which finished {len(done)} of {total}.", flush=True)
+    at_once = dict(enumerate(by_design_network(model, trials, settings)))
+    fitted = {i: x for i, x in at_once.items() if isinstance(x, PersonFit)}
+    done |= fitted
     left = [i for i in range(total) if i not in done]
-    first = next((i for i in left if trials.people[i].rt.size), None)
-    tasks = [(i, (model, trials.only(i), settings, i == first)) for i in left]
+    first = None if fitted else next((i for i in left if trials.people[i].rt.size), None)
+    tasks = [(i, (model, trials.only(i), settings, i == first, at_once[i])) for i in left]
     results = share_out(_fit_alone, tasks, min(settings.jobs, total), cluster)
     for i, person in tqdm(
         results, "Fitting", len(tasks), False, unit="person", disable=settings.quiet

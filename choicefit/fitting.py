@@ -11,7 +11,7 @@ import pandas as pd
 
 from choicefit.analysis import arviz, predictive
 from choicefit.analysis.reports import fits as reports
-from choicefit.analysis.simulate import data_options
+from choicefit.data.options import Options
 from choicefit.data.reading import inputs_of
 from choicefit.errors import FailedChecks
 from choicefit.estimation import fit_trials
@@ -332,7 +332,7 @@ def fit(
     """
     check_model(model)
     settings = Settings.checked(method, hierarchical, network, draws, seed, jobs, quiet, minutes)
-    trials = prepare(model, data, data_options(locals()))
+    trials = prepare(model, data, Options.of(locals()))
     if not quiet:
         print(*trials.notes, sep="\n", flush=True)
     checkpoint = None

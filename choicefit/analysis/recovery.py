@@ -9,15 +9,16 @@ import pandas as pd
 from tqdm.auto import tqdm
 
 from choicefit.analysis.recovery_results import KEYS, Recovery
-from choicefit.analysis.simulate import TrueValues, data_options
+from choicefit.analysis.simulate import TrueValues
 from choicefit.compiled import Array
-from choicefit.data.options import as_list
+from choicefit.data.options import Options, as_list
 from choicefit.data.reading import inputs_of
 from choicefit.errors import InputError, whole_number
+from choicefit.estimation import by_design_network
 from choicefit.files import File
 from choicefit.inference.checkpoint import Checkpoint
-from choicefit.inference.parallel import network_for, share_out
-from choicefit.inference.person import fit_person
+from choicefit.inference.parallel import design_network, network_for, share_out
+from choicefit.inference.person import PersonFit, fit_person
 from choicefit.inference.search import search_for
 from choicefit.inference.settings import Settings
 from choicefit.model.design import Design
@@ -30,6 +31,8 @@ from choicefit.results.records import fingerprint
 
 # The fewest and most people in one task, and the fewest fits for which starting processes pays.
 _BATCH, _FOR_PROCESSES = (10, 30), 80
+# A design's network fits so many times as many people in the same time.
+_QUICKER = 15
 # The priors' SDs come from this many draws, checked against the constraints in so many cells.
 _PRIOR_DRAWS, _CELLS = 5000, 50
 # How often true values are drawn from the priors, if they give no RTs inside rt_range.
@@ -82,19 +85,13 @@ class _Experiment:
             raise InputError("A model without response times cannot use a deadline.")
         return truth, response[0], rt[0] * self.fitted.model.family.timed
 
-    def _fit(self, run: int, generating: Design, fitted: Design, network: Any) -> _Outcome:
-        settings, model, trials = self.settings, self.fitted.model, self.fitted.trials
-        truth, response, rt = self._simulate(run, generating)
-        person = trials.people[run % len(trials.people)]
-        person = replace(person, identifier=run + 1, response=response, rt=rt)
-        alone, seed = replace(trials, people=[person]), settings.seed
-        fit = fit_person(model, alone, settings.method, network, settings.draws, seed, fitted)
+    def _outcome(self, run: int, generating: Design, truth: Array, fit: PersonFit) -> _Outcome:
         truths = dict(zip(generating.labels, generating.outputs.values(truth)[0], strict=True))
         if fit.error:
             return _Outcome(False, fit.note, [*truths.items()], [], np.empty((0, len(_STATISTICS))))
         true, draws = np.array([truths.get(label, np.nan) for label in fit.labels]), fit.values
         # The rank of Talts et al. (2018), with jitter that makes it uniform on (0, 1).
-        jitter = np.random.default_rng([seed, run, 1]).random(true.size)
+        jitter = np.random.default_rng([self.settings.seed, run, 1]).random(true.size)
         rank = ((draws < true).sum(axis=0) + jitter) / (len(draws) + 1)
         rank[np.isnan(true)] = np.nan
         with np.errstate(all="ignore"):
@@ -104,12 +101,27 @@ class _Experiment:
 
     def run(self, runs: list[int]) -> list[_Outcome]:
         """Simulate and fit these people. They take the design's participants in turn."""
-        family = self.fitted.model.family.sized(len(self.fitted.trials.responses))
-        count, same = len(self.fitted.rows), self.generating.model is self.fitted.model
-        fitted = {i: self.fitted.design(i) for i in {run % count for run in runs}}
-        designs = {i: (x if same else self.generating.design(i), x) for i, x in fitted.items()}
-        with network_for(family, self.settings) as network:
-            return [self._fit(run, *designs[run % count], network) for run in runs]
+        model, trials, settings = self.fitted.model, self.fitted.trials, self.settings
+        places = [run % len(trials.people) for run in runs]
+        fitted = {i: self.fitted.design(i) for i in {*places}}
+        same = self.generating.model is model
+        generating = fitted if same else {i: self.generating.design(i) for i in fitted}
+        made = [self._simulate(run, generating[i]) for run, i in zip(runs, places, strict=True)]
+        people = [
+            replace(trials.people[i], identifier=run + 1, response=response, rt=rt)
+            for run, i, (_, response, rt) in zip(runs, places, made, strict=True)
+        ]
+        quietly, outcomes = replace(settings, jobs=1, quiet=True), []
+        fits = by_design_network(model, replace(trials, people=people), quietly)
+        with network_for(model.family.sized(len(trials.responses)), settings) as network:
+            how = settings.method, network, settings.draws, settings.seed
+            for run, i, (truth, *_), person, fit in zip(
+                runs, places, made, people, fits, strict=True
+            ):
+                if isinstance(fit, str):
+                    fit = fit_person(model, replace(trials, people=[person]), *how, fitted[i], fit)
+                outcomes.append(self._outcome(run, generating[i], truth, fit))
+        return outcomes
 
 
 def _prior_sds(design: Design) -> dict[Label, float]:
@@ -127,15 +139,16 @@ def _run_all(
     """The first person's outcome in each experiment, then the second person's, and so on."""
     kept, settings = checkpoint.finished() if checkpoint else {}, experiments[0].settings
     done = {item: _Outcome.from_checkpoint(*entry) for item, entry in kept.items()}
-    costly = search_for(experiments[0].fitted.model.family).costly
-    size = 1 if costly else int(np.clip(n // 40, *_BATCH))
+    model, responses = experiments[0].fitted.model, experiments[0].fitted.trials.responses
+    scale = _QUICKER if design_network(model.family.sized(len(responses)), settings) else 1
+    size = scale * (1 if search_for(model.family).costly else int(np.clip(n // 40, *_BATCH)))
     count, batches = len(experiments), []
     for first in range(count):
         items = [item for item in range(first, n * count, count) if item not in done]
         batches += [items[i : i + size] for i in range(0, len(items), size)]
     tasks = [(experiments[x[0] % count], [item // count for item in x]) for x in batches]
     # Short fits are mostly Python, which threads cannot run in parallel.
-    processes = sum(map(len, batches)) >= _FOR_PROCESSES
+    processes = sum(map(len, batches)) >= scale * _FOR_PROCESSES
     results = share_out(_Experiment.run, enumerate(tasks), settings.jobs, cluster, processes)
     with tqdm(None, "Recovering", n * count, False, unit="person", disable=settings.quiet) as bar:
         bar.update(sum(item < n * count for item in done))
@@ -235,7 +248,7 @@ def recover(
     check_model(model)
     check_model(generator := generator or model)
     settings = Settings.checked(method, False, network, draws, seed, jobs, quiet)
-    options, n, given = data_options(locals()), whole_number("n", n, 2), TrueValues.of(truths)
+    options, n, given = Options.of(locals()), whole_number("n", n, 2), TrueValues.of(truths)
     if model.family.timed and not generator.family.timed:
         raise InputError(f"The {generator.family.title} makes no response times to fit.")
     responses = given.response_count(generator)

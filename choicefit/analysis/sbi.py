@@ -1,10 +1,11 @@
 """``choicefit.to_sbi``: a model and a design as sbi's prior, simulator and posterior."""
 
+import copy
 import math
 import os
 import warnings
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -12,8 +13,9 @@ import numpy as np
 import pandas as pd
 import torch
 from sbi.inference.posteriors.base_posterior import NeuralPosterior
+from sbi.inference.posteriors.direct_posterior import DirectPosterior
 from torch import Tensor
-from torch.distributions import Distribution, Normal, constraints
+from torch.distributions import Distribution, Normal, biject_to, constraints
 
 from choicefit.compiled import Array
 from choicefit.data.options import Options
@@ -21,7 +23,7 @@ from choicefit.errors import FailedChecks, InputError
 from choicefit.families.family import Family
 from choicefit.inference import methods
 from choicefit.inference.neural import neural
-from choicefit.inference.parallel import network_for
+from choicefit.inference.parallel import design_network, network_for
 from choicefit.inference.posterior import Posterior
 from choicefit.inference.settings import Settings
 from choicefit.likelihoods.likelihood import Cells, Window
@@ -29,6 +31,10 @@ from choicefit.model.design import Design
 from choicefit.model.model import Model
 from choicefit.model.plans import plan
 from choicefit.model.true_values import draw_trials
+from choicefit.networks.designs import Layout, match
+from choicefit.networks.estimator import CellEstimator
+from choicefit.networks.posterior import PosteriorNetwork
+from choicefit.networks.views import view_of
 from choicefit.samplers import smc
 from choicefit.samplers.weights import log_mean
 
@@ -45,6 +51,14 @@ def _rows(theta: Any, design: Design) -> Array:
     if scores.shape[-1:] != (design.dimension,):
         raise InputError(f"theta must end in {design.dimension} values, not be {scores.shape}.")
     return scores.reshape(-1, design.dimension)
+
+
+def _checked(x: Array, responses: int) -> tuple[Array, Array]:
+    """The responses and the RTs in ``x`` (..., trials, 1 or 2). Without RTs, those are zero."""
+    response, rt = x[..., 0], x[..., 1:]
+    if not np.isin(response, range(responses)).all() or not np.all((rt > 0) & (rt < np.inf)):
+        raise InputError("x must have responses that count from 0, then any positive RTs.")
+    return response.astype(int), rt.sum(axis=-1)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -89,27 +103,43 @@ def _conditioned(held: _Held, network: Path | None, x: bytes) -> _Conditioned:
     The result is kept here and not in the posterior, which sbi copies and pickles.
     """
     cell, responses = held.design.cell, held.design.family.responses
-    response, *rt = np.frombuffer(x).reshape(cell.size, -1).T
-    if not np.isin(response, range(responses)).all() or not np.all(np.array(rt) > 0):
-        raise InputError("x must have responses that count from 0, then any positive RTs.")
-    trials = cell, response.astype(int), rt[0] if rt else 0.0 * cell, responses
+    trials = cell, *_checked(np.frombuffer(x).reshape(cell.size, -1), responses), responses
     settings = Settings(method="npe", network=network)
     return _Conditioned(held.design, settings, Cells.from_trials(*trials, Window()))
+
+
+class _Valid(constraints.independent):
+    """The scores that keep to the constraints. sbi transforms them as it does any reals."""
+
+    def __init__(self, held: _Held) -> None:
+        super().__init__(constraints.real, 1)
+        self._held = held
+
+    def check(self, value: Tensor) -> Tensor:
+        design = self._held.design
+        valid = design.family.nearest(design.values(_rows(value, design)))[1].all(axis=0)
+        return torch.from_numpy(valid).reshape(value.shape[:-1])
+
+
+biject_to.register(_Valid, lambda valid: biject_to(constraints.real_vector))
 
 
 class ScorePrior(Distribution):
     """Independent standard normals, cut to the family's constraints."""
 
     arg_constraints: ClassVar[dict[str, Any]] = {}
-    support = constraints.real_vector
 
     def __init__(self, design: Design) -> None:
         super().__init__(event_shape=torch.Size([design.dimension]), validate_args=False)
         self._held, size = _Held(design), (_SAMPLE, design.dimension)
         tried = torch.randn(size, generator=torch.Generator().manual_seed(0))
-        self._some = tried[self._valid(tried)]
+        self._some = tried[self.support.check(tried)]
         if len(self._some) < 100:
             raise InputError("The priors hardly ever keep to the family's constraints.")
+
+    @property
+    def support(self) -> constraints.Constraint:
+        return _Valid(self._held)
 
     @property
     def mean(self) -> Tensor:
@@ -119,21 +149,16 @@ class ScorePrior(Distribution):
     def variance(self) -> Tensor:
         return self._some.var(0)
 
-    def _valid(self, theta: Tensor) -> Tensor:
-        design = self._held.design
-        valid = design.family.nearest(design.values(_rows(theta, design)))[1].all(axis=0)
-        return torch.from_numpy(valid).reshape(theta.shape[:-1])
-
     def sample(self, sample_shape: Any = ()) -> Tensor:
         theta = torch.randn(math.prod(sample_shape), *self.event_shape)
         again = torch.arange(len(theta))
-        while len(again := again[~self._valid(theta[again])]):
+        while len(again := again[~self.support.check(theta[again])]):
             theta[again] = torch.randn(len(again), *self.event_shape)
         return theta.reshape(*sample_shape, *self.event_shape)
 
     def log_prob(self, value: Tensor) -> Tensor:
         density = Normal(0, 1).log_prob(value).sum(-1) - math.log(len(self._some) / _SAMPLE)
-        return density.where(self._valid(value), -math.inf)
+        return density.where(self.support.check(value), -math.inf)
 
 
 class NetworkPosterior(NeuralPosterior):
@@ -169,6 +194,33 @@ class NetworkPosterior(NeuralPosterior):
         return (self._potential(theta, x) - self._given(x).log_normaliser).float()
 
 
+class DesignEstimator(CellEstimator):
+    """A design's network as an sbi estimator, from sets of trials to scores."""
+
+    def __init__(self, network: PosteriorNetwork, layout: Layout, cell: Array) -> None:
+        super().__init__(network)
+        self._held, self._cell = _Held(layout.design), torch.from_numpy(cell)
+        self._axes = torch.from_numpy(layout.axes)
+        self._condition_shape = torch.Size([cell.size, 1 + layout.design.family.timed])
+
+    def _features(self, x: Tensor) -> Tensor:
+        family, x = self._held.design.family, x.detach().reshape(-1, *self.condition_shape)
+        response, rt = _checked(x.double().numpy(), family.responses)
+        windows = np.tile(Window(), (len(x), 1))
+        cells = ((self._cell == cell).numpy() for cell in self._cell.unique())
+        whole = partial(view_of(family).whole, windows=windows, responses=family.responses)
+        return torch.cat([whole(response[:, at].copy(), rt[:, at].copy()) for at in cells], 1)
+
+    def log_prob(self, input: Tensor, condition: Tensor, **kwargs: Any) -> Tensor:
+        """log q for scores (samples, batch, values), with gradients with respect to them."""
+        features = self._features(condition).expand(input.shape[1], -1)
+        return super().log_prob(input[..., self._axes.argsort()], features)
+
+    def sample(self, sample_shape: torch.Size, condition: Tensor, **kwargs: Any) -> Tensor:
+        """Scores (*sample_shape, batch, values)."""
+        return super().sample(sample_shape, self._features(condition))[..., self._axes]
+
+
 class Bridge:
     """A model and a design, as the pieces that sbi expects. `to_sbi` returns one.
 
@@ -177,16 +229,16 @@ class Bridge:
 
     Attributes:
         prior: A torch distribution over `theta`.
-        posterior: The networks' posterior, as an sbi `NeuralPosterior`.
+        posterior: The networks' posterior, as an sbi `NeuralPosterior`. With the network of a
+            design, it is a `DirectPosterior`, whose `log_prob` has gradients.
         names: The name of each value in `theta`.
         trials: The conditions of each trial, in the order of `x`.
     """
 
-    def __init__(self, design: Design, trials: pd.DataFrame, network: Path | None) -> None:
+    def __init__(self, design: Design, trials: pd.DataFrame, posterior: NeuralPosterior) -> None:
         self._design, self.trials = design, trials
         self.names = [str(label) for label in design.free]
-        self.posterior = NetworkPosterior(design, network)
-        self.prior = self.posterior.prior
+        self.posterior, self.prior = posterior, posterior.prior
 
     def simulator(self, theta: Tensor) -> Tensor:
         """Simulate a set of trials for each row of `theta`, with torch's seed.
@@ -247,7 +299,7 @@ def to_sbi(
         design: The conditions, as in `simulate`. By default there is one cell.
         trials: The number of trials in each condition, as in `simulate`.
         stimulus: The column of `design` that names the stimulus.
-        network: A file from `train`. By default, the family's shipped network.
+        network: A file from `train`, for the family or this design. By default, the shipped one.
 
     Returns:
         An object with `prior`, `simulator`, `posterior`, `values`, `names` and `trials`.
@@ -265,4 +317,14 @@ def to_sbi(
         model = Model(family, responses=range(family.responses))
     (made,) = plan([model], design, Options(stimulus=stimulus), trials)
     path = Path(network).expanduser().absolute() if network else None  # for loading elsewhere
-    return Bridge(made.design(0), made.rows[0], path)
+    bound, given = made.design(0), made.trials
+    trained = design_network(bound.family, Settings(network=path))
+    if not trained or not trained.design:
+        return Bridge(bound, made.rows[0], NetworkPosterior(bound, path))
+    layout, cell = match(trained.design, model, given.rules, given.factors, given.responses)
+    if layout.outside(np.bincount(cell)).any():
+        raise InputError(f"The network is for these numbers of trials: {trained.design['trials']}.")
+    bound = copy.copy(layout.design)
+    bound.cell = layout.cells[cell]
+    estimator = DesignEstimator(copy.deepcopy(trained.network), layout, cell)
+    return Bridge(bound, made.rows[0], DirectPosterior(estimator, ScorePrior(bound)))

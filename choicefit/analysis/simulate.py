@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -24,11 +24,6 @@ from choicefit.model.plans import plan
 from choicefit.model.true_values import draw_scores, draw_trials
 from choicefit.results import archive
 from choicefit.results.estimates import Estimates
-
-
-def data_options(arguments: Mapping[str, Any]) -> Options:
-    """Those of a public function's arguments (its `locals()`) that are about the data."""
-    return Options(**{x.name: arguments[x.name] for x in fields(Options) if x.name in arguments})
 
 
 def response_columns(model: Model, labels: list[Any], response: Array, rt: Array) -> dict[str, Any]:
@@ -169,7 +164,7 @@ def simulate(
         (['participant', 'stimulus', 'response', 'rt'], 600)
     """
     check_model(model)
-    options, rng = data_options(locals()), np.random.default_rng(seed_from(seed))
+    options, rng = Options.of(locals()), np.random.default_rng(seed_from(seed))
     truths = TrueValues.of(parameters)
     responses = truths.response_count(model)
     (planned,) = plan([model], design, options, trials, responses, truths.origins)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from numbers import Real
 from typing import Any, Literal, NamedTuple
 
@@ -60,6 +60,11 @@ class Options:
                 object.__setattr__(self, "columns", self.columns or [])
         if self.participant is True:
             raise InputError("participant must name a column, or be False to pool everyone.")
+
+    @classmethod
+    def of(cls, arguments: Mapping[str, Any]) -> "Options":
+        """Those of a public function's arguments (its `locals()`) that are about the data."""
+        return cls(**{x.name: arguments[x.name] for x in fields(cls) if x.name in arguments})
 
     @property
     def empty_is_missing(self) -> bool:

@@ -8,7 +8,6 @@ differences between chains, and is drawn from its conditional distribution inste
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.random import Generator
@@ -23,9 +22,6 @@ from choicefit.inference.budget import Budget
 from choicefit.samplers import mcmc
 from choicefit.samplers.mcmc import RHAT_LIMIT
 from choicefit.samplers.moves import accept, crossed, jittered, migrants
-
-if TYPE_CHECKING:
-    from choicefit.networks.storage import Trained
 
 MOST_STEPS = 100_000
 
@@ -50,7 +46,9 @@ class Sampler:
         self._common = np.flatnonzero(self._model.directions[:, self._shared].any(axis=1))
 
     @staticmethod
-    def start(target: Target, trained: "Trained | None", budget: Budget, rng: Generator) -> State:
+    def start(
+        target: Target, first: starts.FirstProposals, budget: Budget, rng: Generator
+    ) -> State:
         """Chains from around the centre of the priors."""
         likelihood, positions = target.likelihood, []
         shape = mcmc.chain_count(likelihood.dimension), likelihood.dimension

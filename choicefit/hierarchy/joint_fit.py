@@ -18,6 +18,7 @@ from choicefit.hierarchy.moves import JointProposal
 from choicefit.hierarchy.population import Group
 from choicefit.hierarchy.reparameterisation import Approximations
 from choicefit.hierarchy.runs import GROUP_ESS, OTHER_ESS, Progress, Run
+from choicefit.hierarchy.starts import FirstProposals
 from choicefit.hierarchy.summary import GroupFit, over_people
 from choicefit.hierarchy.target import Chains, PooledLikelihood, Target
 from choicefit.inference.checkpoint import Checkpoint
@@ -52,7 +53,7 @@ def _show(bar: tqdm, chains: runs.Sampler, progress: Progress) -> None:
 def _sample(
     target: Target,
     moments: Moments,
-    trained: "Trained | None",
+    first: FirstProposals,
     settings: Settings,
     progress_file: Checkpoint | None,
     rng: np.random.Generator,
@@ -68,7 +69,7 @@ def _sample(
     with tqdm(
         desc="Starting", total=100, bar_format=form, miniters=0, disable=settings.quiet, leave=False
     ) as bar:
-        state = state or module.Sampler.start(target, trained, budget, rng)
+        state = state or module.Sampler.start(target, first, budget, rng)
         chains = module.Sampler(target, state, budget, rng)
         progress = progress or Progress.at_start(chains, settings.draws)
 
@@ -141,10 +142,11 @@ def fit_together(
     assert population
     hierarchy = HierarchicalDesign(model, trials, population)
     moments, count, rng = Moments(hierarchy), settings.draws, np.random.default_rng(settings.seed)
+    first = FirstProposals.of(hierarchy, model, trials, trained, settings)
     with ThreadPoolExecutor(settings.jobs) as pool:
         mapper = pool.map if settings.jobs > 1 else map
         target = Target(PooledLikelihood(hierarchy, trials.window, mapper), Group(hierarchy.group))
-        run = _sample(target, moments, trained, settings, progress_file, rng)
+        run = _sample(target, moments, first, settings, progress_file, rng)
 
     kept = np.arange(count) * len(run.draws.group) // count
     people = _people(hierarchy, run, kept, settings.method)

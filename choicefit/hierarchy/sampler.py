@@ -13,7 +13,6 @@ Thoms 2008). After each, the approximations and proposals are fitted to its draw
 """
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.random import Generator
@@ -28,9 +27,6 @@ from choicefit.hierarchy.target import Chains, Target
 from choicefit.hierarchy.tuning import TUNING
 from choicefit.inference.budget import Budget
 from choicefit.samplers.optimise import Normal
-
-if TYPE_CHECKING:
-    from choicefit.networks.storage import Trained
 
 
 @dataclass
@@ -77,14 +73,16 @@ class Sampler:
         self._prepare()
 
     @staticmethod
-    def start(target: Target, trained: "Trained | None", budget: Budget, rng: Generator) -> State:
+    def start(
+        target: Target, first: starts.FirstProposals, budget: Budget, rng: Generator
+    ) -> State:
         """Chains around each person's separate mode, or around the priors' if the time is up."""
         likelihood, place = target.likelihood, target.likelihood.hierarchy.place
         prior = Normal(np.zeros(likelihood.dimension), np.eye(likelihood.dimension))
 
         def begin(person: int, rng: Generator) -> tuple[Approximations, Array]:
             posterior = likelihood.posterior(person)
-            proposal = prior if budget.spent else starts.first_proposal(posterior, trained, rng)
+            proposal = prior if budget.spent else first(person, posterior, rng)
             scores = starts.valid_scores(posterior, proposal, TUNING.chains, rng)
             return from_proposal(proposal, place), place(scores)
 

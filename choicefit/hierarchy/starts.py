@@ -1,6 +1,7 @@
 """Where the chains begin, and the second modes to which they can jump."""
 
 import copy
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,15 +10,21 @@ from numpy.random import Generator
 from choicefit.compiled import Array
 from choicefit.errors import InputError
 from choicefit.hierarchy.approximations import Predictive, distances, from_draws, from_proposal
-from choicefit.hierarchy.design import NO_SPREAD
+from choicefit.hierarchy.design import NO_SPREAD, HierarchicalDesign
 from choicefit.hierarchy.reparameterisation import Approximations
 from choicefit.hierarchy.target import Chains, PooledLikelihood, Target
 from choicefit.hierarchy.tuning import TUNING
 from choicefit.inference import modes
+from choicefit.inference.batch import batches
 from choicefit.inference.neural import neural
+from choicefit.inference.parallel import design_network
 from choicefit.inference.posterior import Posterior
 from choicefit.inference.search import other_modes, search_for
+from choicefit.inference.settings import Settings
+from choicefit.model.model import Model
 from choicefit.model.priors import SCORES, Scoring
+from choicefit.model.trials import Trials
+from choicefit.networks import designs
 from choicefit.samplers.optimise import Normal
 from choicefit.samplers.triangular import TriangularMap
 
@@ -26,6 +33,7 @@ if TYPE_CHECKING:
 
 # A shared value starts at the best of these quantiles of the people's separate estimates.
 _LEVELS = (0.5, 0.25, 0.75, 0.1, 0.9, 0.0, 1.0)
+_DRAWS = 400
 
 
 def first_proposal(posterior: Posterior, trained: "Trained | None", rng: Generator) -> Normal:
@@ -35,6 +43,44 @@ def first_proposal(posterior: Posterior, trained: "Trained | None", rng: Generat
     else:
         start = modes.random_starts(posterior, 1, rng)[0]
     return search_for(posterior.family).approximate(posterior, start[None], 0.3)
+
+
+@dataclass(frozen=True)
+class FirstProposals:
+    """A normal approximation of each person's posterior, from whichever networks there are."""
+
+    trained: "Trained | None"
+    """The networks for cells."""
+    known: dict[int, Normal] = field(default_factory=dict)
+    """Those that the network of the design has given."""
+
+    @classmethod
+    def of(
+        cls,
+        hierarchy: HierarchicalDesign,
+        model: Model,
+        trials: Trials,
+        trained: "Trained | None",
+        settings: Settings,
+    ) -> "FirstProposals":
+        """A design's network must be that of the model without its groups of people."""
+        design = hierarchy.design
+        if not (network := design_network(design.family, settings)) or not network.design:
+            return cls(trained)
+        rules, factors = [step.rule for step in design.steps], trials.factors
+        factors = factors[[name for name in factors if name in design.table]]
+        layout, cell = designs.match(network.design, model, rules, factors, trials.responses)
+        everyone, known = replace(trials, people=hierarchy.people), {}
+        for people, some in batches(network, layout, everyone, cell, _DRAWS, settings.seed):
+            for chosen, sample, _ in some.sample(_DRAWS, False, settings.seed):
+                passed = some.spot_checked(chosen, sample)[0] == ""
+                known |= zip(
+                    people[chosen][passed], map(Normal.of, sample.scores[passed]), strict=True
+                )
+        return cls(trained, known)
+
+    def __call__(self, person: int, posterior: Posterior, rng: Generator) -> Normal:
+        return self.known.get(person) or first_proposal(posterior, self.trained, rng)
 
 
 def valid_scores(posterior: Posterior, proposal: Normal, count: int, rng: Generator) -> Array:

@@ -5,19 +5,23 @@ from scipy import special, stats
 
 from choicefit.compiled import Array
 from choicefit.errors import listing
+from choicefit.families.family import Family
 from choicefit.inference.neural import Neural
 from choicefit.inference.posterior import Posterior
+from choicefit.likelihoods.likelihood import Cells, Window
 from choicefit.model.true_values import draw_trials
 from choicefit.networks.neural_likelihood import NeuralLikelihood
+from choicefit.networks.views import padded
 
 Generator = np.random.Generator
 
 NOTE = "uncorrected: the family has no likelihood"
 
-# The chance of each test's false alarm, for a whole person.
-_ALARM = 1e-3
-# Beyond this many prior SDs, the likelihood network has had little training.
-_REACH = 3.5
+ALARM = 1e-3
+"""The chance of each test's false alarm, for a whole person."""
+REACH = 3.5
+"""Beyond this many prior SDs, a network has had little training."""
+
 # The network's errors grow with the trials, and it is not measured on more than half of these.
 _MOST_TRIALS = 10_000
 # Bins between a cell's quantiles, and the trials simulated for each real one.
@@ -30,30 +34,36 @@ def _outside_training(posterior: Posterior, values: Array, prior: Array) -> list
     """The non-decision time and lapses are no inputs of the network, so they may be anywhere."""
     family, (mean, sd) = posterior.family, prior
     distances = np.abs(family.decision_coordinates(values).mean(axis=2).T - mean) / sd
-    return [family.slots[j].name for j in np.flatnonzero(distances.max(axis=0) > _REACH)]
+    return [family.slots[j].name for j in np.flatnonzero(distances.max(axis=0) > REACH)]
 
 
-def _misfit_p_value(posterior: Posterior, cell: int, values: Array, rng: Generator) -> float:
-    """The p-value of a cell's trials, against simulations from the parameters that suit it best.
+def misfit_p_values(family: Family, values: Array, cells: Cells, rng: Generator) -> Array:
+    """The p-value of each cell's trials, against simulations from ``values`` (slots, cells, draws).
 
     Unlike ``goodness.Bins``, all responses share the same edges, so a rare one has few filled bins.
     """
-    cells, responses = posterior.cells, posterior.family.responses
-    rt = cells.rt[cells.edges[cell, 0] : cells.edges[cell, -1]]
-    edges = np.arange(responses + 1), np.r_[0, np.unique(np.quantile(rt, _LEVELS)), np.inf]
+    (low, high, deadline), (response, rt) = cells.windows.T, padded(cells)
+    places = (_LEVELS * (cells.answered[:, None] - 1)).astype(int)
+    quantiles = np.take_along_axis(np.sort(rt), places, axis=1)
+    edges = np.column_stack([low, quantiles, np.minimum(high, deadline)])
 
-    def counts(response: Array, rt: Array, misses: int) -> Array:
-        return np.r_[np.histogram2d(response, rt, edges)[0].ravel(), misses]
+    def counts(response: Array, rt: Array) -> Array:
+        """(cells, bins): each response between each two edges, and then the misses."""
+        between = sum(rt > edge[:, None] for edge in edges.T) - 1
+        size = (edges.shape[1] - 1) * family.responses
+        bins = np.minimum(between * family.responses + np.maximum(response, 0), size)
+        bins += (size + 1) * np.arange(len(rt))[:, None]
+        kept = (rt > low[:, None]) & (rt <= high[:, None]) | (rt == np.inf)
+        return np.bincount(bins[kept], minlength=(size + 1) * len(rt)).reshape(len(rt), -1)
 
-    size = cells.answered[cell] + cells.censored[cell]
-    rows = np.zeros(_SIMULATED * max(size, 100), int)
-    (given,), (times,) = draw_trials(
-        posterior.family, values[:, None, None], rows, cells.window, rng
-    )
-    made = counts(given, times, (given < 0).sum())
-    observed = counts(np.arange(responses).repeat(cells.counts[cell]), rt, cells.censored[cell])
-    g2 = 2 * special.kl_div(observed, (made + 0.5) * size / rows.size).sum()
-    return float(stats.chi2.sf(g2 / (1 + 1 / _SIMULATED) - _USUAL_MISFIT * size, observed.size - 1))
+    each = -(-_SIMULATED * max(rt.shape[1], 100) // values.shape[2])
+    simulated = draw_trials(family, values, np.arange(len(rt)).repeat(each), Window(), rng)
+    by_cell = (x.reshape(len(x), len(rt), each).swapaxes(0, 1) for x in simulated)
+    made, observed = counts(*(x.reshape(len(rt), -1) for x in by_cell)), counts(response, rt)
+    size, total = observed.sum(axis=1), made.sum(axis=1).clip(1)
+    g2 = 2 * special.kl_div(observed, (made + 0.5) * (size / total)[:, None]).sum(axis=1)
+    freedom = (np.diff(edges) > 0).sum(axis=1) * family.responses
+    return np.asarray(stats.chi2.sf(g2 / (1 + 1 / _SIMULATED) - _USUAL_MISFIT * size, freedom))
 
 
 def _of_cells(posterior: Posterior, network: Neural, values: Array, rng: Generator) -> list[str]:
@@ -63,21 +73,19 @@ def _of_cells(posterior: Posterior, network: Neural, values: Array, rng: Generat
     separate = np.repeat(values[..., :1], network.separate.shape[2], axis=2)
     separate[:, network.cell] = family.from_coordinates(network.separate.swapaxes(0, 1))
     options = np.concatenate([values, separate], axis=2)
-    logliks, level = posterior.likelihood(options), _ALARM / cells.size
+    logliks, level = posterior.likelihood(options), ALARM / cells.size
     best = options[:, np.arange(len(logliks)), logliks.argmax(axis=1)]
     deviances = 2 * (logliks.max(axis=1) - logliks[:, : values.shape[2]].mean(axis=1))
+    misfits = misfit_p_values(family, best[:, cells, None], posterior.cells.select(cells), rng)
+    conflicts = stats.chi2.sf(deviances[cells], len(family.axes))
     findings = {
-        "data unlike anything in training": [
-            cell for cell in cells if _misfit_p_value(posterior, cell, best[:, cell], rng) < level
-        ],
-        "cells conflict over shared or fixed values": [
-            cell for cell in cells if stats.chi2.sf(deviances[cell], len(family.axes)) < level
-        ],
+        "data unlike anything in training": cells[misfits < level],
+        "cells conflict over shared or fixed values": cells[conflicts < level],
     }
     return [
-        f"{finding} ({listing(posterior.design.cell_names(np.array(which)), 3)})"
+        f"{finding} ({listing(posterior.design.cell_names(which), 3)})"
         for finding, which in findings.items()
-        if which
+        if which.size
     ]
 
 

@@ -26,6 +26,7 @@ from choicefit.samplers.triangular import TriangularMap
 from choicefit.samplers.tuning import TUNING
 from choicefit.samplers.weights import effective_size, flattened, log_mean, normalised, resample
 
+SPOT_FAILURE = "the spot check finds the network off for these data; use method='auto'"
 _LAPLACE = "started from a Laplace approximation"
 
 
@@ -139,8 +140,7 @@ def npe(posterior: Posterior, network: Neural | None, count: int, rng: Generator
     efficiency = effective_size(errors) / TUNING.spot_draws
     shift = largest_shift(normalised(errors) @ some, some)
     if efficiency < TUNING.spot_efficiency or shift > TUNING.spot_shift:
-        failure = "the spot check finds the network off for these data; use method='auto'"
-        draws = replace(draws, failure=failure)
+        draws = replace(draws, failure=SPOT_FAILURE)
     return Outcome(draws.first(count), "npe", efficiency)
 
 

@@ -57,9 +57,19 @@ class _OneCore:
 one_core = _OneCore()
 
 
+def design_network(family: Family, settings: Settings) -> "Trained | None":
+    """The user's network, if it is that of a design and the method has a use for it."""
+    if settings.method not in NEURAL or settings.network is None:
+        return None
+    from choicefit.networks import storage
+
+    trained = storage.cached(settings.network, family)
+    return trained if trained.design else None
+
+
 @contextmanager
 def network_for(family: Family, settings: Settings) -> Iterator["Trained | None"]:
-    """The network to use, if any. People are spread over the cores, so each keeps to one."""
+    """The networks for cells, if any. People are spread over the cores, so each keeps to one."""
     neural = settings.method in NEURAL
     if not family.likelihood and (settings.population or not neural):
         what = "A hierarchical fit" if neural else f"method={settings.method!r}"
@@ -75,7 +85,7 @@ def network_for(family: Family, settings: Settings) -> Iterator["Trained | None"
             return
         from choicefit.networks import storage
 
-        path = settings.network
+        path = None if design_network(family, settings) else settings.network
         yield storage.shipped(family) if path is None else storage.cached(path, family)
 
 

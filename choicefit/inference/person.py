@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 UNINFORMED, FAR_OUT = 0.85, 4.0
 LOGLIK_DRAWS = 100
 NO_TRIALS = "No trials are left to fit."
+OUT_OF_TIME = "The time ran out."
 
 
 @dataclass(frozen=True)
@@ -80,34 +81,43 @@ def posterior_of(
     return posterior
 
 
-def _unbounded_criteria(posterior: Posterior) -> Array:
-    """For each score, whether it is a criterion with all of the person's responses on one side."""
-    counts = posterior.cells.counts.sum(axis=0)
-    unused = np.flatnonzero(np.isin(counts.cumsum()[:-1], (0, counts.sum()))) + 1
-    ordered = [p.name for p in posterior.family.parameters if p.order]
-    marks, all_of_them = set(map(str, unused)), unused.size == counts.size - 1
-    return np.array(
-        [
-            name in ordered and (all_of_them or pairs_of(where).get(CRITERION) in marks)
-            for name, where in posterior.design.free
-        ]
-    )
+def _unbounded_criteria(design: Design, counts: Array) -> Array:
+    """(people, scores): whether it is a criterion with all of the responses on one side."""
+    below = counts.cumsum(axis=1)
+    unused = (below[:, :-1] == 0) | (below[:, :-1] == below[:, -1:])
+    ordered = [p.name for p in design.family.parameters if p.order]
+    marks = np.array([pairs_of(where).get(CRITERION) for _, where in design.free])
+    named = np.arange(1, counts.shape[1]).astype(str)[:, None] == marks
+    is_ordered = np.array([name in ordered for name, _ in design.free])
+    return np.asarray((unused @ named | unused.all(axis=1, keepdims=True)) & is_ordered)
 
 
-def _about_priors(posterior: Posterior, scores: Array) -> list[str]:
-    design = posterior.design
-    far_out = np.abs(scores.mean(axis=0)) > FAR_OUT
+def about_priors(design: Design, counts: Array, scores: Array) -> list[str]:
+    """For each person, a note on the values that their priors decide, or that clash with them.
+
+    Args:
+        counts: (people, responses): how often each was given.
+        scores: (people, draws, dimension).
+    """
+    share = np.full(scores.shape[1], 1 / scores.shape[1])
+    far_out = np.abs(mean := share @ scores) > FAR_OUT
+    uninformed = share @ scores**2 - mean**2 > UNINFORMED**2
     findings = {
-        "the prior decides": (scores.std(axis=0) > UNINFORMED) | _unbounded_criteria(posterior),
+        "the prior decides": uninformed | _unbounded_criteria(design, counts),
         "far outside the prior, so check the data or widen it": far_out,
     }
-    if len(scores) == 1:  # a maximum, which no prior holds back
+    if scores.shape[1] == 1:  # a maximum, which no prior holds back
         findings = {"at a bound or extreme": far_out}
-    return [
-        f"{finding}: {listing(dict.fromkeys(design.free[i] for i in np.flatnonzero(which)), 6)}"
-        for finding, which in findings.items()
-        if which.any()
+    patterns, pattern = np.unique(np.stack([*findings.values()], 1), axis=0, return_inverse=True)
+    notes = [
+        "; ".join(
+            f"{finding}: {listing(dict.fromkeys(design.free[i] for i in np.flatnonzero(which)), 6)}"
+            for finding, which in zip(findings, each, strict=True)
+            if which.any()
+        )
+        for each in patterns
     ]
+    return np.take(notes, pattern.ravel()).tolist()
 
 
 def fit_person(
@@ -118,9 +128,16 @@ def fit_person(
     count: int,
     seed: int,
     design: Design | None = None,
+    reason: str = "",
 ) -> PersonFit:
-    """Fit the one person in ``trials``. Their result does not depend on who else is fitted."""
+    """Fit the one person in ``trials``. Their result does not depend on who else is fitted.
+
+    Args:
+        reason: Why a design's network did not fit them, if there is such a network.
+    """
     (person,) = trials.people
+    if reason and not model.family.likelihood:
+        return unfitted(person, "npe", InputError(f"There is no likelihood, and {reason}."))
     rng = np.random.default_rng([seed, *str(person.identifier).encode()])
     try:
         posterior = posterior_of(model, trials, person, design)
@@ -131,7 +148,14 @@ def fit_person(
         scores, failure = outcome.draws.points, outcome.draws.failure
         if not len(scores):
             raise InputError(f"Sampling failed: {failure}.")
-        notes = [failure, *outcome.draws.notes, *_about_priors(posterior, scores)]
+        counts = posterior.cells.counts.sum(axis=0)[None]
+        general = reason and f"took the general route: {reason}"
+        notes = [
+            failure,
+            general,
+            *outcome.draws.notes,
+            *about_priors(posterior.design, counts, scores[None]),
+        ]
         logliks = posterior.density(prior=False)(scores[:LOGLIK_DRAWS])
         return PersonFit(
             person.identifier,

@@ -115,7 +115,7 @@ def plan(
     rows = [sheet.table.iloc[at].reset_index(drop=True) for at in chosen.values()]
     window, plans = options.window(1.0) if models[0].family.timed else Window(), []
     for model, (factors, rules, stimulus) in zip(models, bound, strict=True):
-        blank = [Person(who, factors.iloc[x], 0 * x, 0.0 * x) for who, x in chosen.items()]
+        blank = [Person(who, factors, x, 0 * x, 0.0 * x) for who, x in chosen.items()]
         stimulus = stimulus or options.stimulus
         plans.append(
             Plan(model, Trials(blank, rules, labels, window, sheet.excluded, [], stimulus), rows)

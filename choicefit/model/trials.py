@@ -36,12 +36,20 @@ class Person:
     """
 
     identifier: Any
-    factors: pd.DataFrame
+    all_factors: pd.DataFrame
+    """The formulas' columns, in one table for everyone: a frame for each would be slow to make."""
+    rows: Array
+    """Where their trials are in that table."""
     response: Array
     rt: Array
     table: aggregated.Quantiles | None = None
     slowest: float = math.inf
     """Their slowest RT, if they had misses that no deadline explains."""
+
+    @property
+    def factors(self) -> pd.DataFrame:
+        """The formulas' columns for their trials."""
+        return self.all_factors.iloc[self.rows]
 
     def within(self, window: Window) -> Window:
         """The window of this person's trials.
@@ -80,10 +88,14 @@ class Trials:
     @property
     def factors(self) -> pd.DataFrame:
         """The formulas' columns for everyone's trials, one person after another."""
-        return pd.concat([person.factors for person in self.people], ignore_index=True)
+        rows = np.concatenate([person.rows for person in self.people])
+        return self.people[0].all_factors.iloc[rows].reset_index(drop=True)
 
     def only(self, person: int) -> "Trials":
-        return replace(self, people=[self.people[person]])
+        """One person's trials without the others' rows, so that they are small enough to send."""
+        who = self.people[person]
+        alone = replace(who, all_factors=who.factors, rows=np.arange(who.rows.size))
+        return replace(self, people=[alone])
 
 
 def _for_filter(sheet: Sheet, name: str, expression: Expression, options: Options) -> Array:
@@ -227,16 +239,14 @@ def _people(
     sheet: Sheet, everyone: list[Any], factors: pd.DataFrame, options: Options
 ) -> list[Person]:
     response, rt = sheet.data["response"].to_numpy(), sheet.data["rt"].to_numpy()
-    places, people, end = sheet.people(), [], 0
-    each = [places.get(who, np.arange(0)) for who in everyone]
-    factors = factors.iloc[np.concatenate(each)]  # slices of it are much quicker than choices
-    for who, at in zip(everyone, each, strict=True):
+    places, people, nowhere = sheet.people(), [], np.arange(0)
+    for who in everyone:
+        at = places.get(who, nowhere)
         table = aggregated.table_of(sheet, at, options) if options.quantiles else None
         # A censored trial has no RT, so this leaves out whoever has one.
         cut = who in sheet.cut_short and not table and at.size and np.ptp(rt[at]) > 0
         slowest = float(rt[at].max()) if cut else math.inf
-        part = factors[end : (end := end + at.size)]
-        people.append(Person(who, part, response[at], rt[at], table, slowest))
+        people.append(Person(who, factors, at, response[at], rt[at], table, slowest))
     return people
 
 

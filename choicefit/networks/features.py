@@ -129,8 +129,10 @@ def describe_cells(
 
     ``ordered`` has its RTs sorted. ``warps`` is scratch, and ``works`` scratch that starts at zero.
     """
-    times, warped, work = ordered[cell], warps[cell], works[cell]
-    n = times.size
+    n = ordered.shape[1]
+    while math.isnan(ordered[cell, n - 1]):
+        n -= 1
+    times, warped, work = ordered[cell, :n], warps[cell], works[cell]
     while times[n - 1] == math.inf:
         n -= 1
     centre = _quantile(times, n, 0.1)
@@ -156,17 +158,32 @@ def describe_cells(
     _describe_pooled(times, n, centre, spread, windows[cell], features[cell])
 
 
-def describe(family: Family, response: Any, rt: Any, windows: Any) -> Description:
-    """Describe cells of equal size, (cells, trials). The features stay on the trials' device."""
+def _features(
+    response: Any, rt: Any, windows: Any, responses: int, symmetric: bool
+) -> tuple[Any, Any]:
     import torch  # it takes a second, which fits without a network need not wait for
 
     response, rt, windows = map(torch.as_tensor, (response, rt, windows))
     # On a CPU, numpy sorts several times faster than torch.
     ordered = rt.sort().values if rt.is_cuda else torch.from_numpy(np.sort(rt.numpy()))
-    works, frames = rt.new_zeros(len(rt), family.responses, _TOTAL + 3), rt.new_empty(len(rt), 3)
-    features = rt.new_empty(len(rt), feature_count(family.responses), dtype=torch.float32)
+    works, frames = rt.new_zeros(len(rt), responses, _TOTAL + 3), rt.new_empty(len(rt), 3)
+    features = rt.new_empty(len(rt), feature_count(responses), dtype=torch.float32)
     filled = torch.empty_like(rt), works, features, frames
-    describe_cells(response, rt, ordered, windows, family.symmetric, *filled)
+    describe_cells(response, rt, ordered, windows, symmetric, *filled)
+    return features, frames
+
+
+def unswapped(response: Any, rt: Any, windows: Any, responses: int) -> Any:
+    """The features of ``describe``, with the responses always in their own order."""
+    return _features(response, rt, windows, responses, False)[0]
+
+
+def describe(family: Family, response: Any, rt: Any, windows: Any) -> Description:
+    """Describe cells (cells, trials), the shorter of which end in NaN as their RTs.
+
+    The features stay on the trials' device.
+    """
+    features, frames = _features(response, rt, windows, family.responses, family.symmetric)
     centre, spread, swapped = frames.cpu().numpy().T
     axes = [axis for _, axis in family.axes]
     gain, offset = np.ones((len(rt), len(axes))), np.zeros((len(rt), len(axes)))

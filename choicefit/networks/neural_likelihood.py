@@ -67,7 +67,7 @@ class NeuralLikelihood:
 
 
 @inline
-def _hardswish(x: Any) -> Any:
+def hardswish(x: Any) -> Any:
     return x * min(max(x * np.float32(1 / 6) + np.float32(0.5), np.float32(0)), np.float32(1))
 
 
@@ -80,7 +80,7 @@ def _forward(x: Array, layers: tuple[Array, ...], hidden: Array, inner: Array, o
         for j in range(len(hidden)):
             bias = biases[layer, j]
             for i in range(x.shape[1]):
-                hidden[j, i] += _hardswish(inner[j, i] + bias)
+                hidden[j, i] += hardswish(inner[j, i] + bias)
     np.dot(last, hidden, out)
 
 

@@ -6,14 +6,14 @@ The density is affine couplings and then a Gaussian mixture (a mixture density n
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-# One coupling stretches or shrinks an axis by at most this many nats.
-_LONGEST_STRETCH = 3.0
+from choicefit.networks.sampling import LONGEST_STRETCH
 
 
 class Couplings(nn.Module):
@@ -38,19 +38,30 @@ class Couplings(nn.Module):
         self.second_bias = nn.Parameter(torch.zeros(layers, hidden, 1))
         self.last = nn.Parameter(torch.randn(layers, 2 * axes, hidden) * 0.005)
 
-    def forward(self, y: Tensor, context: Tensor, inverse: bool = False) -> tuple[Tensor, Tensor]:
-        """The mapped points, and the log determinant of the forward map."""
+    def _layers(self) -> tuple[Tensor, ...]:
         # Zeros in the weights keep the moved axes from seeing themselves, and the others in place.
         firsts = self.first * (1 - self.moved[:, None])
         lasts = self.last * self.moved.repeat(1, 2)[..., None]
-        layers = list(zip(context, firsts, self.second, self.second_bias, lasts, strict=True))
+        return firsts, self.second, self.second_bias, lasts
+
+    @cached_property
+    def arrays(self) -> tuple[Any, ...]:
+        """The weights of frozen couplings, as ``sampling`` takes them."""
+        first, second, bias, last = self._layers()
+        return tuple(
+            x.contiguous().numpy() for x in (self.moved, first, second, bias[..., 0], last)
+        )
+
+    def forward(self, y: Tensor, context: Tensor, inverse: bool = False) -> tuple[Tensor, Tensor]:
+        """The mapped points, and the log determinant of the forward map."""
+        layers = list(zip(context, *self._layers(), strict=True))
         total = torch.zeros_like(y)
         for offset, first, second, bias, last in layers[:: -1 if inverse else 1]:
             hidden = (first @ y.flatten(1)).view(-1, *y.shape[1:]) + offset[:, None]
             hidden = functional.hardswish(hidden).flatten(1)
             hidden = hidden + functional.hardswish(torch.addmm(bias, second, hidden))
             shift, raw = (last @ hidden).view(2, *y.shape)
-            stretch = _LONGEST_STRETCH * torch.tanh(raw / _LONGEST_STRETCH)
+            stretch = LONGEST_STRETCH * torch.tanh(raw / LONGEST_STRETCH)
             y = (y - shift) / stretch.exp() if inverse else torch.addcmul(shift, y, stretch.exp())
             total = total + stretch
         return y, total.sum(0)

@@ -22,8 +22,11 @@ from choicefit.networks.likelihood import LikelihoodNetwork, LikelihoodSizes
 from choicefit.networks.posterior import PosteriorNetwork, Sizes
 from choicefit.networks.views import view_of
 
-FORMAT = 2
-"""Raise this, and migrate older files, whenever the features or the layers change meaning."""
+FORMAT = 3
+"""Raise this, and migrate older files, whenever the features or the layers change meaning.
+
+Format 3 adds the networks of designs. A family's networks are the same in formats 2 and 3.
+"""
 
 PRETRAINED = Path(__file__).parent.parent / "pretrained"
 _DECISIONS = "decisions."
@@ -32,12 +35,17 @@ _UNREADABLE = OSError, SafetensorError, LookupError, TypeError, ValueError, Runt
 
 @dataclass(frozen=True)
 class Trained:
-    """A family's posterior network, its card, and its likelihood network."""
+    """The posterior network of a family or of a design, its card, and any likelihood network."""
 
     network: PosteriorNetwork
     card: dict[str, Any]
     decisions: LikelihoodNetwork | None = None
-    """The likelihood network. Families without response times have none."""
+    """The likelihood network. Designs, and families without response times, have none."""
+
+    @property
+    def design(self) -> dict[str, Any] | None:
+        """What a design's network was trained for. See ``networks.designs``."""
+        return self.card.get("design")
 
 
 def shape_for(family: Family) -> tuple[int, int]:
@@ -79,13 +87,7 @@ def save(trained: Trained, path: Path) -> dict[str, Any]:
     return card
 
 
-def _restored(card: dict[str, Any], state: dict[str, torch.Tensor], family: Family) -> Trained:
-    if card["format"] > FORMAT:
-        raise ValueError("it was written by a newer choicefit")
-    if card["family"] != family.training_family.name:
-        raise ValueError(f"it was trained for {card['family']}")
-    if mismatch := family.mismatch(card.get("declaration")):
-        raise ValueError(mismatch)
+def _check_for_cells(card: dict[str, Any], family: Family) -> None:
     sizes, responses = Sizes(**card["sizes"]), family.training_family.responses
     if (sizes.features, sizes.targets) != shape_for(family):
         raise ValueError(f"its sizes do not match those for {responses} responses")
@@ -95,10 +97,24 @@ def _restored(card: dict[str, Any], state: dict[str, torch.Tensor], family: Fami
     ]
     if not all(math.isfinite(x["mean"]) and x["sd"] > 0 for x in priors) or card["trials"][1] < 1:
         raise ValueError("its card is damaged")
-    if not all(x.isfinite().all() for x in state.values()):
-        raise ValueError("some weights are not finite")
     if family.timed and "decision_sizes" not in card:
         raise ValueError("it has no likelihood network, so train it again")
+
+
+def _restored(card: dict[str, Any], state: dict[str, torch.Tensor], family: Family) -> Trained:
+    if card["format"] > FORMAT:
+        raise ValueError("it was written by a newer choicefit")
+    design, sizes = card.get("design"), Sizes(**card["sizes"])
+    if card["family"] != (family if design else family.training_family).name:
+        raise ValueError(f"it was trained for {card['family']}")
+    if mismatch := family.mismatch(card.get("declaration")):
+        raise ValueError(mismatch)
+    if not design:
+        _check_for_cells(card, family)
+    elif design["responses"] != family.responses:
+        raise ValueError(f"it was trained for {design['responses']} responses")
+    if not all(x.isfinite().all() for x in state.values()):
+        raise ValueError("some weights are not finite")
     with torch.random.fork_rng(devices=[]):  # building layers must not use up the user's seed
         network, second = PosteriorNetwork(sizes), card.get("decision_sizes")
         decisions = second and LikelihoodNetwork(LikelihoodSizes(**second))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -24,31 +25,41 @@ class View:
     """The fewest responses that can be described, and the largest training cell."""
     pieces: Callable[[Family, Cells, int, np.random.Generator], Pieces]
     """For a person's cells, in pieces of at most some size."""
+    whole: Callable[[Any, Any, Any, int], Any]
+    """For a design's network: from ``padded`` trials, their windows and the number of responses to
+    a tensor of features (cells, features)."""
 
 
-def _split(cells: Cells, cell: int, largest: int, rng: np.random.Generator) -> list[Array]:
-    """A cell's (response, rt) rows, split at random into pieces of at most ``largest`` trials."""
-    edges, censored = cells.edges[cell], cells.censored[cell]
-    response = np.repeat([*range(edges.size - 1), NO_RESPONSE], [*np.diff(edges), censored])
-    trials = np.stack([response, np.r_[cells.rt[edges[0] : edges[-1]], np.full(censored, np.inf)]])
-    if response.size <= largest:
-        return [trials]
-    return np.array_split(rng.permutation(trials, axis=1), -(-response.size // largest), axis=1)
+def padded(cells: Cells) -> tuple[Array, Array]:
+    """Responses and RTs (cells, trials). A miss has an infinite RT, and NaN fills a short cell."""
+    sizes = cells.answered + cells.censored
+    at = cells.edges[:, :1] + np.arange(sizes.max())
+    response = sum(at >= edge[:, None] for edge in cells.edges.T[1:-1])
+    given, rest = (
+        at < cells.edges[:, -1:],
+        np.where(at < (at[:, 0] + sizes)[:, None], np.inf, np.nan),
+    )
+    rt = np.where(given, cells.rt.take(at, mode="clip"), rest)
+    return np.where(given, response, NO_RESPONSE), rt
 
 
 def _timed_pieces(family: Family, cells: Cells, largest: int, rng: np.random.Generator) -> Pieces:
-    window, owners, described = np.array([cells.window]), [], []
+    """Each cell's trials, split at random into pieces of at most ``largest``."""
+    owners, pieces = [], []
     for cell in np.flatnonzero(cells.answered >= features.FEWEST_RESPONSES).tolist():
-        parts = _split(cells, cell, largest, rng)
+        parts = [trials := np.concatenate(padded(cells.select(np.array([cell]))))]
+        if (size := trials.shape[1]) > largest:
+            parts = np.array_split(rng.permutation(trials, axis=1), -(-size // largest), axis=1)
         if all(np.isfinite(rt).sum() >= features.FEWEST_RESPONSES for _, rt in parts):
-            owners += [cell] * len(parts)
-            described += [
-                features.describe(family, response[None].astype(np.int64), rt[None].copy(), window)
-                for response, rt in parts
-            ]
+            owners, pieces = owners + [cell] * len(parts), pieces + parts
     if not owners:
         return None
-    return np.array(owners), Description(*map(np.concatenate, zip(*described, strict=True)))
+    response, rt = both = np.full((2, len(pieces), max(x.shape[1] for x in pieces)), np.nan)
+    for i, piece in enumerate(pieces):
+        both[:, i, : piece.shape[1]] = piece
+    response = np.nan_to_num(response).astype(np.int64)
+    described = features.describe(family, response, rt, cells.windows[owners])
+    return np.array(owners), described._replace(features=described.features.numpy())
 
 
 def binomials(stopped: Array, higher: Array, axis: Array) -> Description:
@@ -71,8 +82,21 @@ def _step_pieces(family: Family, cells: Cells, largest: int, rng: np.random.Gene
     return cell, binomials(stopped, higher, step)
 
 
-_TIMES = View(features.feature_count, (features.FEWEST_RESPONSES, 2000), _timed_pieces)
-_COUNTS = View(lambda responses: 6, (1, 10_000), _step_pieces)
+def _whole_counts(response: Any, rt: Any, windows: Any, responses: int) -> Any:
+    """Each rating's share, the normal scores of the cumulative shares, and the trial count."""
+    import torch  # the networks have loaded it by now
+
+    counts = torch.stack([(torch.as_tensor(response) == r).sum(1) for r in range(responses)], 1)
+    size = counts.sum(1, keepdim=True)
+    scores = torch.special.ndtri((counts.cumsum(1)[:, :-1] + 0.5) / (size + 1))
+    shares = (counts / size).sqrt(), ((counts + 0.5) / size).log()
+    return torch.cat([scores, *shares, size.log(), size**-0.5], 1)
+
+
+_TIMES = View(
+    features.feature_count, (features.FEWEST_RESPONSES, 2000), _timed_pieces, features.unswapped
+)
+_COUNTS = View(lambda responses: 6, (1, 10_000), _step_pieces, _whole_counts)
 
 
 def view_of(family: Family) -> View:

@@ -112,11 +112,11 @@ def to_trials(record: Record, arrays: dict[str, Array]) -> Trials:
     edges = arrays["participant"].searchsorted(np.arange(len(record["participants"]) + 1))
     slowest = record.get("slowest", [math.inf] * len(record["participants"]))  # not in format 1
     for i, who in enumerate(record["participants"]):
-        rows, table = slice(edges[i], edges[i + 1]), None
+        rows, table = np.arange(edges[i], edges[i + 1]), None
         if levels := record["levels"]:
             table = Quantiles(arrays["count"][rows], arrays["quantiles"][rows], np.array(levels))
         answers = arrays["response"][rows], arrays["rt"][rows]
-        people.append(Person(who, factors.iloc[rows], *answers, table, slowest[i]))
+        people.append(Person(who, factors, rows, *answers, table, slowest[i]))
     return Trials(
         people,
         [_to_rule(*rule) for rule in record["rules"]],

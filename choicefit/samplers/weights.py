@@ -1,7 +1,11 @@
-"""Importance weights: resampling by them, evening them out, and judging them."""
+"""Importance weights: resampling by them, evening them out, and judging them.
+
+Where a function takes weights of shape (..., n), each row is a sample of its own.
+"""
+
+from typing import Any
 
 import numpy as np
-from arviz_stats.base import array_stats
 from scipy import special
 
 from choicefit.compiled import Array
@@ -11,18 +15,16 @@ PARETO_LIMIT = 0.7
 
 
 def normalised(log_weights: Array) -> Array:
-    """Weights that sum to one, or all zeros if every one is zero."""
-    top = log_weights.max(initial=-np.inf)
-    if top == -np.inf:
-        return np.zeros(log_weights.size)
-    weights = np.exp(log_weights - top)
-    return weights / weights.sum()
+    """Weights (..., n) that sum to one, or all zeros if every one is zero."""
+    weights = np.exp(log_weights - log_weights.max(axis=-1, initial=-1e300, keepdims=True))
+    return np.asarray(weights / np.maximum(weights.sum(axis=-1, keepdims=True), 1e-300))
 
 
-def effective_size(log_weights: Array) -> float:
-    """Kish's effective sample size."""
+def effective_size(log_weights: Array) -> Any:
+    """Kish's effective sample size, for log weights (..., n)."""
     weights = normalised(log_weights)
-    return float(1 / (weights @ weights)) if weights.any() else 0.0
+    squares = np.vecdot(weights, weights)
+    return (squares > 0) / np.maximum(squares, 1e-300)
 
 
 def log_mean(log_values: Array) -> float:
@@ -30,10 +32,16 @@ def log_mean(log_values: Array) -> float:
 
 
 def resample(weights: Array, count: int, rng: np.random.Generator) -> Array:
-    """Systematic resampling, shuffled. No index repeats unless its weight exceeds 1 / count."""
-    edges = np.cumsum(weights)
-    marks = (rng.random() + np.arange(count)) / count * edges[-1]
-    return rng.permutation(np.searchsorted(edges, marks))
+    """Systematic resampling by weights (..., n), shuffled.
+
+    No index repeats unless its weight exceeds 1 / count.
+    """
+    edges = np.cumsum(weights, axis=-1)
+    # How many of the marks (u + 0, ..., u + count - 1) / count lie at or under each edge.
+    passed = (edges / edges[..., -1:] * count + (1 - rng.random())).astype(int).clip(max=count)
+    repeats = np.diff(passed, prepend=0)
+    chosen = np.broadcast_to(np.arange(edges.shape[-1]), edges.shape).repeat(repeats.ravel())
+    return chosen.reshape(*edges.shape[:-1], count)[..., rng.permutation(count)]
 
 
 def largest_power(log_weights: Array, size: float, most: float = 1.0) -> float:
@@ -65,6 +73,21 @@ def distinct_draws(weights: Array, repeats: float) -> float:
     return float(above / (total[above - 1] - repeats))
 
 
-def pareto_shape(log_weights: Array) -> float:
-    # psislw takes the negatives of log weights.
-    return float(array_stats.psislw(-log_weights[np.isfinite(log_weights)])[1])
+def pareto_shape(log_weights: Array) -> Any:
+    """The shape k of a generalised Pareto distribution for the largest log weights (..., n).
+
+    This is the estimate of Zhang & Stephens (2009), with the tail's length and the weak prior of
+    Vehtari et al. (2024). ArviZ has it too, but loops over the rows.
+    """
+    size = int(min(0.2 * log_weights.shape[-1], 3 * log_weights.shape[-1] ** 0.5))
+    top = np.sort(np.partition(log_weights, -size - 1)[..., -size - 1 :])
+    top = np.exp(top - top[..., -1:])
+    excess, points = top[..., 1:] - top[..., :1], 30 + int(size**0.5)
+    quartile = np.maximum(excess[..., int(size / 4 + 0.5) - 1, None], 1e-12)
+    steps = 1 - np.sqrt(points / (np.arange(points) + 0.5))
+    rates = 1 / np.maximum(excess[..., -1:], 1e-12) + steps / (3 * quartile)
+    shapes = np.log1p(-rates[..., None] * excess[..., None, :]).mean(axis=-1)
+    with np.errstate(all="ignore"):  # if the weights are all equal
+        profile = np.nan_to_num(size * (np.log(-rates / shapes) - shapes - 1))
+    rate = np.vecdot(normalised(profile), rates)
+    return (np.log1p(-rate[..., None] * excess).sum(axis=-1) + 10 * 0.5) / (size + 10)

@@ -20,6 +20,8 @@ from choicefit.training.recipes import Stage
 _CHECKPOINTS, _REFILL_EVERY = 20, 10
 # The batches that the pool starts with, and the examples that are never trained on.
 _FIRST_BATCHES, _HELD_OUT = 20, 4096
+# A pool is cut to this many numbers, since a design with many cells has many features.
+_MOST_NUMBERS = {"cpu": 2**28, "cuda": 2**31}
 
 
 @dataclass
@@ -51,18 +53,21 @@ class _Pool:
         self._order, self._stage, self._added = order, stage, 0
         self._picker = torch.Generator(device).manual_seed(int(rng.integers(2**63)))
         self._coming = order(min(_FIRST_BATCHES * stage.batch, stage.pool))
-        self._columns = [x.new_empty(stage.pool, *x.shape[1:]) for x in self._coming.result()]
+        first = self._coming.result()
+        most = _MOST_NUMBERS[device] // sum(x.shape[1:].numel() for x in first)
+        self._size = max(min(stage.pool, most), len(first[0]))
+        self._columns = [x.new_empty(self._size, *x.shape[1:]) for x in first]
 
     def refill(self) -> None:
         fresh, stage = self._coming.result(), self._stage
         self._coming = self._order(_REFILL_EVERY * stage.batch // stage.reuse)
-        rows = (self._added + torch.arange(len(fresh[0]), device=fresh[0].device)) % stage.pool
+        rows = (self._added + torch.arange(len(fresh[0]), device=fresh[0].device)) % self._size
         for column, part in zip(self._columns, fresh, strict=True):
             column[rows] = part
         self._added += len(rows)
 
     def batch(self) -> list[Tensor]:
-        filled, size = min(self._added, self._stage.pool), (self._stage.batch,)
+        filled, size = min(self._added, self._size), (self._stage.batch,)
         rows = torch.randint(filled, size, generator=self._picker, device=self._picker.device)
         return [column.index_select(0, rows) for column in self._columns]
 

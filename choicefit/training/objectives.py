@@ -15,6 +15,7 @@ from choicefit.networks.likelihood import LikelihoodNetwork
 from choicefit.networks.posterior import PosteriorNetwork
 from choicefit.networks.views import binomials
 from choicefit.training import stream
+from choicefit.training.designs import Experiment
 
 Generator = np.random.Generator
 
@@ -45,6 +46,16 @@ class NPELoss:
     def loss(self, batch: list[Tensor]) -> Tensor:
         features, targets = batch
         return CellEstimator(self.network).loss(targets, features)
+
+
+@dataclass(frozen=True)
+class DesignLoss(NPELoss):
+    """The same for whole people, and the scores of all of a design's free values."""
+
+    experiment: Experiment
+
+    def examples(self, count: int, rng: Generator, device: str) -> list[Tensor]:
+        return stream.gather(partial(self.experiment.described, device=device), count, rng, device)
 
 
 class BinomialLoss(NPELoss):

@@ -25,7 +25,8 @@ class Recipe:
     components: int
     couplings: int
     posterior: Stage
-    decisions: Stage
+    decisions: Stage | None = None
+    coupling_width: int = 32
 
 
 RECIPES = {
@@ -44,3 +45,11 @@ RECIPES = {
         Stage(60_000, 32_768, 4, 4_000_000, 7e-3),
     ),
 }
+
+
+DESIGN_RECIPES = {
+    "quick": Recipe(80, 2, 3, 4, Stage(12_000, 1024, 12, 400_000, 5e-3), coupling_width=16),
+    "long": Recipe(128, 3, 4, 4, Stage(100_000, 1024, 8, 1_000_000, 3e-3), coupling_width=24),
+    "full": Recipe(256, 3, 4, 4, Stage(30_000, 8192, 6, 2_000_000, 2e-3)),
+}
+"""For the network of a design, which is a posterior network alone."""

@@ -41,7 +41,7 @@ def draw_sizes(family: Family, rng: Generator, count: int | None = None) -> Arra
     return np.round(fewest * (most / fewest) ** rng.beta(1.4, 1.4, count)).astype(int)
 
 
-def _draw_windows(count: int, rng: Generator) -> Array:
+def draw_windows(count: int, rng: Generator) -> Array:
     """Windows as in ``WINDOWS``. They must not depend on the parameters, or they would inform."""
     low = np.where(rng.random(count) < 0.5, 0.0, rng.uniform(0.05, 0.35, count))
     end, kind = np.exp(rng.uniform(np.log(0.8), np.log(10), count)), rng.integers(6, size=count)
@@ -52,11 +52,20 @@ def simulate(
     family: Family, values: Array, windows: Tensor, size: int, rng: Generator
 ) -> tuple[Tensor, Tensor]:
     """Responses and RTs (cells, size) for parameters (slots, cells), on the windows' device."""
-    assert isinstance(family.simulator, Simulator)
+    if not isinstance(family.simulator, Simulator):  # ratings are drawn on the CPU
+        rows = np.arange(len(windows)).repeat(size)
+        made = family.simulator.trials(values.T, rows, family.responses, key_from(rng))
+        response, rt = (torch.from_numpy(x).view(-1, size).to(windows.device) for x in made)
+        return response, rt
     p, rt = windows.new_tensor(values.T.copy()), windows.new_zeros(len(windows), size)
     response = torch.zeros_like(rt, dtype=torch.int64)
     family.simulator.cells(p, windows, family.responses, key_from(rng), response, rt)
     return response, rt
+
+
+def is_usable(family: Family, rt: Tensor) -> Tensor:
+    """Which simulated cells were not given up, and have enough responses to be described."""
+    return ~rt[:, -1].isnan() & (rt.isfinite().sum(1) >= view_of(family).trials[0])
 
 
 def described_cells(family: Family, count: int, rng: Generator, device: str) -> list[Tensor]:
@@ -64,9 +73,9 @@ def described_cells(family: Family, count: int, rng: Generator, device: str) -> 
     mean, sd = family.training_prior
     coordinates = rng.normal(mean, sd, (count, mean.size))
     values, size = family.from_coordinates(coordinates.T), int(draw_sizes(family, rng))
-    windows = torch.from_numpy(_draw_windows(count, rng)).to(device)
+    windows = torch.from_numpy(draw_windows(count, rng)).to(device)
     response, rt = simulate(family, values, windows, size, rng)
-    usable = ~rt[:, -1].isnan() & (rt.isfinite().sum(1) >= view_of(family).trials[0])
+    usable = is_usable(family, rt)
     described = describe(family, response[usable], rt[usable], windows[usable])
     targets = described.to_targets(coordinates[usable.cpu().numpy()])
     return [described.features, described.features.new_tensor(targets)]
