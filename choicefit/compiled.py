@@ -4,7 +4,6 @@ import contextlib
 import zlib
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -65,7 +64,6 @@ _SOURCES = sorted(
     for path in Path(__file__).parent.glob(pattern)
 )
 _DIGEST = zlib.crc32(b"".join(path.read_bytes() for path in _SOURCES))
-_GPU_BLOCK = 64
 
 
 def kernel(function: Callable[..., Any], cache: bool = True) -> Any:
@@ -89,7 +87,7 @@ class RowKernel:
     """
 
     def __init__(self, body: Callable[..., None], cache: bool = True) -> None:
-        self._body = body = routine(body)
+        self.body = body = routine(body)
 
         def loop(arguments: tuple[Any, ...]) -> None:
             for i in range(len(arguments[0])):
@@ -97,28 +95,13 @@ class RowKernel:
 
         self._loop = kernel(loop, cache)
 
-    @cached_property
-    def on_gpu(self) -> Any:
-        from numba import cuda
-
-        body = self._body
-
-        def thread(arguments: tuple[Any, ...]) -> None:
-            i = cuda.grid(1)  # type: ignore
-            if i < len(arguments[0]):
-                body(i, *arguments)
-
-        return cuda.jit(thread)
-
     def __call__(self, *arguments: Any) -> None:
-        if not arguments[0].is_cuda:
-            self._loop(tuple(x if np.isscalar(x) else x.numpy() for x in arguments))
-        elif rows := len(arguments[0]):
-            from numba import cuda
+        if arguments[0].is_cuda:
+            from choicefit import gpu  # it needs the gpu extra
 
-            # Numba and torch share the default stream, so each waits for the other's work.
-            shared = tuple(x if np.isscalar(x) else cuda.as_cuda_array(x) for x in arguments)
-            self.on_gpu[-(-rows // _GPU_BLOCK), _GPU_BLOCK](shared)
+            gpu.launch(self.body, arguments)
+        else:
+            self._loop(tuple(x if np.isscalar(x) else x.numpy() for x in arguments))
 
 
 def on_all_cores(work: Callable[[int, int], object], size: int, grain: int) -> None:

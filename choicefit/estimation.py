@@ -27,7 +27,7 @@ def _fit_alone(
         return unfitted(trials.people[0], settings.method, InputError(OUT_OF_TIME))
     with network_for(model.family.sized(len(trials.responses)), settings) as trained:
         how = settings.method, trained, settings.draws, settings.seed
-        return fit_person(model, trials, *how, reason=reason)
+        return fit_person(model, trials, *how, None, reason)
 
 
 def by_design_network(model: Model, trials: Trials, settings: Settings) -> list[PersonFit | str]:

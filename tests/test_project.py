@@ -24,7 +24,8 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 LAYERS = ["__main__", "cli", "commands", "demo", "__init__", "fitting", "analysis", "estimation"]
 LAYERS += ["results", "training", "hierarchy", "inference", "networks", "model", "data"]
-LAYERS += ["families", "likelihoods", "simulators", "samplers", "compiled", "files", "errors"]
+LAYERS += ["families", "likelihoods", "simulators", "samplers", "compiled", "gpu"]
+LAYERS += ["files", "errors"]
 EXAMPLES = [
     pytest.param("\n".join(blocks), id=page.name)
     for page in PAGES

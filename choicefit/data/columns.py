@@ -26,6 +26,12 @@ def rows_of(chosen: pd.Series | pd.DataFrame) -> str:
     return f"row{'s' * (len(chosen) > 1)} {listing(places)}{more}"
 
 
+def distinct(column: pd.Series) -> Any:
+    """A column's different values, without the empty one. Dropping that first is far slower."""
+    levels = column.unique()
+    return levels[pd.notna(levels)]
+
+
 def _expand(column: pd.Series, codes: Any, levels: list[Any], dtype: type) -> pd.Series:
     return pd.Series(np.array([*levels, np.nan], dtype=dtype)[codes], column.index, dtype=dtype)
 
@@ -98,7 +104,7 @@ def typed(column: pd.Series, name: str) -> pd.Series:
 
 def has_numbers(column: pd.Series) -> bool:
     """Whether any cell is a number or a truth value."""
-    return any(NUMBER.fullmatch(key(level)) for level in column.dropna().unique())
+    return any(NUMBER.fullmatch(key(level)) for level in distinct(column))
 
 
 def twins(column: pd.Series) -> tuple[str, str] | None:
@@ -106,7 +112,7 @@ def twins(column: pd.Series) -> tuple[str, str] | None:
 
     A column with very many levels is no factor, and so has none.
     """
-    levels = column.dropna().unique() if column.dtype == object else ()
+    levels = distinct(column) if column.dtype == object else ()
     first: dict[str, str] = {}
     for written in map(spelling, levels if len(levels) <= MOST_VALUES else ()):
         if NUMBER.fullmatch(written) and first.setdefault(key(written), written) != written:
@@ -124,9 +130,11 @@ def identifiers(column: pd.Series, name: str) -> pd.Series:
             "may have it. Use the original file, or format that column as text."
         )
     whole = all(re.fullmatch(r"0|-?[1-9]\d{0,17}", value) for value in written)
+    if whole and codes.min(initial=0) >= 0:  # pandas groups these far faster than objects
+        return pd.Series(np.array([*map(int, written)], np.int64)[codes], column.index)
     return _expand(column, codes, [*map(int, written)] if whole else written, object)
 
 
 def levels_of(column: pd.Series) -> list[Any]:
     """The different values of a column, sorted."""
-    return sorted(column.dropna().unique().tolist(), key=sort_key)
+    return sorted(distinct(column).tolist(), key=sort_key)

@@ -148,7 +148,7 @@ def _check_rows(sheet: Sheet) -> None:
     rt, response = sheet.data["rt"].to_numpy(), sheet.data["response"].to_numpy()
     person, people = pd.factorize(sheet.data["person"])
     # The number of copies divides every sum over a person's rows, which clears nearly everyone.
-    milliseconds = np.nan_to_num(rt, posinf=0).clip(0, 1e3) // 1e-3
+    milliseconds = (1e3 * np.nan_to_num(rt, posinf=0).clip(0, 1e3)).astype(int)
     terms = np.ones(rt.size), response + 1, *np.divmod(milliseconds, 7)
     sums = np.array([np.bincount(person + 1, x)[1:] for x in terms], int)
     suspects = np.flatnonzero(np.gcd.reduce(sums) > 1)

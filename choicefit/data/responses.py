@@ -67,7 +67,7 @@ def first_key(column: pd.Series) -> pd.Series:
         return column
     lists = {
         level: found[1].strip("'\"") or np.nan
-        for level in column.dropna().unique()
+        for level in columns.distinct(column)
         if (found := _LIST.fullmatch(str(level)))
     }
     return column.map(lambda cell: lists.get(cell, cell)).astype(object) if lists else column
@@ -77,12 +77,12 @@ def means_no_response(column: pd.Series, responses: list[Any] | None = None) -> 
     """Which cells have a usual word for no response, unless it is among `responses`."""
     words = [
         level
-        for level in column.dropna().unique()
+        for level in columns.distinct(column)
         if isinstance(level, str)
         and _NO_RESPONSE.fullmatch(re.sub(r"[\s_./-]", "", level.casefold()))
         and key(level) not in map(key, responses or ())
     ]
-    return np.asarray(column.isin(words))
+    return np.asarray(column.isin(words)) if words else np.zeros(len(column), bool)
 
 
 def is_about_a_miss(name: Any) -> bool:

@@ -41,12 +41,12 @@ def _many(rows: Any, share: float = _MANY) -> bool:
 
 def _kinds(labels: pd.Series) -> int:
     """How many different labels there are."""
-    return len({key(label) for label in labels.dropna().unique()})
+    return len({key(label) for label in columns.distinct(labels)})
 
 
 def _read_times(sheet: Sheet, options: Options, needed: bool) -> tuple[Array, pd.Series]:
     """Each row's RT as a number, and the cells that have text in place of one."""
-    words = pd.Series(np.nan, sheet.table.index, dtype=object)
+    words = pd.Series(np.nan, sheet.table.index)
     if not sheet.has(options.rt):
         return np.full(len(words), np.nan), words
     column = sheet.column(options.rt)
@@ -54,6 +54,7 @@ def _read_times(sheet: Sheet, options: Options, needed: bool) -> tuple[Array, pd
     if unread.any():
         rest = first_key(column[unread])
         rt[unread], is_text = columns.parse(rest)
+        words = words.astype(object)
         words.iloc[np.flatnonzero(unread)] = rest.where(is_text).to_numpy()
     return rt, words
 
@@ -164,7 +165,7 @@ def _labels_for_misses(sheet: Sheet, responses: list[Any] | None, censoring: boo
     """A label that never has an RT is no response, and one such as "timeout" is likely none."""
     data = sheet.data
     label = data["label"].mask(data["miss"])
-    timed = {key(x) for x in label[data["rt"] > 0].dropna().unique()}
+    timed = {key(x) for x in columns.distinct(label[data["rt"] > 0])}
     if _kinds(label[~(word := means_no_response(label, responses))]) >= 2 and word.any():
         _refuse_label(sheet, label[word].iloc[0], "looks like a mark for no response")
     for level, count in label.value_counts().items() if len(timed) >= 2 else ():

@@ -47,8 +47,11 @@ _POINTS = 2**14
 # The share of widened draws under "auto", and the most draws for each effective one. Beyond that,
 # the general pipeline is the quicker.
 _WIDENING, _MOST_DRAWS = 0.1, 25
-# The first spot check has this many draws. It passes those who keep to this share of the limits.
-_FIRST_SPOT, _MARGIN = 48, 0.75
+# Each further round adds this share to the draws.
+_GROWTH = 0.2
+# Each spot check's draws, and the least efficiency and largest shift that pass it. Whoever fails
+# the first gets the second. Few draws overstate a shift, so its limit is wider than in ``TUNING``.
+_SPOT_CHECKS = (32, 0.45, 0.6), (128, 0.2, 0.7)
 
 
 class Sample(NamedTuple):
@@ -113,7 +116,7 @@ class Batch:
         uneven for that are never yielded. Unless the weights are ``exact``, they are one or zero.
         """
         mixtures, people, held = self._mixtures(), np.arange(self.keys.size), list[Sample]()
-        size, drawn = math.ceil(wanted * (1.6 if exact else 1.1)), 0
+        size, drawn = math.ceil(wanted * (1.4 if exact else 1.05)), 0
         while people.size:
             targets, log_q = sampling.draw(
                 self.trained.network, mixtures.only(people), drawn, size, _WIDENING * exact
@@ -131,7 +134,7 @@ class Batch:
             if ready.any():
                 yield people[ready], sample.only(ready), log_weights[ready]
             hopeful = ~ready & (drawn < _MOST_DRAWS * np.minimum(2 * ess, wanted))
-            people, held, size = people[hopeful], [sample.only(hopeful)], math.ceil(0.35 * drawn)
+            people, held, size = people[hopeful], [sample.only(hopeful)], math.ceil(_GROWTH * drawn)
 
     def sample(self, count: int, exact: bool, seed: int) -> Iterator[tuple[Array, Sample, Array]]:
         """Groups of people, with ``count`` equally weighted draws, and their ESS and efficiency."""
@@ -156,12 +159,13 @@ class Batch:
 
     def spot_checked(self, people: Array, sample: Sample) -> tuple[Array, Array, Array]:
         """Failures, efficiencies and logliks. Most people pass on few draws; others get more."""
-        efficiency, shift, loglik = self.spot_check(people, sample, _FIRST_SPOT)
-        least, most = TUNING.spot_efficiency, TUNING.spot_shift
-        if (unclear := (_MARGIN**2 * efficiency < least) | (shift > _MARGIN * most)).any():
-            again = self.spot_check(people[unclear], sample.only(unclear), TUNING.spot_draws)
-            efficiency[unclear], shift[unclear], _ = again
-        return np.where((efficiency < least) | (shift > most), SPOT_FAILURE, ""), efficiency, loglik
+        failed, efficiency, logliks = np.ones(people.size, bool), np.empty(people.size), []
+        for count, least, most in _SPOT_CHECKS:
+            if failed.any():
+                share, shift, loglik = self.spot_check(people[failed], sample.only(failed), count)
+                efficiency[failed], logliks = share, [*logliks, loglik]
+                failed[failed] = (share < least) | (shift > most)
+        return np.where(failed, SPOT_FAILURE, ""), efficiency, logliks[0]
 
     def _misfits(self, people: Array, scores: Array, seed: int) -> Array:
         """Each person's failure of the checks that need no likelihood."""
@@ -178,7 +182,7 @@ class Batch:
         design, results = self.layout.design, list[PersonFit | str]([TOO_FAR_OFF] * self.keys.size)
         exact = method == "auto" and design.family.likelihood is not None
         counts = self.cells.counts.reshape(self.keys.size, -1, design.family.responses).sum(axis=1)
-        wanted = max(count, TUNING.fewest_draws if exact else TUNING.spot_draws)
+        wanted = max(count, TUNING.fewest_draws if exact else _SPOT_CHECKS[-1][0])
         for people, sample, figures in self.sample(wanted, exact, seed):
             (ess, efficiency), note = figures.T, ""
             failures, loglik = np.full(people.size, ""), sample.loglik[:, :LOGLIK_DRAWS]

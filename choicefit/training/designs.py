@@ -29,8 +29,9 @@ Generator = np.random.Generator
 _MOST_TRIALS, _MOST_VALUES = 10_000, 100
 # Without a stated range, people may have lost this share of a cell's trials.
 _LOST = 0.2
-# The share of people with a random RT window, so that one network serves any rt_range or deadline.
-_OTHER_WINDOWS = 0.2
+# The shares of people whose RT window has a random low end, and a random high end or deadline. So
+# one network serves any rt_range, and those whose misses end their window at their slowest RT.
+_OTHER_WINDOWS = 0.15, 0.35
 # The share of the priors' people who must be usable.
 _LEAST_KEPT = 0.02
 _MEASURED_DRAWS, _MEASURED_AT_ONCE = 1000, 32
@@ -87,7 +88,7 @@ class Experiment:
         return np.exp(low + place * (high - low)).round().astype(int)
 
     def simulate(
-        self, count: int, rng: Generator, device: str, other_windows: float = 0.0
+        self, count: int, rng: Generator, device: str, other_windows: tuple[float, float] = (0, 0)
     ) -> tuple[Array, Tensor, list[tuple[Tensor, Tensor]]]:
         """Up to ``count`` people from the priors: scores, windows, and each cell's trials.
 
@@ -97,7 +98,7 @@ class Experiment:
         scores = rng.standard_normal((count, design.dimension))
         values, valid = family.nearest(design.values(scores))
         scores, values = scores[valid.all(axis=0)], values[..., valid.all(axis=0)]
-        other = rng.random((len(scores), 1)) < other_windows
+        other = (rng.random((len(scores), 2)) < other_windows).repeat([1, 2], axis=1)
         windows = np.where(other, stream.draw_windows(len(scores), rng), self.window)
         on_device = torch.from_numpy(windows).to(device)
         cells = [

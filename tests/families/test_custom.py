@@ -2,6 +2,7 @@
 
 import math
 import pickle
+from dataclasses import replace
 from pathlib import Path
 
 import cloudpickle
@@ -188,3 +189,23 @@ def test_the_example_without_collapse_is_the_ddm(tmp_path):
         seen = ((trials.response == response) & (trials.rt < 0.4 + 0.3 * rt)).mean()
         assert seen == pytest.approx(exact.cdf(response, 0.4 + 0.3 * rt), abs=0.012)
     assert collapsing_ddm.decide(np.random.default_rng(0), [50, 1, 0.5, 0])[0] == 1
+
+
+def test_a_design_has_a_network_without_a_likelihood(model, with_likelihood, tmp_path):
+    path, recipe = tmp_path / "design.safetensors", replace(SMALL, coupling_width=16)
+    recipe = replace(recipe, posterior=Stage(400, 256, 6, 20_000, 1e-2))
+    card = cf.train(model, path, design=DESIGN, trials=(30, 40), recipe=recipe, quiet=True)
+    assert 0.9 < card["accuracy"]["coverage_of_95%_intervals"] < 0.99
+    data = cf.simulate(model, TRUTH, DESIGN, trials=40, people=4, seed=1)
+    strange = data.participant == 2
+    data.loc[strange, "rt"] = 0.3 + 2.0 * (data.rt[strange] > 0.65) + data.rt[strange] / 20
+    how = {"participant": "participant", "seed": 1, "quiet": True}
+    with pytest.warns(FailedChecks):
+        fit = cf.fit(model, data[:-20], network=path, **how)
+    assert fit.checks.ok.tolist() == [True, False, True, False]
+    assert "unlike anything" in fit.checks.note[1] and "outside the range" in fit.checks.note[3]
+    ours, exact = (
+        x.summary().query("participant == 1 and parameter == 'lean'")
+        for x in (fit, cf.fit(with_likelihood, data[:80], **how))
+    )
+    assert ((ours["mean"] - exact["mean"]) / exact["sd"]).abs().max() < 0.7
