@@ -16,7 +16,17 @@ import numpy as np
 
 from clock import Row
 
-PARTS = ("kernels", "rtcon", "gpu", "methods", "hierarchy", "recovery", "files", "command")
+PARTS = (
+    "kernels",
+    "rtcon",
+    "gpu",
+    "methods",
+    "design",
+    "hierarchy",
+    "recovery",
+    "files",
+    "command",
+)
 WORST = 10
 
 

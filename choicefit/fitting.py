@@ -302,7 +302,8 @@ def fit(
             `"chi2"` or `"g2"` (the minimum of that statistic over quantile bins).
         hierarchical: Fit everyone together. `"osth2017"` or a `Population` changes how people
             vary. A column that is constant within each person then forms groups, or a covariate.
-        network: A file from `train`, to use instead of the shipped network.
+        network: A file from `train`, to use instead of the shipped network. The network of a design
+            fits everyone at once.
         draws: Posterior draws for each participant.
         seed: One seed gives one result, whatever `jobs` is.
         jobs: How many threads to use. By default, one for each core.

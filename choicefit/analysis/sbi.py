@@ -5,7 +5,7 @@ import math
 import os
 import warnings
 from dataclasses import dataclass
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -208,8 +208,8 @@ class DesignEstimator(CellEstimator):
         response, rt = _checked(x.double().numpy(), family.responses)
         windows = np.tile(Window(), (len(x), 1))
         cells = ((self._cell == cell).numpy() for cell in self._cell.unique())
-        whole = partial(view_of(family).whole, windows=windows, responses=family.responses)
-        return torch.cat([whole(response[:, at].copy(), rt[:, at].copy()) for at in cells], 1)
+        each = ((response[:, at].copy(), rt[:, at].copy()) for at in cells)
+        return torch.cat([view_of(family).whole(*x, windows, family.responses) for x in each], 1)
 
     def log_prob(self, input: Tensor, condition: Tensor, **kwargs: Any) -> Tensor:
         """log q for scores (samples, batch, values), with gradients with respect to them."""

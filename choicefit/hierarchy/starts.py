@@ -70,7 +70,7 @@ class FirstProposals:
         rules, factors = [step.rule for step in design.steps], trials.factors
         factors = factors[[name for name in factors if name in design.table]]
         layout, cell = designs.match(network.design, model, rules, factors, trials.responses)
-        everyone, known = replace(trials, people=hierarchy.people), {}
+        everyone, known = replace(trials, people=hierarchy.people), dict[int, Normal]()
         for people, some in batches(network, layout, everyone, cell, _DRAWS, settings.seed):
             for chosen, sample, _ in some.sample(_DRAWS, False, settings.seed):
                 passed = some.spot_checked(chosen, sample)[0] == ""

@@ -159,12 +159,13 @@ class Batch:
 
     def spot_checked(self, people: Array, sample: Sample) -> tuple[Array, Array, Array]:
         """Failures, efficiencies and logliks. Most people pass on few draws; others get more."""
-        failed, efficiency, logliks = np.ones(people.size, bool), np.empty(people.size), []
+        failed, efficiency = np.ones(people.size, bool), np.empty(people.size)
+        logliks: list[Array] = []
         for count, least, most in _SPOT_CHECKS:
             if failed.any():
                 share, shift, loglik = self.spot_check(people[failed], sample.only(failed), count)
                 efficiency[failed], logliks = share, [*logliks, loglik]
-                failed[failed] = (share < least) | (shift > most)
+                failed[failed] = ~((share >= least) & (shift <= most))
         return np.where(failed, SPOT_FAILURE, ""), efficiency, logliks[0]
 
     def _misfits(self, people: Array, scores: Array, seed: int) -> Array:
@@ -250,7 +251,8 @@ def fit_at_once(
     def work(batch: Batch, who: list[Person], first: bool) -> list[PersonFit | str]:
         if settings.budget.spent and not first:
             return [OUT_OF_TIME] * len(who)
-        with one_core(True):
+        # Far from its training data, a network can give absurd draws. They get no weight.
+        with one_core(True), np.errstate(over="ignore", invalid="ignore", divide="ignore"):
             return batch.fit(settings.method, settings.draws, settings.seed, who)
 
     results = list[PersonFit | str]([OUT_OF_RANGE] * len(trials.people))

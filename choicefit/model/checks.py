@@ -77,6 +77,8 @@ def check_sizes(rules: list[Formula], factors: pd.DataFrame, person: Array) -> N
 
     codes = pd.DataFrame({x: pd.factorize(factors[x])[0] for x in factors} | {" who": who})
     codes = codes.iloc[group(codes, list(codes))[1]]
+    if np.bincount(codes[" who"]).max() < _NUMBERED:
+        return
 
     def levels(columns: list[str]) -> Array:
         return np.bincount(codes[" who"].to_numpy()[group(codes, [*columns, " who"])[1]])

@@ -68,11 +68,15 @@ class Coding:
 
 def group(rows: pd.DataFrame, columns: list[str]) -> tuple[Array, Array]:
     """Each row's combination of `columns`, numbered in sorted order, and each one's first row."""
-    index = np.zeros(len(rows), dtype=np.int64)
-    first = index[:1]
+    index, size = np.zeros(len(rows), dtype=np.int64), 1
     for column in columns:
         codes, levels = pd.factorize(rows[column], sort=True)
-        _, first, index = np.unique(index * len(levels) + codes, True, True)
+        if size > len(rows):  # numbering afresh keeps the index from overflowing
+            index, size = np.unique(index, return_inverse=True)[1], len(rows)
+        index, size = index * len(levels) + codes, size * len(levels)
+    index = pd.factorize(index, sort=True)[0]
+    first = np.full(index.max(initial=-1) + 1, len(rows))
+    np.minimum.at(first, index, np.arange(len(rows)))
     return index, first
 
 

@@ -117,6 +117,8 @@ class Design:
         return [s.place.start + i for s in steps for i, e in enumerate(s.coding.is_effect) if not e]
 
     def _rows(self, cells: pd.DataFrame, responses: list[object]) -> pd.DataFrame:
+        # On a few rows, pandas handles text far faster as objects.
+        cells = cells.astype({x: object for x in cells if cells[x].dtype.kind == "O"})
         table = cells.iloc[np.arange(len(cells)).repeat(self._elements)].reset_index(drop=True)
         element = np.tile(np.arange(self._elements), len(cells))
         if ACCUMULATOR in self.family.element_names:

@@ -45,7 +45,7 @@ def padded(cells: Cells) -> tuple[Array, Array]:
 
 def _timed_pieces(family: Family, cells: Cells, largest: int, rng: np.random.Generator) -> Pieces:
     """Each cell's trials, split at random into pieces of at most ``largest``."""
-    owners, pieces = [], []
+    owners, pieces = list[int](), list[Array]()
     for cell in np.flatnonzero(cells.answered >= features.FEWEST_RESPONSES).tolist():
         parts = [trials := np.concatenate(padded(cells.select(np.array([cell]))))]
         if (size := trials.shape[1]) > largest:

@@ -1,7 +1,10 @@
 """A fit's draws and checks, and the tables that are made from them."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import batched, groupby
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +26,9 @@ from choicefit.model.population import Population
 from choicefit.model.trials import Trials
 
 _CHECK_COLUMNS = ["participant", "trials", "method", "ok", "efficiency", "loglik", "note"]
+# The most numbers in one stack of people's draws.
+_STACKED = 2**20
+
 SUMMARY_COLUMNS = ["mean", "sd", "lower", "upper"]
 HYPOTHESIS_COLUMNS = [*SUMMARY_COLUMNS, "probability", "bayes_factor"]
 INTERVAL = (0.025, 0.975)
@@ -30,11 +36,22 @@ INTERVAL = (0.025, 0.975)
 
 
 def summarise(draws: Array) -> Array:
-    """`SUMMARY_COLUMNS` for each column of `draws`. A single draw has only a mean."""
-    spread = np.full((3, draws.shape[1]), np.nan)
-    if len(draws) > 1:
-        spread = np.vstack([draws.std(axis=0, ddof=1), np.quantile(draws, INTERVAL, axis=0)])
-    return np.vstack([draws.mean(axis=0), spread]).T
+    """`SUMMARY_COLUMNS` for each column of `draws` (..., draws, columns).
+
+    A single draw has only a mean.
+    """
+    mean = draws.mean(axis=-2)
+    spread = [np.nan * mean] * 3
+    if draws.shape[-2] > 1:
+        spread = [draws.std(axis=-2, ddof=1), *np.quantile(draws, INTERVAL, axis=-2)]
+    return np.stack([mean, *spread], axis=-1)
+
+
+def _stacked(people: list[PersonFit]) -> Iterator[tuple[tuple[PersonFit, ...], Array]]:
+    """Runs of people with the same values, and their draws (people, draws, values)."""
+    for (_, shape), run in groupby(people, lambda person: (person.labels, person.values.shape)):
+        for some in batched(run, max(_STACKED // math.prod(shape), 1)):
+            yield some, np.stack([person.values for person in some])
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -71,8 +88,9 @@ class Estimates:
         """
         rows = [
             (person.participant, *label, *figures, person.ess)
-            for person in self._fitted_people
-            for label, figures in zip(person.labels, summarise(person.values), strict=True)
+            for people, draws in _stacked(self._fitted_people)
+            for person, table in zip(people, summarise(draws).tolist(), strict=True)
+            for label, figures in zip(person.labels, table, strict=True)
         ]
         columns = ["participant", "parameter", "condition", *SUMMARY_COLUMNS, "ess"]
         return pd.DataFrame(rows, columns=columns)
@@ -90,9 +108,10 @@ class Estimates:
             ['participant', 'draw', 'mu[stimulus=old]', 'c']
         """
         tables = []
-        for person in self._fitted_people:
-            keys = {"participant": person.participant, "draw": np.arange(len(person.values))}
-            values = pd.DataFrame(person.values, columns=[str(label) for label in person.labels])
+        for people, draws in _stacked(self._fitted_people):
+            who, count = pd.Index([person.participant for person in people]), draws.shape[1]
+            keys = {"participant": who.repeat(count), "draw": np.tile(np.arange(count), len(who))}
+            values = pd.DataFrame(np.concatenate(draws), columns=[*map(str, people[0].labels)])
             tables.append(pd.concat([pd.DataFrame(keys), values], axis=1))
         return pd.concat(tables, ignore_index=True)
 

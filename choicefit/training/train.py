@@ -60,7 +60,7 @@ class _ForFamily:
         if family.timed:
             stream.check(family)
         axes = {self._simulated.slots[slot].name: axis for slot, axis in self._simulated.axes}
-        self.about = {
+        self.about: dict[str, Any] = {
             "family": self._simulated.name,
             "prior": {n: {"axis": c.name, "mean": c.mean, "sd": c.sd} for n, c in axes.items()},
             "trials": list(view_of(family).trials),
@@ -84,9 +84,11 @@ class _ForFamily:
             second.input_mean[:], second.input_sd[:] = torch.tensor(family.decision_prior)
         return {"posterior": posterior, "decisions": NLELoss(family, second)}
 
-    def assess(self, trained: storage.Trained, *how: Any, quiet: bool) -> dict[str, Any]:
+    def assess(
+        self, trained: storage.Trained, how: tuple[int, int, float], quiet: bool
+    ) -> dict[str, Any]:
         typical = self.family if self.family.timed else get_family(self._simulated.name)
-        return assess(trained, typical, *how, quiet=quiet)
+        return assess(trained, typical, *how, quiet)
 
 
 class _ForDesign:
@@ -98,7 +100,7 @@ class _ForDesign:
         experiment.check()
         self.family, self._experiment = experiment.layout.design.family, experiment
         design = experiment.layout.card(experiment.model, experiment.window)
-        self.about = {"family": self.family.name, "design": design}
+        self.about: dict[str, Any] = {"family": self.family.name, "design": design}
 
     def objectives(
         self, recipe: Recipe, seed: int, earlier: storage.Trained | None
@@ -106,7 +108,9 @@ class _ForDesign:
         loss = partial(DesignLoss, self.family, experiment=self._experiment)
         return {"posterior": loss(earlier.network) if earlier else _untrained(loss, recipe, seed)}
 
-    def assess(self, trained: storage.Trained, *how: Any, quiet: bool) -> dict[str, Any]:
+    def assess(
+        self, trained: storage.Trained, how: tuple[int, int, float], quiet: bool
+    ) -> dict[str, Any]:
         return self._experiment.assess(trained, *how)
 
 
@@ -249,8 +253,8 @@ def train(
         stage = replace(stage, learning_rate=stage.learning_rate * (_GENTLER if earlier else 1))
         objective.network.to(device).requires_grad_(True)
         with devices.sharing_cores():
-            where = checkpoints[name], about, title
-            done[name] = loop.run(objective, stage, seed, max(left, 0.1), *where)
+            how = checkpoints[name], about, title
+            done[name] = loop.run(objective, stage, seed, max(left, 0.1), *how)
         objective.network.cpu()
     card = about | {
         "recipe": asdict(recipe),
@@ -264,7 +268,7 @@ def train(
         card["earlier"] = {x: earlier.card.get(x) for x in (*_HISTORY, "earlier")}
     posterior, *rest = (objective.network for objective in objectives.values())
     trained = storage.as_saved(storage.Trained(posterior, card, *rest))  # type: ignore[arg-type]
-    accuracy = task.assess(trained, designs, seed, budget / 10, quiet=quiet)
+    accuracy = task.assess(trained, (designs, seed, budget / 10), quiet)
     card = storage.save(replace(trained, card=card | {"accuracy": accuracy}), path)
     for checkpoint in checkpoints.values():
         checkpoint.unlink(missing_ok=True)

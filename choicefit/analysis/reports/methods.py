@@ -29,7 +29,7 @@ _CORRELATED = (
 _INDEPENDENT = "Each of a participant's values was independent of their others in the population."
 _BAYES_FACTORS = "Bayes factors are Savage-Dickey density ratios (Dickey & Lientz, 1970)."
 _SPOT_CHECKED = "They were spot-checked against the exact likelihood."
-_UNCHECKED = "With no likelihood, they were checked only for unusual data and conflicting cells."
+_UNCHECKED = "With no likelihood, they were checked only for unusual data and values."
 _CONVERGENCE = "Convergence was judged as in Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021)"
 
 
