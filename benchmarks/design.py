@@ -61,6 +61,24 @@ def simulated(family: str, people: int) -> pd.DataFrame:
     return data.rename(columns={"participant": "id"})
 
 
+def contaminated(family: str, people: int = 120) -> pd.DataFrame:
+    """People with 2% to 35% of their trials replaced, in ways that no family of ours expects."""
+    rng, data = np.random.default_rng(0), simulated(family, people)
+    for person, at in data.groupby("id").indices.items():
+        rows = at[rng.random(at.size) < rng.choice([0.02, 0.05, 0.1, 0.2, 0.35])]
+        edge = data["rt"][at].quantile(0.02)
+        if person % 3 == 0:  # a tight cluster of guesses
+            times = rng.normal(edge * rng.uniform(0.4, 0.85), rng.uniform(0.01, 0.05), rows.size)
+            data.loc[rows, "rt"] = times.clip(0.02)
+            data.loc[rows, "response"] = rng.choice(STIMULI, rows.size)
+        elif person % 3 == 1:  # early presses of one key
+            data.loc[rows, "rt"] = rng.uniform(0.05, edge, rows.size)
+            data.loc[rows, "response"] = "old"
+        else:  # distractions
+            data.loc[rows, "rt"] += rng.exponential(2, rows.size)
+    return data
+
+
 def real(folder: Path) -> dict[str, pd.DataFrame]:
     """The 55 people of ``med_dec``, and the first 100 trials of each kind in ``speed_acc``."""
     cells, words = studies.med_dec(folder, "ddm").data, studies.speed_acc(folder).data
@@ -133,6 +151,7 @@ def main() -> None:
     parser.add_argument("--networks", type=Path, required=True)
     parser.add_argument("--data", type=Path, help="the folder of the real data sets")
     parser.add_argument("--people", type=int, default=2000, help="how many to simulate")
+    parser.add_argument("--contaminated", action="store_true", help="add people with outliers")
     given = parser.parse_args()
     warnings.simplefilter("ignore")
     numba.config.NUMBA_NUM_THREADS = 1
@@ -140,6 +159,7 @@ def main() -> None:
     for family in given.families:
         path = network(family, given.networks)
         tables = {"simulated": simulated(family, given.people)}
+        tables |= {"contaminated": contaminated(family)} if given.contaminated else {}
         tables |= real(given.data) if given.data else {}
         figures = {name: compared(family, data, path) for name, data in tables.items()}
         print(family, pd.DataFrame(figures).round(3).to_string(), sep="\n", flush=True)

@@ -135,11 +135,12 @@ def npe(posterior: Posterior, network: Neural | None, count: int, rng: Generator
         return _uncorrected(network, count, rng)
     start = Start.at(network.mode(rng, nats=1.0), Effort.NONE)
     draws = sample(network.posterior, start, max(count, TUNING.spot_draws), rng)
-    some = draws.points[: TUNING.spot_draws]
-    errors = network_errors(posterior, network, some)
-    efficiency = effective_size(errors) / TUNING.spot_draws
-    shift = largest_shift(normalised(errors) @ some, some)
-    if efficiency < TUNING.spot_efficiency or shift > TUNING.spot_shift:
+    for size, least, most in TUNING.spot_checks:
+        errors = network_errors(posterior, network, some := draws.points[:size])
+        efficiency = effective_size(errors) / size
+        if efficiency >= least and largest_shift(normalised(errors) @ some, some) <= most:
+            break
+    else:
         draws = replace(draws, failure=SPOT_FAILURE)
     return Outcome(draws.first(count), "npe", efficiency)
 

@@ -73,11 +73,14 @@ class Tuning:
     """That SD grows with the root of the trials. Over this many times the root, the data are unlike
     any in training, as when they have a second mode."""
     spot_draws: int = 400
-    """Draws at which ``"npe"`` compares a network with the exact likelihood."""
-    spot_efficiency: float = 0.2
-    """That check fails under this efficiency."""
+    """The most draws at which ``"npe"`` compares a network with the exact likelihood."""
     spot_shift: float = 0.5
-    """It also fails if exact weights shift a mean by more than this many posterior SDs."""
+    """That check fails if exact weights shift a mean by more than this many posterior SDs."""
+    spot_checks: tuple[tuple[int, float, float], ...] = (
+        (64, 0.7, 0.3),
+        (spot_draws, 0.2, spot_shift),
+    )
+    """Its draws, least efficiency and largest shift. Whoever fails the first gets the second."""
 
     # A flow along ridges
     flow_budgets: tuple[float, ...] = (75, 75, 75, 75)
