@@ -59,8 +59,9 @@ class Sample(NamedTuple):
 
     scores: Array
     log_ratio: Array
-    """The log of the prior's density over the network's. Past a constraint it is -inf."""
+    """The log of the prior's density over the network's."""
     loglik: Array
+    """Past a constraint it is -inf."""
 
     def only(self, *index: Array | slice) -> "Sample":
         return Sample(*(x[index] for x in self))
@@ -89,7 +90,7 @@ class Batch:
         return self.cells.select((self.layout.cells.argsort()[:, None] + first).ravel())
 
     def _loglik(self, people: Array, scores: Array, exact: bool = True) -> Array:
-        """(people, draws), and -inf past a constraint. Unless it is ``exact``, it is else zero."""
+        """(people, draws), and -inf past a constraint. Elsewhere it is zero, unless ``exact``."""
         family, (_, draws, _) = self.layout.design.family, scores.shape
         result, points = np.zeros(scores.shape[:2]), max(_POINTS // self.layout.cells.size, 1)
         for i in range(0, people.size, step := max(points // draws, 1)):
@@ -142,10 +143,9 @@ class Batch:
             rng = np.random.default_rng([seed, log_weights.shape[1]])
             chosen = resample(normalised(log_weights), count, rng)
             rows, valid = np.arange(people.size)[:, None], np.isfinite(sample.loglik).sum(axis=1)
-            repeats = np.bincount(
-                (chosen + rows * log_weights.shape[1]).ravel(), None, log_weights.size
-            )
-            ess = count**2 / (repeats.reshape(people.size, -1) ** 2).sum(axis=1)
+            repeats = np.zeros(log_weights.shape, int)
+            np.add.at(repeats, (rows, chosen), 1)
+            ess = count**2 / np.vecdot(repeats, repeats)
             figures = np.column_stack([ess, effective_size(log_weights) / valid])
             yield people, sample.only(rows, chosen), figures
 
@@ -194,18 +194,24 @@ class Batch:
                 failures, efficiency, loglik = self.spot_checked(people, sample)
             scores, loglik = sample.scores[:, :count], loglik[:, :count]
             values = design.report(scores.reshape(-1, design.dimension))
-            columns = people, failures, efficiency, loglik.mean(axis=1), np.minimum(ess, count)
-            for i, failure, share, mean, size, best, priors, draws in zip(
-                *(x.tolist() for x in (*columns, loglik.argmax(axis=1))),
-                about_priors(design, counts[people], scores),
-                values.reshape(people.size, count, -1),
-                strict=True,
-            ):
-                checks = not failure, "; ".join(filter(None, [failure, note, priors])), share, mean
-                draws = design.labels, draws, design.references, best
-                how = "auto" if exact else "npe"
+            values = values.reshape(people.size, count, -1)
+            priors, means = about_priors(design, counts[people], scores), loglik.mean(axis=1)
+            sizes, best = np.minimum(ess, count).tolist(), loglik.argmax(axis=1).tolist()
+            for row, i in enumerate(people.tolist()):
                 results[i] = PersonFit(
-                    who[i].identifier, who[i].trials, how, *checks, size, size, *draws
+                    who[i].identifier,
+                    who[i].trials,
+                    "auto" if exact else "npe",
+                    ok=not failures[row],
+                    note="; ".join(filter(None, [str(failures[row]), note, priors[row]])),
+                    efficiency=float(efficiency[row]),
+                    loglik=float(means[row]),
+                    ess=sizes[row],
+                    made=sizes[row],
+                    labels=design.labels,
+                    values=values[row],
+                    references=design.references,
+                    best=best[row],
                 )
         return results
 
@@ -226,10 +232,8 @@ def batches(
     cell, response = np.r_[person * size + cell, len(people) * size - 1], np.r_[response, LIMIT]
     cells = Cells.from_trials(cell, response, np.r_[rt, 0], family.responses, trials.window)
     highs = np.minimum([x.slowest for x in people], trials.window.high)
-    cells, sizes = (
-        cells._replace(highs=highs.repeat(size)),
-        np.bincount(cell[:-1], None, cell[-1] + 1),
-    )
+    cells = cells._replace(highs=highs.repeat(size))
+    sizes = np.bincount(cell[:-1], minlength=len(people) * size)
     too_few = cells.answered.reshape(-1, size) < view_of(family).trials[0]
     suited = np.flatnonzero(~(layout.outside(sizes.reshape(-1, size)) | too_few).any(axis=1))
     names = np.array([zlib.crc32(str(x.identifier).encode()) for x in people], np.uint64)

@@ -12,13 +12,14 @@ import numpy as np
 import pandas as pd
 
 from choicefit.compiled import Array
-from choicefit.data.labels import key, text
+from choicefit.data.labels import key, pairs_of, text
 from choicefit.errors import InputError, listing
 from choicefit.likelihoods.likelihood import Window
 from choicefit.model.coding import group
 from choicefit.model.design import CORRECT, Design
 from choicefit.model.formulas import Formula
 from choicefit.model.model import Model
+from choicefit.model.true_values import label_from
 from choicefit.simulators.streams import uniforms
 
 MOST_CELLS = 64
@@ -104,6 +105,12 @@ def is_same_model(first: dict[str, Any], second: dict[str, Any]) -> bool:
     return same_shape and np.allclose(first["fingerprint"], second["fingerprint"], 0, _ROUNDING)
 
 
+def _spelled_alike(name: str) -> str:
+    """A value's name, whatever the case and the order of its conditions."""
+    parameter, condition = label_from(name)
+    return repr([parameter, sorted((key(c), key(x)) for c, x in pairs_of(condition).items())])
+
+
 def _both_ways(kind: str, trained: list[str], given: list[str]) -> list[str]:
     """What each side has, and the other lacks."""
     sides = ("the network", trained, given), ("this fit", given, trained)
@@ -149,9 +156,9 @@ def match(
     ranges = np.array([*card["trials"].values()])
     layout = Layout.of(model, rules, factors.iloc[first[order]], responses, ranges)
     given = _in_words(model, layout.design)
-    trained, free = ([*map(key, x["free"])] for x in (card, given))
-    if len({*free}) == len(free) and sorted(free) == sorted(trained):  # in another order, maybe
-        layout.axes[:] = [*map(trained.index, free)]
+    trained, free = ([*map(_spelled_alike, x["free"])] for x in (card, given))
+    if sorted(free) == sorted(trained):  # the same values, perhaps in another order
+        layout.axes[np.argsort(free, stable=True)] = np.argsort(trained, stable=True)
     found = _fingerprint(layout.design, layout.cells, layout.axes)
     same = np.isclose(found, card["fingerprint"], _ROUNDING, _ROUNDING).all(axis=1)
     if len(free) != len(trained) or not same.all():

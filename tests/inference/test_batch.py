@@ -92,7 +92,7 @@ def test_windows_and_misses_are_allowed_for(options):
         data.loc[data.rt > 1 + 0.1 * data.id, ["response", "rt"]] = np.nan
     if "deadline" in options:
         data.loc[data.rt > 0.8, ["response", "rt"]] = np.nan
-    ours = fit(data, **options)
+    ours = fit(data, draws=1000, **options)
     assert len(general(ours)) <= 1
     assert_same_posteriors(ours, fit(data, network=None, draws=2000, **options))
 

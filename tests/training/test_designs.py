@@ -1,6 +1,8 @@
 """Training the network of a design."""
 
 import json
+import warnings
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -72,6 +74,31 @@ def test_a_table_sets_each_cells_range_of_trials():
     assert experiment.layout.trials.tolist() == [[24, 40], [56, 90]]
     sizes = np.array([experiment._sizes(np.random.default_rng(i)) for i in range(300)])
     assert [sizes.min(axis=0).tolist(), sizes.max(axis=0).tolist()] == [[24, 56], [40, 90]]
+
+
+def test_a_formula_in_another_order_gets_the_same_draws(tmp_path):
+    """Its cells and its values are numbered otherwise, so the network's must be matched to them."""
+    design = {"stimulus": ["new", "old"], "task": ["a", "b", "c"], "dose": [1, 2]}
+    first, second = (
+        cf.Model(
+            "sdt", "mu ~ stimulus", formula, "sd[stimulus=old] ~ linear(dose)", responses=[0, 1]
+        )
+        for formula in ("c ~ task * C(dose)", "c ~ C(dose) * task")
+    )
+    path = tmp_path / "net.safetensors"
+    cf.train(
+        first,
+        path,
+        design=design,
+        recipe=replace(ONCE, posterior=Stage(9, 64, 4, 256, 0.1)),
+        designs=1,
+    )
+    data = cf.simulate(first, "prior", design, trials=90, seed=1)
+    with warnings.catch_warnings(action="ignore"):
+        fits = [cf.fit(x, data, network=path, method="npe", seed=1) for x in (first, second)]
+    one, other = (fit.draws() for fit in fits)
+    assert np.allclose(one["c[task=b, dose=1]"], other["c[dose=1, task=b]"])
+    assert fits[0].checks.loglik[0] == pytest.approx(fits[1].checks.loglik[0])
 
 
 def test_it_is_trained_further_only_for_the_same_model(tmp_path):
