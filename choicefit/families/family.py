@@ -65,8 +65,8 @@ class Family:
     """The paper to cite for it."""
     initial_guesses: Callable[[Array], list[dict[str, float]]] = lambda rt: []
     """From a person's RTs to initial guesses, all positive, in the search for posterior modes."""
-    proposal: Literal["mixture", "flow"] = "mixture"
-    """The kind that suits its posteriors. A flow is for a costly likelihood with curved ridges."""
+    proposal: Literal["mixture", "emulator"] = "mixture"
+    """The kind that suits its posteriors. An emulator is for a costly likelihood with ridges."""
     responses: int = 2
     most_responses: int = 2
 

@@ -216,7 +216,7 @@ FAMILY = timed_family(
     simulator=Simulator(decide, slowest=2.5),
     likelihood=Likelihood(DECISIONS),
     initial_guesses=_initial_guesses,
-    proposal="flow",
+    proposal="emulator",
 )
 
 SIMULATED = replace(FAMILY, constraints=tuple(x for x in FAMILY.constraints if x != NOISE_FLOOR))

@@ -159,27 +159,33 @@ class Group:
 
     def __init__(self, model: GroupModel) -> None:
         self.model, self.priors = model, gibbs.Priors.of(model)
-        self._to_contrasts = np.linalg.inv(model.basis)
+        self.to_contrasts = np.linalg.inv(model.basis)
 
     def density(self, group: Array) -> Density:
         model = self.model
         scales, shapes = model.scales(group).copy(), np.array(model.shapes(group), order="C")
         sds = scales.take(model.term, axis=1)
-        precisions, log_det = _precisions(self._to_contrasts, sds, shapes)
+        precisions, log_det = _precisions(self.to_contrasts, sds, shapes)
         return Density(model, Normals(model.means(group), precisions), scales, log_det)
 
     def update(self, group: Array, positions: Array, rng: Generator) -> None:
         """A Gibbs step on each chain's `group` parameters, in place, given the `positions`."""
-        means = self.model.means(group)
         if self.model.correlated:
-            gibbs.update(self.priors, group, (positions - means) @ self._to_contrasts.T, rng)
+            gibbs.update(self.priors, group, self._deviations(group, positions), True, rng)
         else:
-            update_independent(self.model, group, positions, means, rng)
+            update_independent(self.model, group, positions, self.model.means(group), rng)
+
+    def update_covariance(self, group: Array, positions: Array, rng: Generator) -> None:
+        """The same for a correlated population's covariance alone. This step is reversible."""
+        gibbs.update(self.priors, group, self._deviations(group, positions), False, rng)
+
+    def _deviations(self, group: Array, positions: Array) -> Array:
+        return np.asarray((positions - self.model.means(group)) @ self.to_contrasts.T)
 
     def start(self, positions: Array, rng: Generator) -> Array:
         """Group parameters for each chain that suit its `positions`."""
         model, (chains, _, size) = self.model, positions.shape
-        variances = (positions @ self._to_contrasts.T).var(axis=1)
+        variances = (positions @ self.to_contrasts.T).var(axis=1)
         scales = np.sqrt(variances @ np.eye(model.term[-1] + 1)[model.term] / self.priors.sizes)
         effects = np.zeros((chains, len(model.loadings) - size))
         group = np.hstack([positions.mean(axis=1), effects, scales + NO_SPREAD])

@@ -81,10 +81,16 @@ class PooledLikelihood:
         starts = range(0, len(positions), size)
         return np.concatenate([self._of_batch(positions[i : i + size]) for i in starts])
 
-    def _of_batch(self, positions: Array) -> Array:
-        family = self._parameter_map.family
+    def _nearest(self, positions: Array) -> tuple[Array, Array]:
         coefficients = self.hierarchy.coefficients(positions.T).reshape(-1, len(positions))
-        nearest, valid = family.nearest(self._parameter_map.values(coefficients))
+        return self._parameter_map.family.nearest(self._parameter_map.values(coefficients))
+
+    def allows(self, positions: Array) -> Array:
+        """(draws, people): whether each position keeps to the constraints."""
+        return np.logical_and.reduceat(self._nearest(positions)[1], self._first_cells[:-1]).T
+
+    def _of_batch(self, positions: Array) -> Array:
+        family, (nearest, valid) = self._parameter_map.family, self._nearest(positions)
         nearest = nearest if valid.all() else np.where(valid, nearest, self._placeholder)
 
         def of_task(task: Array) -> Array:

@@ -115,6 +115,21 @@ class Tuning:
     lost_distance: float = 4.0
     """A mean square of the latent noise, which should be near 1, that shows another mode."""
 
+    # Trajectories under emulators
+
+    first_power: float = 0.3
+    emulated_windows: tuple[tuple[int, float], ...] = ((0, 0.4), (10, 0.4), (50, 0.5), (70, 0.7), (90, 0.85), (100, 1.0), (20, 1.0))
+    learning_window: int = 50
+    emulator_steps: int = 550
+    emulator_memory: int = 5
+    later_draws: int = 1100
+    leapfrog_steps: tuple[int, int] = (14, 60)
+    joint_trajectories: int = 2
+    covariance_steps: int = 2
+    trajectory_acceptance: float = 0.75
+    softness: float = 0.5
+    curvature_draws: int = 48
+
     # DE-MCMC
 
     short_steps: float = 0.3

@@ -43,10 +43,7 @@ class Outcome:
 
 def sample(posterior: Posterior, start: Start, count: int, rng: Generator) -> Draws:
     """``count`` draws from ``posterior``, whichever likelihood it carries."""
-    search = search_for(posterior.family)
-    start = search.widen(posterior, start, rng)
-    target = Target(posterior.density(), start.surrogate)
-    return smc.sample(target, start.proposal, count, rng, search.budgets).noting(*start.notes)
+    return search_for(posterior.family).sample(posterior, start, count, rng)
 
 
 def largest_shift(means: Array, points: Array) -> float:
@@ -108,8 +105,25 @@ def _network_start(
     return None, errors
 
 
+def _prior_start(posterior: Posterior) -> Start:
+    size = posterior.dimension
+    return Start.at(Normal(np.zeros(size), np.eye(size)), Effort.NONE)
+
+
+def _emulated(posterior: Posterior, network: Neural | None, count: int, rng: Generator) -> Outcome:
+    """An emulator works inward from the prior, so the networks are only assessed."""
+    draws = sample(posterior, _prior_start(posterior), count, rng)
+    if network is None or not len(draws.points):
+        return Outcome(draws, "auto")
+    # As in ``auto``, with E_raw[w] = 1 / E_exact[1 / w].
+    errors = network_errors(posterior, network, draws.points[: TUNING.probes])
+    return Outcome(draws, "auto", math.exp(-log_mean(-errors) - log_mean(errors)))
+
+
 def auto(posterior: Posterior, network: Neural | None, count: int, rng: Generator) -> Outcome:
     """The exact posterior, starting from the networks'."""
+    if search_for(posterior.family).costly:
+        return _emulated(posterior, network, count, rng)
     if network is None:
         draws = sample(
             posterior, _laplace_start(posterior, Effort.SURVEY_IF_RUGGED, rng), count, rng
@@ -132,7 +146,8 @@ def npe(posterior: Posterior, network: Neural | None, count: int, rng: Generator
         return auto(posterior, network, count, rng)
     if not posterior.family.likelihood:
         return _uncorrected(network, count, rng)
-    start = Start.at(network.mode(rng, nats=1.0), Effort.NONE)
+    costly = search_for(posterior.family).costly
+    start = _prior_start(posterior) if costly else Start.at(network.mode(rng, 1.0), Effort.NONE)
     draws = sample(network.posterior, start, max(count, TUNING.spot_draws), rng)
     some = draws.points[: TUNING.spot_draws]
     errors = network_errors(posterior, network, some)

@@ -11,6 +11,8 @@ from choicefit.compiled import Array
 from choicefit.inference.goodness import Bins
 from choicefit.likelihoods.likelihood import Cells
 from choicefit.model.design import Design
+from choicefit.samplers.emulated import Costly
+from choicefit.samplers.emulator import Evaluations
 from choicefit.samplers.optimise import Residuals
 from choicefit.samplers.protocols import LogDensity
 
@@ -20,6 +22,10 @@ _BATCH = 8192
 _WALL = 1e4
 # The outer quantiles hold the non-decision time and the lapses near their exact estimates.
 _QUANTILE_LEVELS = np.array([0.02, 0.1, 0.3, 0.6, 0.85, 0.97])
+# An emulator sees neighbouring trials in about so many groups, each with at least this log density.
+_GROUPS, _LEAST_TERM = 160, -50.0
+# Trials times draws in one call for those, which bounds memory.
+_MOST_TERMS = 2_000_000
 
 
 class LogLikelihood(Protocol):
@@ -41,6 +47,7 @@ class Posterior:
         self.design, self.cells, self.family = design, cells, design.family
         self.dimension = design.dimension
         self.likelihood: LogLikelihood = lambda values: design.family.exact.of_cells(values, cells)
+        self._exact = self.likelihood
 
     def using(self, likelihood: LogLikelihood) -> "Posterior":
         """The same prior and trials with another likelihood."""
@@ -68,6 +75,37 @@ class Posterior:
         """G² and the prior: a rough posterior for least squares. The scores come last."""
         bins = Bins.of_trials(self.cells, True, _QUANTILE_LEVELS)
         return self.residuals(partial(bins.residuals, "g2", self.family), True)
+
+    @cached_property
+    def _groups(self) -> tuple[Array, Array]:
+        """Where each group starts among the trials and then the cells' misses, and its size."""
+        trials, missed = self.cells.rt.size, self.cells.censored
+        edges = np.union1d(self.cells.edges, np.arange(0, trials, 1 + trials // _GROUPS))
+        return np.r_[edges[:-1], trials + np.arange(missed.size)], np.r_[np.diff(edges), missed]
+
+    def _with_terms(self, values: Array) -> tuple[Array, Array]:
+        """Log-likelihoods, and the exact mean log density in each group of trials."""
+        firsts, logliks, terms = self._groups[0], [], []
+        size = firsts[-1] + 1
+        for some in np.array_split(values, 1 + values.shape[2] * size // _MOST_TERMS, axis=2):
+            each = np.zeros((some.shape[2], size))
+            logliks.append(self.family.exact.of_cells(some, self.cells, each))
+            sums = np.add.reduceat(np.fmax(each, _LEAST_TERM), firsts, axis=1)
+            terms.append((sums / np.diff(firsts, append=size)).astype(np.float32))
+        of_cells = np.hstack(logliks) if self.likelihood is self._exact else self.likelihood(values)
+        return of_cells.sum(axis=0), np.concatenate(terms)
+
+    def costly(self, values: Callable[[Array], Array] | None = None) -> Costly:
+        """The likelihood for an emulator, over scores or any points that have these ``values``."""
+        values = values or self.design.values
+
+        def evaluate(points: Array) -> Evaluations:
+            return Evaluations(points, *self._with_terms(self.family.clip(values(points))))
+
+        def allows(points: Array) -> Array:
+            return np.asarray(self.family.nearest(values(points))[1].all(axis=0))
+
+        return Costly(evaluate, self._groups[1], allows)
 
     def density(self, prior: bool = True, soft: bool = False) -> LogDensity:
         """The log density over scores.

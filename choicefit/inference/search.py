@@ -1,4 +1,4 @@
-"""How to climb a posterior and build a proposal for it. Each family names the way that suits it."""
+"""How to climb a posterior and draw from it. Each family names the way that suits it."""
 
 from typing import NamedTuple, Protocol
 
@@ -9,10 +9,10 @@ from choicefit.families.family import Family
 from choicefit.inference import modes
 from choicefit.inference.modes import Effort
 from choicefit.inference.posterior import Posterior
-from choicefit.samplers import optimise
+from choicefit.samplers import emulated, optimise, smc
 from choicefit.samplers.mixture import Mixture
 from choicefit.samplers.optimise import Mode, Normal
-from choicefit.samplers.protocols import Generator, LogDensity, Proposal
+from choicefit.samplers.protocols import Draws, Generator, LogDensity, Proposal, Target
 from choicefit.samplers.triangular import TriangularMap
 from choicefit.samplers.tuning import TUNING
 
@@ -44,8 +44,6 @@ class Start(NamedTuple):
 
 
 class Search(Protocol):
-    budgets: tuple[float, ...]
-    """See ``smc.sample``."""
     costly: bool
     """Whether a fit takes seconds, and annealing from the prior would take far longer."""
 
@@ -55,14 +53,14 @@ class Search(Protocol):
     def maximum_likelihood(self, posterior: Posterior, start: Array) -> Mode:
         """The climb first follows the prior as well, which keeps it off the edges."""
 
-    def widen(self, posterior: Posterior, start: Start, rng: Generator) -> Start:
-        """``start`` with a proposal that reaches all of the posterior, and its surrogate."""
+    def sample(self, posterior: Posterior, start: Start, count: int, rng: Generator) -> Draws:
+        """``count`` draws from all of the posterior. A costly search has no use for ``start``."""
 
 
 class ModeSearch:
     """Climb by gradients, and propose from a mixture with a component at each mode."""
 
-    budgets, costly = TUNING.budgets, False
+    costly = False
 
     approximate = staticmethod(modes.laplace)
 
@@ -70,18 +68,21 @@ class ModeSearch:
         near = optimise.maximise(posterior.density(soft=True), start, 0.1).point
         return optimise.maximise(posterior.density(prior=False, soft=True), near, 1e-4, 2000)
 
-    def widen(self, posterior: Posterior, start: Start, rng: Generator) -> Start:
+    def sample(self, posterior: Posterior, start: Start, count: int, rng: Generator) -> Draws:
         others = modes.other_modes(posterior, start.mode, start.effort, rng, start.searched)
-        return start.with_modes(others) if others else start
+        start = start.with_modes(others) if others else start
+        target = Target(posterior.density(), start.surrogate)
+        return smc.sample(target, start.proposal, count, rng).noting(*start.notes)
 
 
 class RidgeSearch:
-    """For a costly likelihood with thin, curved ridges: least squares on quantiles, and a flow."""
+    """For a costly likelihood with thin, curved ridges: least squares, and an emulator."""
 
-    budgets, costly = TUNING.flow_budgets, True
+    costly = True
 
     def approximate(self, posterior: Posterior, starts: Array, nats: float = 0.1) -> Normal:
-        mode, precision = optimise.least_squares(posterior.quantile_residuals, starts[0], 1e-3)
+        found = [optimise.least_squares(posterior.quantile_residuals, x, 1e-3) for x in starts]
+        mode, precision = max(found, key=lambda each: each[0].log_prob)
         return Normal(mode.point, np.linalg.inv(precision))
 
     def maximum_likelihood(self, posterior: Posterior, start: Array) -> Mode:
@@ -89,19 +90,12 @@ class RidgeSearch:
         f = posterior.density(prior=False, soft=True)
         return optimise.maximise_along(f, near.point, precision, 1e-2, 2000)
 
-    def widen(self, posterior: Posterior, start: Start, rng: Generator) -> Start:
-        from choicefit.samplers import ridge  # needs torch, which "demcmc" and "ml" do without
-
-        centre, residuals = np.zeros(posterior.dimension), posterior.quantile_residuals
-        along = ridge.along_ridges(
-            residuals, [centre, *modes.initial_guesses(posterior, centre)], rng
-        )
-        centres = np.concatenate([along, start.proposal.sample(TUNING.ridge_hints, rng)[0]])
-        flow = ridge.RidgeFlow(posterior.density(), residuals, centres, rng)
-        return start._replace(proposal=flow, surrogate=None)
+    def sample(self, posterior: Posterior, start: Start, count: int, rng: Generator) -> Draws:
+        inside = modes.random_starts(posterior, 1, rng)[0]
+        return emulated.sample(posterior.costly(), inside, count, rng)
 
 
-_SEARCHES: dict[str, Search] = {"mixture": ModeSearch(), "flow": RidgeSearch()}
+_SEARCHES: dict[str, Search] = {"mixture": ModeSearch(), "emulator": RidgeSearch()}
 
 
 def search_for(family: Family) -> Search:

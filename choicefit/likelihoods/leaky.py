@@ -17,7 +17,7 @@ import numpy as np
 from choicefit.compiled import Array, inline, routine
 from choicefit.likelihoods.normal import PEAK, survivor_probit, upper_tail
 from choicefit.likelihoods.quadrature import RULES
-from choicefit.likelihoods.vector_math import SIMD_WIDTH, exp, expm1, log1p, multiply
+from choicefit.likelihoods.vector_math import SIMD_WIDTH, exp, expm1, log, log1p, multiply
 
 OVERSHOOT = 0.5825971579
 """β = -ζ(1/2) / √(2π), the mean overshoot of a normal random walk without drift."""
@@ -25,6 +25,8 @@ OVERSHOOT = 0.5825971579
 # Under a higher threshold, the chance of finishing at the first step would underflow.
 _WIDEST = 35.0
 _TINY = 1e-300
+# Any sharp passage is over by this step, since a sharp chain takes longer steps.
+_EARLY_STEPS = 12
 
 
 @inline
@@ -82,33 +84,30 @@ def _cumulative_hazards(moves: Array, steps: int, settled: float) -> Array:
 
 
 @inline
-def _step(i: int) -> float:
-    return float(np.uint64(i) // np.uint64(SIMD_WIDTH))
+def _cubic(values: Array, i: int, time: float) -> float:
+    """For drift i, the cubic through the four steps nearest to this time since the start."""
+    j = min(max(int(time - 2.5), 0), len(values) - 4)
+    a, b, c, d, x = values[j, i], values[j + 1, i], values[j + 2, i], values[j + 3, i], time - 1.5 - j
+    bend = c - 2 * b + a + (x - 2) * (1 / 3) * (d - 3 * (c - b) - a)
+    return a + x * (b - a + 0.5 * (x - 1) * bend)
 
 
 @routine
-def _probits_at(total: Array, lags: Array, times: Array) -> Array:
-    """At ``times`` since the diffusion's start. Times √time, the probit is nearly linear in it."""
-    last, scaled, out = len(total) - 1, np.empty_like(total), np.empty((times.size, SIMD_WIDTH))
-    hazards, flat, late = total.ravel(), scaled.ravel(), out.ravel()
-    for i in range(flat.size):
-        flat[i] = (survivor_probit(hazards[i]) - lags[i]) * math.sqrt(_step(i) + 1.5)
-    within = np.searchsorted(times, last + 1.5)
+def _later_hazards(total: Array, times: Array, out: Array) -> None:
+    """Write the cumulative hazards at ``times``. After the last step, they grow at its rate."""
+    logs, within = np.empty_like(total), np.searchsorted(times, len(total) + 0.5)
+    hazards, flat, inside = total.ravel(), logs.ravel(), out[:within].ravel()
+    for i in range(flat.size if within else 0):
+        flat[i] = log(hazards[i])
     for t in range(within):
-        j = min(max(int(times[t] - 2.5), 0), last - 3)
-        x, per_root = times[t] - 1.5 - j, 1 / math.sqrt(times[t])
         for i in range(SIMD_WIDTH):
-            a, b, c, d = scaled[j, i], scaled[j + 1, i], scaled[j + 2, i], scaled[j + 3, i]
-            bend = c - 2 * b + a + (x - 2) * (1 / 3) * (d - 3 * (c - b) - a)
-            out[t, i] = (a + x * (b - a + 0.5 * (x - 1) * bend)) * per_root
+            out[t, i] = _cubic(logs, i, times[t])
+    for i in range(inside.size):
+        inside[i] = exp(inside[i])
     for t in range(within, times.size):
         for i in range(SIMD_WIDTH):
-            rate = total[last, i] - total[last - 1, i]
-            out[t, i] = total[last, i] + rate * (times[t] - 1.5 - last)
-    late = late[within * SIMD_WIDTH :]
-    for i in range(late.size):
-        late[i] = survivor_probit(late[i])
-    return out
+            rate = total[-1, i] - total[-2, i]
+            out[t, i] = total[-1, i] + rate * (times[t] - 0.5 - len(total))
 
 
 @inline
@@ -123,20 +122,59 @@ def _excess(speed: float) -> float:
 
 
 @routine
-def _lags(rate: float, drifts: Array, threshold: float, stride: float, steps: int) -> Array:
+def _lags(rate: float, drifts: Array, threshold: float, stride: float, times: Array) -> Array:
     """What longer steps add to each probit, at both ends of the likeliest path to its time."""
-    root, speeds = math.sqrt(stride), np.empty(steps * SIMD_WIDTH)
+    root, size = math.sqrt(stride), times.size * SIMD_WIDTH
+    speeds, losses = np.empty(size), np.empty(size)
+    for t in range(times.size):
+        lost = -expm1(-rate * stride * times[t])
+        for i in range(SIMD_WIDTH):
+            speeds[t * SIMD_WIDTH + i], losses[t * SIMD_WIDTH + i] = drifts[i], lost
     for i in range(speeds.size):
-        speeds[i] = drifts[np.uint64(i) % np.uint64(SIMD_WIDTH)]
-    for i in range(speeds.size):
-        lost = -expm1(-rate * stride * (_step(i) + 1.5))
+        lost = losses[i]
         precision = 2 * rate / (lost * (2 - lost))
-        pull = 0.5 * (threshold + 2 * OVERSHOOT - speeds[i] * lost / rate) * precision
+        pull = 0.5 * (threshold + 2 * OVERSHOOT - speeds[i] * lost * (1 / rate)) * precision
         first, last = speeds[i] + (1 - lost) * pull, speeds[i] - rate * threshold + pull
         lag = (1 - lost) * (root * _excess(root * first) - _excess(first))
         lag += root * _excess(root * last) - _excess(last)
         speeds[i] = lag * math.sqrt(precision)
     return speeds
+
+
+@routine
+def _probits_at(
+    total: Array, times: Array, rate: float, drifts: Array, threshold: float, stride: float
+) -> Array:
+    """At ``times`` since the diffusion's start.
+
+    Over the early steps, it is the probit times √time that is interpolated, which is nearly linear.
+    Probits are costly, so later it is the log of the cumulative hazard.
+    """
+    early = min(len(total), _EARLY_STEPS)
+    split = np.searchsorted(times, early - 0.5 if early < len(total) else early + 0.5)
+    at = np.concatenate((np.arange(early) + 1.5, times[split:]))
+    values, out = np.empty((at.size, SIMD_WIDTH)), np.empty((times.size, SIMD_WIDTH))
+    flat, known, result = values.ravel(), total.ravel(), out[split:].ravel()
+    for i in range(early * SIMD_WIDTH):
+        flat[i] = known[i]
+    _later_hazards(total, times[split:], values[early:])
+    for i in range(flat.size):
+        flat[i] = survivor_probit(flat[i])
+    if stride > 1:
+        lags = _lags(rate, drifts, threshold, stride, at[at <= len(total) + 0.5])
+        for i in range(lags.size):
+            flat[i] -= lags[i]
+    for i in range(result.size):
+        result[i] = flat[early * SIMD_WIDTH + i]
+    for t in range(early):
+        for i in range(SIMD_WIDTH):
+            values[t, i] *= math.sqrt(at[t])
+    scaled = values[:early]
+    for t in range(split):
+        per_root = 1 / math.sqrt(times[t])
+        for i in range(SIMD_WIDTH):
+            out[t, i] = _cubic(scaled, i, times[t]) * per_root
+    return out
 
 
 @routine
@@ -156,7 +194,4 @@ def probits(
         moves = _transitions(1 - leaks, longer, max(threshold - 2 * inset, 0.0) / noise, fineness)
     times = (steps + 0.5) / stride
     total = _cumulative_hazards(moves, int(times[-1]) + 6, 1e-3 / fineness**8)
-    lags = (
-        _lags(rate, drifts, threshold, stride, len(total)) if stride > 1 else np.zeros(total.size)
-    )
-    return _probits_at(total, lags, times)
+    return _probits_at(total, times, rate, drifts, threshold, stride)

@@ -101,10 +101,11 @@ def _chances_at_knots(p: Parameters, hazards: Hazards, fineness: float) -> tuple
         undecided += survivors
     for r in range(count):
         for i in range(size):
-            chance, share = q[r, i], 0.0
-            for k in range(3):
-                share += w[k] * products[k, i] / (1 - u[k] * chance)
-            q[r, i] = reached[i] * chance * share
+            chance, above, below = q[r, i], 0.0, 1.0
+            for k in range(3):  # the sum of three fractions, for one division
+                own = 1 - u[k] * chance
+                above, below = above * own + w[k] * products[k, i] * below, below * own
+            q[r, i] = reached[i] * chance * above / below
     return (q.reshape(-1, weights.size) @ weights).reshape(count, -1), undecided
 
 

@@ -52,7 +52,7 @@ def adapt(f: LogDensity, proposal: Proposal, rng: Generator) -> tuple[Proposal, 
     return proposal, weighted
 
 
-def _shortfall(log_weights: Array, wanted: int) -> float:
+def shortfall(log_weights: Array, wanted: int) -> float:
     """By what share the proposals must grow to give so many nearly distinct draws."""
     weights = normalised(log_weights)
     return wanted / distinct_draws(weights, TUNING.repeats) - 1 if weights.any() else np.inf
@@ -85,7 +85,7 @@ def importance(
             promise = target.surrogate(points) - log_q
             if rough is None:
                 rough = Weighted(points, promise)
-                if proposed * _shortfall(promise, wanted) > affordable:
+                if proposed * shortfall(promise, wanted) > affordable:
                     return rough, False
                 bar, affordable = _rejection_bar(promise), TUNING.surrogate_saving * affordable
             log_chance = np.clip(promise - bar, np.log(TUNING.least_chance), 0.0)
@@ -93,11 +93,11 @@ def importance(
             points, log_q = points[passed], (log_q + log_chance)[passed]
         batches.append((points, target.log_prob(points) - log_q))
         weighted = Weighted(*map(np.concatenate, zip(*batches, strict=True)))
-        if (shortfall := _shortfall(weighted.log_weights, wanted)) <= 0:
+        if (lacking := shortfall(weighted.log_weights, wanted)) <= 0:
             return weighted, pareto_shape(weighted.log_weights) <= PARETO_LIMIT
-        if proposed * shortfall > affordable or proposed > 2 * affordable + wanted:
+        if proposed * lacking > affordable or proposed > 2 * affordable + wanted:
             return rough if rough and len(rough.points) > len(weighted.points) else weighted, False
-        size = int(proposed * min(1.03 * shortfall + 0.03, 1.5)) + 200
+        size = int(proposed * min(1.03 * lacking + 0.03, 1.5)) + 200
 
 
 class _Change(NamedTuple):

@@ -79,31 +79,24 @@ class Tuning:
     spot_shift: float = 0.5
     """It also fails if exact weights shift a mean by more than this many posterior SDs."""
 
-    # A flow along ridges
-    flow_budgets: tuple[float, ...] = (75, 75, 75, 75)
-    """In place of ``budgets``, since a flow is costly to fit again."""
-    ridge_fits: int = 24
-    """Least-squares fits that spread points along the ridges."""
-    ridge_hints: int = 20
-    """Draws of the initial proposal that join them."""
-    ridge_scatter: float = 2.0
-    """The SD by which the prior's centre is moved for each fit."""
-    ridge_precision: float = 8.0
-    """Added to a local normal approximation, to keep its draws from leaving a bend."""
-    flow_stages: tuple[tuple[float, int, int], ...] = ((0.6, 2, 2), (0.6, 3, 12), (1.0, 5, 16))
-    """For each new flow, the power of the likelihood, and the fewest and most rounds."""
-    flow_later_rounds: tuple[int, int] = (6, 10)
-    """The fewest and most rounds when a flow is fitted again."""
-    flow_points_per_axis: int = 40
-    """The evaluations in a round."""
-    flow_memory: int = 12
-    """The rounds whose points a flow learns from."""
-    flow_kept: int = 30
-    """The heaviest points of a round, which are never forgotten; also the draws in a search."""
-    flow_searches: int = 5
-    """Places in each round where more points are drawn, because the flow lacks mass there."""
-    flow_evenness: float = 0.23
-    """Rounds stop at this mean weight, with the top 3% of the weights counted as one."""
+    # An emulator of a costly likelihood
+    prior_moves: int = 40
+    power_growth: float = 2.5
+    emulator_error: float = 3.5
+    exploring_power: float = 0.6
+    proposal_power: float = 0.9
+    connected_power: float = 0.1
+    early_steps: int = 130
+    late_steps: int = 480
+    leapfrog_steps: int = 10
+    hamiltonian_acceptance: float = 0.75
+    trajectories: int = 7
+    emulated_draws: int = 1000
+    effective_share: float = 0.3
+    emulator_budgets: tuple[float, ...] = (2, 2.5, 3, 3.5, 4, 5, 6, 8, 11, 15, 25)
+
+    def chains(self, dimension: int) -> int:
+        return 300 + 20 * dimension
 
     def batch(self, dimension: int) -> int:
         """Enough points to fit a proposal's dimension² coefficients."""

@@ -25,6 +25,20 @@ def effective_size(log_weights: Array) -> float:
     return float(1 / (weights @ weights)) if weights.any() else 0.0
 
 
+def clustered_size(points: Array, log_weights: Array, clusters: Array) -> float:
+    """The least effective size of any axis's weighted mean, if only ``clusters`` are independent.
+
+    With particles' ancestors as the clusters, this is the estimate of Olsson and Douc (2019).
+    """
+    weights, sums = normalised(log_weights), np.zeros((clusters.max() + 1, points.shape[1]))
+    gaps = points - weights @ points
+    np.add.at(sums, clusters, weights[:, None] * gaps)
+    shares = np.bincount(clusters, weights)
+    # Deviations are taken from the clusters' own mean, which hides some of their scatter.
+    scatter = (sums**2).sum(axis=0) + 1e-300
+    return float((1 - shares @ shares) * (weights @ gaps**2 / scatter).min())
+
+
 def log_mean(log_values: Array) -> float:
     return float(special.logsumexp(log_values) - np.log(log_values.size))
 

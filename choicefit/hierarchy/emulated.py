@@ -1,0 +1,230 @@
+"""The hierarchical sampler for a costly likelihood with curved ridges, which no normal follows.
+
+Each person gets an `Emulator` of their likelihood. One sweep has these steps:
+
+1. A Gibbs step draws the group parameters given the people.
+2. Each person follows a Hamiltonian trajectory under their emulator. Their exact likelihood accepts
+   or rejects its end.
+3. Trajectories of everyone with the means and scales alternate with Gibbs steps on the covariance,
+   all under the emulators. That sequence is reversible, so the exact likelihood can accept or
+   reject it as a whole (a surrogate transition; Liu 2001, section 9.4).
+
+The warm-up runs on the emulators alone, in windows. After each, they learn from its draws.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.random import Generator
+
+from choicefit.compiled import Array
+from choicefit.hierarchy import runs, starts
+from choicefit.hierarchy.design import HierarchicalDesign
+from choicefit.hierarchy.limits import Limits
+from choicefit.hierarchy.target import Chains, PooledLikelihood, Target
+from choicefit.hierarchy.trajectories import Metric, Trajectories
+from choicefit.hierarchy.tuning import TUNING
+from choicefit.inference import modes
+from choicefit.inference.budget import Budget
+from choicefit.inference.search import search_for
+from choicefit.samplers.emulated import Costly, explored
+from choicefit.samplers.emulator import Emulator, Evaluations
+from choicefit.samplers.optimise import Normal
+
+if TYPE_CHECKING:
+    from choicefit.networks.storage import Trained
+
+RECORDS = Emulator, Evaluations, Metric
+"""The kinds of record in a `State`, besides its chains."""
+
+
+def suits(hierarchy: HierarchicalDesign) -> bool:
+    return hierarchy.group.correlated and search_for(hierarchy.design.family).costly
+
+
+class _Units:
+    """The emulators' coordinates, in which a separate fit's prior is about standard normal."""
+
+    def __init__(self, likelihood: PooledLikelihood) -> None:
+        self._likelihood, size = likelihood, likelihood.dimension
+        scores = np.random.default_rng(0).normal(size=(100 * size, size))
+        self._mean, covariance = Normal.of(likelihood.hierarchy.place(scores))
+        self._root = np.linalg.cholesky(covariance)
+        self.whitener = np.linalg.inv(self._root)
+
+    def points(self, positions: Array) -> Array:
+        return np.asarray((positions - self._mean) @ self.whitener.T)
+
+    def positions(self, points: Array) -> Array:
+        return np.asarray(self._mean + points @ self._root.T)
+
+    def costly(self, person: int) -> Costly:
+        posterior = self._likelihood.posterior(person)
+        values = posterior.design.parameter_map.values
+        return posterior.costly(lambda points: values(self.positions(points).T))
+
+
+@dataclass
+class State:
+    """The chains, and all that the sampler has learnt. A checkpoint keeps exactly this."""
+
+    chains: Chains
+    emulators: Emulator
+    known: list[list[Evaluations]]
+    """Each person's latest batches of evaluations."""
+    step_sizes: Array
+    """Those of each person's trajectories."""
+    joint_step_size: float = 0.1
+    metric: Metric | None = None
+    stage: int = 0
+    window: list[Chains] = field(default_factory=list)
+    """The draws of the present `stage` of the warm-up."""
+
+
+def _stacked(each: Iterable[Emulator]) -> Emulator:
+    return Emulator(*map(np.array, zip(*each, strict=True)))
+
+
+def _adapted(step_size: Array | float, log_ratios: Array, gain: float) -> Array:
+    """A Robbins-Monro step on the log of a step size, from the chains' acceptance ratios."""
+    chances = np.exp(np.minimum(np.nan_to_num(log_ratios, nan=-np.inf), 0)).mean(axis=0)
+    factor = np.exp(gain * (chances - TUNING.trajectory_acceptance))
+    return np.asarray(np.clip(step_size * factor, 1e-3, 2))
+
+
+class Sampler:
+    """Advances a `State` by one sweep at each step. See `runs.Sampler`."""
+
+    def __init__(self, target: Target, state: State, budget: Budget, rng: Generator) -> None:
+        self._target, self.state, self._budget, self._rng = target, state, budget, rng
+        self._units, limits = _Units(target.likelihood), Limits.of(target.likelihood.hierarchy)
+        self._trajectories = Trajectories(target.group, limits, self._gradient)
+        self.limits = runs.Limits(TUNING.rhat_limit, 0, TUNING.most_sweeps)
+
+    @staticmethod
+    def start(target: Target, trained: "Trained | None", budget: Budget, rng: Generator) -> State:
+        """Chains in each person's separate posterior, or around the priors' if the time is up."""
+        likelihood, units = target.likelihood, _Units(target.likelihood)
+
+        def begin(person: int, rng: Generator) -> tuple[Emulator, list[Evaluations], Array]:
+            scores = modes.random_starts(likelihood.posterior(person), TUNING.chains, rng)
+            points = units.points(likelihood.hierarchy.place(scores))
+            emulator, known = Emulator.untrained(likelihood.dimension, rng), []
+            if not budget.spent:
+                first = explored(units.costly(person), points[0], TUNING.first_power, rng)
+                emulator, known = first.emulator, first.known[-TUNING.emulator_memory :]
+                points = known[-1].points[np.argsort(-known[-1].logliks)]
+            return emulator, known, units.positions(np.resize(points, (TUNING.chains, len(points.T))))
+
+        each = likelihood.for_each(begin, likelihood.chosen, rng)
+        emulators, known, positions = zip(*each, strict=True)
+        chains = starts.chains_at(target, np.stack(positions, axis=1), rng)
+        return State(chains, _stacked(emulators), [*known], np.full(likelihood.people, 0.3))
+
+    @property
+    def chains(self) -> Chains:
+        return self.state.chains
+
+    @property
+    def warmed(self) -> float:
+        lengths = [length + 1 for length, _ in TUNING.emulated_windows]
+        return (sum(lengths[: self.state.stage]) + len(self.state.window)) / sum(lengths)
+
+    @property
+    def _power(self) -> float:
+        """That of the emulated likelihoods."""
+        windows, stage = TUNING.emulated_windows, self.state.stage
+        return windows[stage][1] if stage < len(windows) else 1.0
+
+    def _gradient(self, positions: Array) -> Array:
+        by_point = self.state.emulators.gradient(self._units.points(positions).swapaxes(0, 1))
+        return np.asarray(by_point.swapaxes(0, 1) @ (self._power * self._units.whitener))
+
+    def _emulated(self, positions: Array) -> Array:
+        logliks = self.state.emulators(self._units.points(positions).swapaxes(0, 1)).T
+        return np.where(self._target.likelihood.allows(positions), self._power * logliks, -np.inf)
+
+    def _move_people(self, likelihood: Callable[[Array], Array], gain: float) -> None:
+        """Steps 1 and 2, for chains whose log-likelihoods are those of `likelihood`."""
+        state, chains, rng = self.state, self.chains, self._rng
+        assert state.metric
+        self._target.group.update(chains.group, chains.positions, rng)
+        positions, ratios = self._trajectories.of_people(chains, state.metric, state.step_sizes, rng)
+        logliks, everyone = likelihood(positions), self._target.likelihood.chosen
+        ratios += logliks - chains.logliks
+        chains.metropolis_by_person(everyone, positions, logliks, ratios, rng)
+        state.step_sizes = _adapted(state.step_sizes, ratios, gain)
+
+    def _move_all(self, chains: Chains, gain: float) -> None:
+        """One trajectory, for `chains` whose log-likelihoods are the emulators'."""
+        state, rng = self.state, self._rng
+        assert state.metric
+        group, positions, ratios = self._trajectories.of_all(
+            chains, state.metric, state.joint_step_size, rng
+        )
+        logliks = self._emulated(positions)
+        ratios += (logliks - chains.logliks).sum(axis=1)
+        chains.metropolis(Chains(group, positions, logliks), ratios, rng)
+        state.joint_step_size = float(_adapted(state.joint_step_size, ratios, gain))
+
+    def _sweep(self) -> None:
+        (likelihood, group), chains = self._target, self.chains
+        self._move_people(likelihood, 0.0)
+        moved = Chains(chains.group.copy(), chains.positions.copy(), self._emulated(chains.positions))
+        errors = chains.logliks - moved.logliks
+        for turn in range(TUNING.joint_trajectories):
+            for _ in range(TUNING.covariance_steps * (turn > 0)):
+                group.update_covariance(moved.group, moved.positions, self._rng)
+            self._move_all(moved, 0.0)
+        logliks = likelihood(moved.positions)
+        ratios = (logliks - moved.logliks - errors).sum(axis=1)
+        chains.metropolis(moved._replace(logliks=logliks), ratios, self._rng)
+
+    def _adaptive_sweep(self) -> None:
+        """A sweep under the emulators alone. The window gets its draws after each move."""
+        window, gain = self.state.window, 0.8 / (1 + len(self.state.window)) ** 0.5
+        self.chains.logliks[:] = self._emulated(self.chains.positions)
+        self._move_people(self._emulated, gain)
+        halfway = Chains(*(x.copy() for x in self.chains))
+        self._move_all(self.chains, gain)
+        window.append(Chains(*map(np.concatenate, zip(halfway, self.chains, strict=True))))
+
+    @np.errstate(all="ignore")
+    def step(self) -> None:
+        state, windows = self.state, TUNING.emulated_windows
+        if state.stage == len(windows):
+            self._sweep()
+        elif len(state.window) < windows[state.stage][0]:
+            self._adaptive_sweep()
+        else:
+            draws = Chains(*map(np.concatenate, zip(*state.window or [self.chains], strict=True)))
+            if len(state.window) >= TUNING.learning_window:
+                self._learn(draws.positions)
+            if state.stage < len(windows) - 1:
+                state.metric = self._trajectories.metric(draws)
+            else:
+                self.chains.logliks[:] = self._target.likelihood(self.chains.positions)
+            state.stage, state.window = state.stage + 1, []
+
+    def _learn(self, positions: Array) -> None:
+        """Evaluate everyone's likelihood at these draws, and train their emulators further."""
+        state, likelihood = self.state, self._target.likelihood
+
+        def of_person(i: int, rng: Generator) -> tuple[Emulator, list[Evaluations]]:
+            self._budget.check()
+            costly, old = self._units.costly(i), Emulator(*(x[i] for x in state.emulators))
+            new = costly.evaluate(self._units.points(np.unique(positions[:, i], axis=0)))
+            known = [*state.known[i], new][-TUNING.emulator_memory :]
+            return old.fit(known, costly.counts, self._power, TUNING.emulator_steps, rng), known
+
+        each = likelihood.for_each(of_person, likelihood.chosen, self._rng)
+        emulators, known = zip(*each, strict=True)
+        state.emulators, state.known = _stacked(emulators), [*known]
+
+    def adapt(self, run: runs.Run, thorough: bool) -> None:
+        """Learn from a run that is far from converged."""
+        if thorough:
+            self._learn(run.draws.positions[:: 1 + len(run.draws.positions) // TUNING.later_draws])
+            self.state.metric = self._trajectories.metric(run.draws)
