@@ -40,6 +40,7 @@ STUDIES = {
     "roc6": lambda x: studies.roc6(x.data, x.family),
     "broeder": lambda x: studies.broeder(x.data, x.family),
     "schwartz": lambda x: studies.schwartz(x.data),
+    "kantner": lambda x: studies.kantner(x.data),
 }
 
 

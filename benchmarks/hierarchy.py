@@ -80,6 +80,15 @@ def forstmann(folder: Path) -> None:
             show(f"{size} parameters", timed(cf.fit, model, study.data, **how, seed=seed)[1])
 
 
+def rtcon(folder: Path) -> None:
+    """The first twelve people of two real studies, with all 20 values free."""
+    for make in (studies.kantner, studies.schwartz):
+        study = make(folder)
+        data = study.data[study.data["id"].isin(np.unique(study.data["id"])[:12])]
+        how = study.options | {"participant": "id", "hierarchical": True, "jobs": 1, "quiet": True}
+        show(make.__name__, timed(cf.fit, study.model, data, **how, seed=1, minutes=10)[1])
+
+
 def _experiment(people: int) -> None:
     setup = populations.experiment_1()
     fit, figures = timed(setup.fit, setup.data(people, seed=1), seed=1)
@@ -132,10 +141,11 @@ def rows(folder: Path | None) -> Iterator[Row]:
 
 
 if __name__ == "__main__":
-    parts = {f.__name__: f for f in (agreement, calibration, forstmann, size, reference, selection)}
+    each = agreement, calibration, forstmann, rtcon, size, reference, selection
+    parts = {f.__name__: f for f in each}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=parts)
-    parser.add_argument("--data", type=Path, help="the folder with forstmann2008.csv.gz")
+    parser.add_argument("--data", type=Path, help="the folder of the real data sets")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", FailedChecks)
     for make in SMALL.values():  # compiling and loading are not timed

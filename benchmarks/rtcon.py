@@ -1,25 +1,36 @@
-"""RTCON's simulator and likelihood, beside a plain numba loop."""
+"""RTCON's simulator and likelihood, beside a plain numba loop, and its fits of real people.
+
+Usage, for the fits alone: python benchmarks/rtcon.py FOLDER [--steps N]
+
+With --steps, DE-MCMC runs on from each fit's draws, and shows whether it drifts away from them.
+"""
 
 # ruff: noqa: NPY002
+import argparse
 import math
+import time
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
 import numba
 import numpy as np
+import pandas as pd
 
 import choicefit as cf
 from choicefit.data.options import Options
+from choicefit.inference.methods import largest_shift
 from choicefit.inference.person import posterior_of
 from choicefit.inference.posterior import Posterior
 from choicefit.model.trials import prepare
-from choicefit.samplers import optimise
+from choicefit.samplers import mcmc, optimise
 
 import studies
 from clock import Row, seconds
 
 TRIALS, DRAWS, PEOPLE = 20_000, 40, 91
+# The places, among the sorted identifiers, of people on whom the sampler was not tuned.
+HELD_OUT = [20, 30, 40]
 
 
 @numba.njit
@@ -82,3 +93,37 @@ def rows(folder: Path | None) -> Iterator[Row]:
         costs.append(cost(person, person.family.clip(person.design.values(peak.point[None]))))
     for which, figure in (("median", np.median), ("slowest", max)) if costs else ():
         yield Row(f"RTCON's likelihood, {which} of {PEOPLE} real people", figure(costs))
+
+
+def fits(folder: Path, steps: int) -> Iterator[dict[str, object]]:
+    """Each person's default fit. The first is made twice, so that no compilation is timed."""
+    people = [
+        study._replace(data=study.data[study.data["id"] == who])
+        for study in (studies.schwartz(folder), studies.kantner(folder))
+        for who in np.unique(study.data["id"])[HELD_OUT]
+    ]
+    for turn, study in enumerate(people[:1] + people):
+        start, options = time.process_time(), {"participant": "id", **study.options}
+        (fit,) = cf.fit(study.model, study.data, seed=0, quiet=True, jobs=1, **options).people
+        if not turn:
+            continue
+        row = {"person": fit.participant, "trials": fit.trials, "ok": fit.ok, "ess": fit.ess}
+        row["seconds"] = time.process_time() - start
+        if steps:
+            (posterior,), rng = posteriors(study, 1), np.random.default_rng(0)
+            coefficients = posterior.design.outputs.coefficients(fit.labels, fit.values)
+            scores = posterior.design.scoring.scores(coefficients)
+            starts = scores[: mcmc.chain_count(posterior.dimension)]
+            run = mcmc.sample(posterior.density(), starts, len(scores), rng, steps)
+            points = np.concatenate(run.history)
+            ratios = scores.std(axis=0) / points.std(axis=0)
+            row |= {"shift": largest_shift(scores.mean(axis=0), points), "demcmc_ess": run.ess}
+            row |= {"narrowest": ratios.min(), "widest": ratios.max()}
+        yield row
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="that of the real data sets")
+    parser.add_argument("--steps", type=int, default=0, help="of DE-MCMC, after its burn-in")
+    print(pd.DataFrame(fits(**vars(parser.parse_args()))).round(2).to_string(index=False))

@@ -159,3 +159,10 @@ def schwartz(folder: Path, family: str = "rtcon") -> Study:
     data = pd.read_csv(folder / "schwartz2005.csv.gz").rename(columns={"subject": "id"})
     options = {"response": "confidence", "stimulus": "category", "missing": 0, "deadline": 3}
     return Study([], [*range(1, 7)], data, options, family)
+
+
+def kantner(folder: Path, family: str = "rtcon") -> Study:
+    """Slow six-point recognition with 192 trials (Kantner & Lindsay 2012, Experiment 2)."""
+    data = pd.read_csv(folder / "kantner2012_e2.csv.gz").rename(columns={"Subj_idx": "id"})
+    options = {"response": "Raw_Response", "stimulus": "Stimulus", "rt": "RT_decConf"}
+    return Study([], [*range(1, 7)], data[["id", *options.values()]], options, family)

@@ -11,6 +11,7 @@ Read the modules in this order.
 | `starts`, `approximations` | A Gaussian approximation of each person's likelihood |
 | `reparameterisation` | The partially non-centred coordinates that follow from it |
 | `moves`, `marginal`, `gibbs` | The moves |
+| `emulated`, `trajectories`, `limits` | The sampler for a costly likelihood with curved ridges |
 | `demcmc` | The reference sampler |
 | `moments`, `summary`, `identification` | What the draws say about the population |
 """

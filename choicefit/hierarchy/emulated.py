@@ -5,14 +5,14 @@ Each person gets an `Emulator` of their likelihood. One sweep has these steps:
 1. A Gibbs step draws the group parameters given the people.
 2. Each person follows a Hamiltonian trajectory under their emulator. Their exact likelihood accepts
    or rejects its end.
-3. Trajectories of everyone with the means and scales alternate with Gibbs steps on the covariance,
-   all under the emulators. That sequence is reversible, so the exact likelihood can accept or
-   reject it as a whole (a surrogate transition; Liu 2001, section 9.4).
+3. Everyone follows some trajectories together with the population, under the emulators. The exact
+   likelihood accepts or rejects them as a whole (a surrogate transition; Liu 2001, section 9.4).
 
-The warm-up runs on the emulators alone, in windows. After each, they learn from its draws.
+The warm-up runs in windows, after each of which the emulators learn from its proposals. The first
+windows run on the emulators alone, tempered so that they also meet the tails.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -76,11 +76,17 @@ class State:
     """Each person's latest batches of evaluations."""
     step_sizes: Array
     """Those of each person's trajectories."""
+    misfits: Array
+    """A running mean of the squared errors of each person's emulator."""
     joint_step_size: float = 0.1
     metric: Metric | None = None
     stage: int = 0
+    sweeps: int = 0
+    """Those since the warm-up."""
     window: list[Chains] = field(default_factory=list)
     """The draws of the present `stage` of the warm-up."""
+    proposals: list[Array] = field(default_factory=list)
+    """The latest positions that were proposed. Those rejected show where an emulator is wrong."""
 
 
 def _stacked(each: Iterable[Emulator]) -> Emulator:
@@ -121,7 +127,8 @@ class Sampler:
         each = likelihood.for_each(begin, likelihood.chosen, rng)
         emulators, known, positions = zip(*each, strict=True)
         chains = starts.chains_at(target, np.stack(positions, axis=1), rng)
-        return State(chains, _stacked(emulators), [*known], np.full(likelihood.people, 0.3))
+        ones = np.ones(likelihood.people)
+        return State(chains, _stacked(emulators), [*known], 0.3 * ones, 0 * ones)
 
     @property
     def chains(self) -> Chains:
@@ -146,85 +153,90 @@ class Sampler:
         logliks = self.state.emulators(self._units.points(positions).swapaxes(0, 1)).T
         return np.where(self._target.likelihood.allows(positions), self._power * logliks, -np.inf)
 
-    def _move_people(self, likelihood: Callable[[Array], Array], gain: float) -> None:
-        """Steps 1 and 2, for chains whose log-likelihoods are those of `likelihood`."""
+    def _likelihood(self, positions: Array) -> Array:
+        """The exact one, unless the power is under 1. The emulators may learn from these points."""
+        proposals = self.state.proposals
+        proposals[:] = [*proposals[1 - TUNING.remembered_proposals :], positions.copy()]
+        return self._emulated(positions) if self._power < 1 else self._target.likelihood(positions)
+
+    def _move_people(self, gain: float) -> None:
         state, chains, rng = self.state, self.chains, self._rng
         assert state.metric
-        self._target.group.update(chains.group, chains.positions, rng)
-        positions, ratios = self._trajectories.of_people(chains, state.metric, state.step_sizes, rng)
-        logliks, everyone = likelihood(positions), self._target.likelihood.chosen
+        # Where an emulator is far too low, only a short step has a chance of being accepted.
+        short = rng.random(chains.logliks.shape) < TUNING.short_trajectories * (not gain)
+        sizes = state.step_sizes * np.exp(short * rng.uniform(-4, 0, short.shape))
+        positions, ratios = self._trajectories.of_people(chains, state.metric, sizes, rng)
+        if gain:
+            gains = self._emulated(positions) - self._emulated(chains.positions)
+            state.step_sizes = _adapted(state.step_sizes, ratios + gains, gain)
+        logliks, everyone = self._likelihood(positions), self._target.likelihood.chosen
         ratios += logliks - chains.logliks
         chains.metropolis_by_person(everyone, positions, logliks, ratios, rng)
-        state.step_sizes = _adapted(state.step_sizes, ratios, gain)
 
-    def _move_all(self, chains: Chains, gain: float) -> None:
-        """One trajectory, for `chains` whose log-likelihoods are the emulators'."""
-        state, rng = self.state, self._rng
+    def _move_all(self, trajectories: int, gain: float) -> None:
+        state, chains, rng = self.state, self.chains, self._rng
         assert state.metric
-        group, positions, ratios = self._trajectories.of_all(
-            chains, state.metric, state.joint_step_size, rng
-        )
-        logliks = self._emulated(positions)
-        ratios += (logliks - chains.logliks).sum(axis=1)
-        chains.metropolis(Chains(group, positions, logliks), ratios, rng)
-        state.joint_step_size = float(_adapted(state.joint_step_size, ratios, gain))
-
-    def _sweep(self) -> None:
-        (likelihood, group), chains = self._target, self.chains
-        self._move_people(likelihood, 0.0)
         moved = Chains(chains.group.copy(), chains.positions.copy(), self._emulated(chains.positions))
         errors = chains.logliks - moved.logliks
-        for turn in range(TUNING.joint_trajectories):
-            for _ in range(TUNING.covariance_steps * (turn > 0)):
-                group.update_covariance(moved.group, moved.positions, self._rng)
-            self._move_all(moved, 0.0)
-        logliks = likelihood(moved.positions)
-        ratios = (logliks - moved.logliks - errors).sum(axis=1)
-        chains.metropolis(moved._replace(logliks=logliks), ratios, self._rng)
+        for _ in range(trajectories):
+            how = state.metric, state.joint_step_size, rng
+            group, positions, ratios = self._trajectories.of_all(moved, *how)
+            logliks = self._emulated(positions)
+            ratios += (logliks - moved.logliks).sum(axis=1)
+            moved.metropolis(Chains(group, positions, logliks), ratios, rng)
+            state.joint_step_size = float(_adapted(state.joint_step_size, ratios, gain))
+        logliks = self._likelihood(moved.positions)
+        changes = logliks - moved.logliks - errors
+        chains.metropolis(moved._replace(logliks=logliks), changes.sum(axis=1), rng)
+        misfits = np.fmin(changes**2 + errors.clip(0) ** 2, TUNING.gross_misfit).mean(axis=0)
+        state.misfits += (misfits - state.misfits) / TUNING.learning_window
 
-    def _adaptive_sweep(self) -> None:
-        """A sweep under the emulators alone. The window gets its draws after each move."""
-        window, gain = self.state.window, 0.8 / (1 + len(self.state.window)) ** 0.5
-        self.chains.logliks[:] = self._emulated(self.chains.positions)
-        self._move_people(self._emulated, gain)
-        halfway = Chains(*(x.copy() for x in self.chains))
-        self._move_all(self.chains, gain)
-        window.append(Chains(*map(np.concatenate, zip(halfway, self.chains, strict=True))))
+    def _sweep(self, trajectories: int, gain: float) -> None:
+        """Every move, after which its step size adapts by `gain`."""
+        self._target.group.update(self.chains.group, self.chains.positions, self._rng)
+        self._move_people(gain)
+        self._move_all(trajectories, gain)
 
     @np.errstate(all="ignore")
     def step(self) -> None:
         state, windows = self.state, TUNING.emulated_windows
         if state.stage == len(windows):
-            self._sweep()
+            if state.sweeps in TUNING.later_learning:
+                self._learn(np.concatenate(state.proposals))
+            self._sweep(TUNING.joint_trajectories, 0.0)
+            state.sweeps += 1
         elif len(state.window) < windows[state.stage][0]:
-            self._adaptive_sweep()
+            self._sweep(1, 0.8 / (1 + len(state.window)) ** 0.5)
+            state.window.append(Chains(*(x.copy() for x in self.chains)))
         else:
             draws = Chains(*map(np.concatenate, zip(*state.window or [self.chains], strict=True)))
             if len(state.window) >= TUNING.learning_window:
-                self._learn(draws.positions)
+                self._learn(np.concatenate(state.proposals[-2 * len(state.window) :]))
             if state.stage < len(windows) - 1:
                 state.metric = self._trajectories.metric(draws)
-            else:
-                self.chains.logliks[:] = self._target.likelihood(self.chains.positions)
             state.stage, state.window = state.stage + 1, []
+            self.chains.logliks[:] = self._likelihood(self.chains.positions)
 
     def _learn(self, positions: Array) -> None:
-        """Evaluate everyone's likelihood at these draws, and train their emulators further."""
+        """Train further every emulator that is not accurate at these `positions`."""
         state, likelihood = self.state, self._target.likelihood
 
         def of_person(i: int, rng: Generator) -> tuple[Emulator, list[Evaluations]]:
             self._budget.check()
             costly, old = self._units.costly(i), Emulator(*(x[i] for x in state.emulators))
-            new = costly.evaluate(self._units.points(np.unique(positions[:, i], axis=0)))
+            points = self._units.points(np.unique(positions[:, i], axis=0))
+            accurate = self._power == 1 and state.misfits[i] < TUNING.small_misfit
+            if accurate or not (allowed := costly.allows(points)).any():
+                return old, state.known[i]
+            new = costly.evaluate(points[allowed])
             known = [*state.known[i], new][-TUNING.emulator_memory :]
             return old.fit(known, costly.counts, self._power, TUNING.emulator_steps, rng), known
 
         each = likelihood.for_each(of_person, likelihood.chosen, self._rng)
         emulators, known = zip(*each, strict=True)
         state.emulators, state.known = _stacked(emulators), [*known]
+        state.misfits[:] = 0.0
 
     def adapt(self, run: runs.Run, thorough: bool) -> None:
-        """Learn from a run that is far from converged."""
-        if thorough:
-            self._learn(run.draws.positions[:: 1 + len(run.draws.positions) // TUNING.later_draws])
-            self.state.metric = self._trajectories.metric(run.draws)
+        """Fit the metric again, to more draws than the warm-up had."""
+        self.state.metric = self._trajectories.metric(run.draws)

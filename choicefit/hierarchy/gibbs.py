@@ -420,19 +420,17 @@ def _pack(priors: Priors, row: Array, chain: _Chain) -> None:
 
 
 @kernel
-def update(priors: Priors, group: Array, deviations: Array, means: bool, rng: Generator) -> None:
+def update(priors: Priors, group: Array, deviations: Array, rng: Generator) -> None:
     """Centred steps on each chain's `group` parameters, in place.
 
     `deviations` (chains, people, dimension) are everyone's contrasts less their expected ones.
-    If the `means` are left as they are, the update is reversible.
     """
     for c in range(len(group)):
         chain = _unpack(priors, group[c], deviations[c])
         for _ in range(_COVARIANCE_STEPS):
             _draw_psi(priors, chain, rng)
             _centred_covariance(priors, chain, rng)
-        if means:
-            _centred_means(priors, chain, rng)
+        _centred_means(priors, chain, rng)
         _pack(priors, group[c], chain)
 
 

@@ -170,17 +170,11 @@ class Group:
 
     def update(self, group: Array, positions: Array, rng: Generator) -> None:
         """A Gibbs step on each chain's `group` parameters, in place, given the `positions`."""
+        means = self.model.means(group)
         if self.model.correlated:
-            gibbs.update(self.priors, group, self._deviations(group, positions), True, rng)
+            gibbs.update(self.priors, group, (positions - means) @ self.to_contrasts.T, rng)
         else:
-            update_independent(self.model, group, positions, self.model.means(group), rng)
-
-    def update_covariance(self, group: Array, positions: Array, rng: Generator) -> None:
-        """The same for a correlated population's covariance alone. This step is reversible."""
-        gibbs.update(self.priors, group, self._deviations(group, positions), False, rng)
-
-    def _deviations(self, group: Array, positions: Array) -> Array:
-        return np.asarray((positions - self.model.means(group)) @ self.to_contrasts.T)
+            update_independent(self.model, group, positions, means, rng)
 
     def start(self, positions: Array, rng: Generator) -> Array:
         """Group parameters for each chain that suit its `positions`."""

@@ -118,17 +118,42 @@ class Tuning:
     # Trajectories under emulators
 
     first_power: float = 0.3
-    emulated_windows: tuple[tuple[int, float], ...] = ((0, 0.4), (10, 0.4), (50, 0.5), (70, 0.7), (90, 0.85), (100, 1.0), (20, 1.0))
+    """Each emulator first learns the person's separate posterior, tempered to this power."""
+    emulated_windows: tuple[tuple[int, float], ...] = (
+        (0, 0.4),
+        (10, 0.4),
+        (50, 0.5),
+        (80, 0.7),
+        (100, 1.0),
+        (20, 1.0),
+    )
+    """The sweeps in each window of the warm-up, and the power of the likelihood."""
     learning_window: int = 50
-    emulator_steps: int = 550
-    emulator_memory: int = 5
-    later_draws: int = 1100
-    leapfrog_steps: tuple[int, int] = (14, 60)
+    """The emulators learn after windows this long. It is also the memory of their misfits."""
+    later_learning: tuple[int, ...] = (90, 200, 330, 500, 750, 1100, 1600, 2400, 4000, 7000)
+    """The sweeps after the warm-up at which they learn, as the chains reach further tails."""
+    small_misfit: float = 0.15
+    gross_misfit: float = 9.0
+    """In squared nats: under the first an emulator learns no more, and the second caps one error."""
+    remembered_proposals: int = 220
+    emulator_memory: int = 8
+    emulator_steps: int = 600
+    """An emulator learns from so many moves at a time, keeps so many such batches, and trains so
+    long."""
+    leapfrog_steps: tuple[int, int] = (14, 50)
+    """Those of one person's trajectory, and of one of everyone."""
     joint_trajectories: int = 2
-    covariance_steps: int = 2
-    trajectory_acceptance: float = 0.75
+    """With so many, a sweep spends about as long on the emulators as on the exact likelihood."""
+    trajectory_acceptance: float = 0.72
+    """The target rate under the emulators, a little over the optimum for a normal."""
+    short_trajectories: float = 0.25
+    """This share of people's trajectories is shortened, by up to 50 times."""
+    tether: float = 0.2
+    """The SD of an auxiliary scale's log. It is about that of a column's norm in the deviations."""
     softness: float = 0.5
-    curvature_draws: int = 48
+    """That of a limit, in SDs of the person's distance from it."""
+    curvature_draws: int = 64
+    """The draws over which the curvature is averaged for the metric."""
 
     # DE-MCMC
 

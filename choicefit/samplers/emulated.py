@@ -30,8 +30,6 @@ from choicefit.samplers.weights import (
     pareto_shape,
     resample,
 )
-import os
-V=os.environ.get("V")
 
 
 class Costly(NamedTuple):
@@ -72,6 +70,7 @@ class Emulated:
     power: float
 
     def learn(self, new: Evaluations, steps: int, rng: Generator) -> None:
+        """Train the emulator further, with a ``new`` batch of evaluations."""
         self.known.append(new)
         counts = self.likelihood.counts
         self.emulator = self.emulator.fit(self.known, counts, self.power, steps, rng)
@@ -108,7 +107,7 @@ class Emulated:
             move = Hamiltonian.fit(gradient, points, step_size, TUNING.leapfrog_steps)
             chains = _Chains(State(points, self._log_prob(power, points)), move, ancestors[chosen])
             chains = self._moved(chains, power, 1 + (power > TUNING.connected_power), rng)
-            points, step_size, ancestors = chains.state.points, chains.move.step_size, chains[2]
+            (points, _), step_size, ancestors = chains.state, chains.move.step_size, chains.ancestors
             if rise == rest:
                 break
         return chains
@@ -121,7 +120,7 @@ class Emulated:
 
 
 def explored(likelihood: Costly, start: Array, top: float, rng: Generator) -> Emulated:
-    """Raise the power whenever the emulator is good enough, until it has seen the far tails."""
+    """Raise the power whenever the emulator is good enough, and stop at ``top``."""
     size, draws = start.size, _prior_draws(likelihood.allows, start, rng)
     new = likelihood.evaluate(draws)
     emulator = Emulator.untrained(size, rng)
@@ -139,7 +138,6 @@ def explored(likelihood: Costly, start: Array, top: float, rng: Generator) -> Em
         points = emulated.annealed(len(draws) * (1 + late), rng).state.points
         new = likelihood.evaluate(points).finite(likelihood.counts)
         errors = emulated.power * (new.logliks - emulated.emulator(points))
-        if V=="2": print(f"{emulated.power:.3f} l {np.median(new.logliks):.1f}", np.quantile(errors,[.01,.16,.5,.84,.99]))
         error = np.subtract(*np.quantile(errors, [0.84, 0.16])) / 2
         emulated.learn(new, TUNING.late_steps if late else TUNING.early_steps, rng)
     return emulated
@@ -163,7 +161,6 @@ def _importance(
         known, (log_weights, ancestors) = Evaluations.joined(evaluations), map(np.concatenate, rest)
         shortfall = smc.shortfall(log_weights, wanted)
         ess = clustered_size(known.points, log_weights, ancestors)
-        if V=="2": print("  n", log_weights.size, f"eff {effective_size(log_weights)/log_weights.size:.2f} short {shortfall:.2f} ess {ess:.0f} anc {np.unique(ancestors).size} k {pareto_shape(log_weights):.2f}")
         if shortfall <= 0:
             if ess >= TUNING.effective_share * wanted:
                 return known, log_weights, ess * (pareto_shape(log_weights) <= PARETO_LIMIT)
@@ -194,12 +191,27 @@ def _by_metropolis(
     return draws.first(count).noting("reached by Metropolis steps")
 
 
-def sample(likelihood: Costly, start: Array, count: int, rng: Generator) -> Draws:
-    """``count`` draws from the posterior. ``start`` is any point that keeps to the constraints."""
+def sample(
+    likelihood: Costly,
+    start: Array,
+    count: int,
+    rng: Generator,
+    budgets: tuple[float, ...] = TUNING.emulator_budgets,
+) -> Draws:
+    """``count`` draws from the posterior.
+
+    Args:
+        likelihood: The prior is standard normal.
+        start: Any point that keeps to the constraints.
+        count: How many draws to return.
+        rng: The source of random numbers.
+        budgets: Each try at importance sampling gives up once the proposals still missing are this
+            many times the draws. The emulator then learns from those that it made.
+    """
     emulated = explored(likelihood, start, TUNING.exploring_power, rng)
     wanted = max(count, TUNING.emulated_draws)
     emulated.power = TUNING.proposal_power
-    for budget in TUNING.emulator_budgets:
+    for budget in budgets:
         new, log_weights, ess = _importance(emulated, wanted, budget * wanted, rng)
         if ess:
             draws = smc.Weighted(new.points, log_weights).resampled(count, rng)

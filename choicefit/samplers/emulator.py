@@ -117,13 +117,14 @@ def _backward(hidden: Array, last: Array, by_output: Array, slopes: Array) -> Ar
 
 @kernel
 def _evaluate(hidden: Array, last: Array, inputs: Array, slope: bool) -> tuple[Array, Array]:
-    """For several networks: the capped remainder less half the squares, and perhaps its gradient."""
-    values, gradients = np.zeros(inputs.shape[:2]), np.empty(inputs.shape, np.float32)
+    """For several networks, the capped remainder less half the squares; or else its ``slope``."""
+    values, gradients = np.empty(inputs.shape[:2]), np.empty(inputs.shape, np.float32)
     for n in range(len(inputs)):
         outputs, _, slopes = _forward(hidden[n], last[n], inputs[n])
         for i in range(outputs.shape[1]):
-            values[n, i], outputs[0, i] = min(outputs[0, i], 0.0), -1.0 if outputs[0, i] < 0 else 0.0
-        if slope:
+            values[n, i] = min(outputs[0, i], 0.0)
+            outputs[0, i] = -1.0 if outputs[0, i] < 0 else 0.0
+        if slope:  # the outputs are now minus the derivatives by themselves
             by_input = _backward(hidden[n], last[n], outputs, slopes)
             for i in range(inputs.shape[1]):
                 for j in range(inputs.shape[2]):

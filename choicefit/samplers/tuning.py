@@ -81,21 +81,35 @@ class Tuning:
 
     # An emulator of a costly likelihood
     prior_moves: int = 40
+    """Steps that spread copies of one valid point over the prior."""
     power_growth: float = 2.5
+    """The factor by which the power of the likelihood grows from one round to the next."""
     emulator_error: float = 3.5
+    """It grows only after a round in which the tempered errors had a robust SD under so many nats."""
     exploring_power: float = 0.6
+    """The last of those rounds has this power, at which an arm of little mass still gets points."""
     proposal_power: float = 0.9
+    """That of the proposal, whose tails should be a little longer than the posterior's."""
     connected_power: float = 0.1
+    """Under this power the arms are still joined, so few particles and moves will do."""
     early_steps: int = 130
     late_steps: int = 480
+    """The training steps in a round, before and from ``exploring_power``."""
     leapfrog_steps: int = 10
+    """Those of a trajectory in annealing. The trajectories between draws are twice as long."""
     hamiltonian_acceptance: float = 0.75
+    """Over the optimum for a normal, since chains must also enter the narrow arms."""
     trajectories: int = 7
+    """Between two draws of a chain, whose slowest value then correlates at about 0.3."""
     emulated_draws: int = 1000
+    """At least so many are made, or too few would test the emulator in the tails."""
     effective_share: float = 0.3
+    """Sampling goes on until every mean's effective size is this share of the draws."""
     emulator_budgets: tuple[float, ...] = (2, 2.5, 3, 3.5, 4, 5, 6, 8, 11, 15, 25)
+    """In place of ``budgets``. One round of training costs about as much as the draws asked for."""
 
     def chains(self, dimension: int) -> int:
+        """Those that run under an emulator, and so the evaluations in one of its later rounds."""
         return 300 + 20 * dimension
 
     def batch(self, dimension: int) -> int:

@@ -1,4 +1,3 @@
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -9,7 +8,6 @@ from scipy import stats
 
 import choicefit as cf
 from choicefit.inference.methods import largest_shift
-from choicefit.inference.search import RidgeSearch
 
 from helpers import EXPERIMENT_1, RANDOM, estimates, timed
 
@@ -74,7 +72,7 @@ def test_a_fit_recovers_criteria_that_follow_the_emphasis():
     ]
     model = cf.Model("rtcon", "d ~ accumulator + emphasis")
     fit = cf.fit(model, timed(cells, 300), stimulus="stimulus", draws=500, seed=1)
-    assert fit.checks.ok.all() and "Laplace" not in fit.checks.note[0]
+    assert fit.checks.ok.all() and fit.checks.ess[0] > 300
     found, draws = estimates(fit), fit.draws()
     for name, truth in {"mu[stimulus=old]": 1.2, "sd[stimulus=old]": 1, "t0": 0.543}.items():
         assert abs(found["mean"][name] - truth) < 3 * found.sd[name]
@@ -93,12 +91,10 @@ def unused_rating():
     return fit, fit(method="demcmc").people[0]
 
 
-@pytest.mark.parametrize("budgets", [(75,) * 4, (0,)], ids=["weights", "tempering"])
-def test_auto_matches_demcmc_with_a_rating_that_was_never_used(unused_rating, budgets, monkeypatch):
-    monkeypatch.setattr(RidgeSearch, "tuning", replace(RidgeSearch.tuning, budgets=budgets))
+def test_auto_matches_demcmc_with_a_rating_that_was_never_used(unused_rating):
     fit, reference = unused_rating
     (found,) = fit().people
-    assert found.ok and reference.ok and ("tempering" in found.note) == (not budgets[0])
+    assert found.ok and reference.ok and "Metropolis" not in found.note
     assert largest_shift(found.values.mean(axis=0), reference.values) < 0.25
     assert found.values.std(axis=0) == pytest.approx(reference.values.std(axis=0), rel=0.2)
 

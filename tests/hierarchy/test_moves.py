@@ -12,11 +12,13 @@ from scipy import stats
 
 from choicefit.families.parameter import POSITIVE
 from choicefit.hierarchy.design import GroupModel
+from choicefit.hierarchy.limits import Limits
 from choicefit.hierarchy.marginal import MarginalMove, Surrogate
 from choicefit.hierarchy.moves import JointProposal, NonCentredMoves, propose_latent
 from choicefit.hierarchy.population import Group
 from choicefit.hierarchy.reparameterisation import Approximations, Normals, Reparameterisation
 from choicefit.hierarchy.target import Chains, Target
+from choicefit.hierarchy.trajectories import Trajectories
 from choicefit.model.priors import Prior
 
 PEOPLE, SIZE, CHAINS = 2, 2, 4000
@@ -127,6 +129,31 @@ def test_a_move_keeps_the_posterior(move, correlated):
     moved = changes[:, : SIZE + 1] if move is joint else changes
     assert moved.any(axis=1).mean() > 0.4
     assert np.allclose(chains.logliks, target.likelihood(chains.positions))
+
+
+@pytest.mark.parametrize("everyone", [False, True], ids=["people", "with the population"])
+def test_a_trajectory_keeps_a_posterior_that_presses_against_limits(everyone):
+    """The second coordinate must lie under two planes, and the gradient is a normal's."""
+    ((likelihood, group), exact), rng = known_posterior(True), np.random.default_rng(1)
+    planes = np.array([[0.5, -1.0], [-1.0, -1.0]]), np.array([0.6, 0.9])
+    limits = Limits(np.array([1]), np.array([0, 2]), *planes)
+    inside = (limits.slacks(exact.positions) > 0).all(axis=(1, 2))
+    chains = Chains(*(x[inside][:CHAINS] for x in exact))
+    trajectories = Trajectories(group, limits, lambda positions: -2 * (positions - CENTRES))
+    before, metric = figures(group.model, chains), trajectories.metric(chains)
+    for _ in range(2 if everyone else 4):
+        if everyone:
+            parameters, positions, ratios = trajectories.of_all(chains, metric, 0.1, rng)
+            new = Chains(parameters, positions, likelihood(positions))
+            chains.metropolis(new, ratios + (new.logliks - chains.logliks).sum(axis=1), rng)
+        else:
+            positions, ratios = trajectories.of_people(chains, metric, np.full((1, PEOPLE), 0.2), rng)
+            logliks = likelihood(positions)
+            ratios += logliks - chains.logliks
+            chains.metropolis_by_person(likelihood.chosen, positions, logliks, ratios, rng)
+    changes = figures(group.model, chains) - before
+    assert (np.abs(changes.mean(axis=0)) <= 4 * changes.std(axis=0) / CHAINS**0.5).all()
+    assert changes.any(axis=1).mean() > 0.7 and (limits.slacks(chains.positions) > 0).all()
 
 
 @pytest.mark.parametrize("sd", [1.0, 2.5])

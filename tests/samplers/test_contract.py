@@ -8,10 +8,10 @@ import pytest
 from scipy import special, stats
 
 from choicefit.samplers import smc
+from choicefit.samplers.hamiltonian import Hamiltonian
 from choicefit.samplers.mixture import Mixture
 from choicefit.samplers.moves import CrankNicolson, crossover
 from choicefit.samplers.protocols import State, Target
-from choicefit.samplers.ridge import RidgeFlow, along_ridges
 from choicefit.samplers.triangular import TriangularMap
 from choicefit.samplers.weights import effective_size, log_mean
 
@@ -87,15 +87,7 @@ def mixture(known, rng):
     return Mixture.of([TriangularMap.around(x + 0.1, 0.3 * np.eye(SIZE)) for x in centres])
 
 
-def flow(known, rng):
-    def residuals(x):
-        return np.column_stack([known.to_normal(x), x])
-
-    return RidgeFlow(known.log_prob, residuals, along_ridges(residuals, known.modes, rng), rng)
-
-
-# A flow takes seconds to learn, so it meets only the target that it is for.
-CASES = [(kind, name) for kind in (triangular, mixture) for name in TARGETS] + [(flow, "curved")]
+CASES = [(kind, name) for kind in (triangular, mixture) for name in TARGETS]
 each_proposal = pytest.mark.parametrize(("kind", "name"), CASES)
 
 
@@ -142,15 +134,29 @@ def test_a_move_moves_and_keeps_the_target(move, kind, name, rng):
     """The proposal is off on purpose, so that only a right acceptance ratio passes."""
     known = TARGETS[name]
     start = known.sample(4000, rng)
-    proposal = fitted(kind, name)
-    if kind is not flow:
-        proposal = proposal.fit(1.3 * start + 0.1, np.zeros(4000), rng)
+    proposal = fitted(kind, name).fit(1.3 * start + 0.1, np.zeros(4000), rng)
     state, step = State(start, known.log_prob(start)), MOVES[move](proposal)
     for _ in range(12):
         before, (state, share) = state, step(rng, state, Target(known.log_prob))
     assert share == pytest.approx((state.points != before.points).any(axis=1).mean())
     assert (state.points != start).any(axis=1).mean() > 0.5
     assert state.log_prob == pytest.approx(known.log_prob(state.points))
+    assert_follows(known, state.points)
+
+
+@pytest.mark.parametrize("name", TARGETS)
+def test_trajectories_keep_the_target_even_with_a_wrong_gradient_and_skew(name, rng):
+    known, steps = TARGETS[name], 1e-3 * np.eye(SIZE)
+
+    def gradient(x):
+        return np.transpose([known.log_prob(x + h) - known.log_prob(x - h) for h in steps]) / 2.5e-3
+
+    start = known.sample(2000, rng)
+    move = Hamiltonian.fit(gradient, start + 0.3 * start**2, 0.3, 4)
+    state = State(start, known.log_prob(start))
+    for _ in range(4):
+        state = move(rng, state, Target(known.log_prob))[0]
+    assert np.abs(move.skew).max() > 0.3 and (state.points != start).any(axis=1).mean() > 0.5
     assert_follows(known, state.points)
 
 
