@@ -30,7 +30,7 @@ from clock import Row, seconds
 
 TRIALS, DRAWS, PEOPLE = 20_000, 40, 91
 # The places, among the sorted identifiers, of people on whom the sampler was not tuned.
-HELD_OUT = [20, 30, 40]
+HELD_OUT = [10, 20, 30, 40]
 
 
 @numba.njit

@@ -41,7 +41,10 @@ RECORDS = Emulator, Evaluations, Metric
 
 
 def suits(hierarchy: HierarchicalDesign) -> bool:
-    return hierarchy.group.correlated and search_for(hierarchy.design.family).costly
+    """Whether a fit is one for this sampler."""
+    design = hierarchy.design
+    ridged = search_for(design.family).costly and design.dimension >= TUNING.emulated_dimension
+    return hierarchy.group.correlated and ridged
 
 
 class _Units:
@@ -122,7 +125,11 @@ class Sampler:
                 first = explored(units.costly(person), points[0], TUNING.first_power, rng)
                 emulator, known = first.emulator, first.known[-TUNING.emulator_memory :]
                 points = known[-1].points[np.argsort(-known[-1].logliks)]
-            return emulator, known, units.positions(np.resize(points, (TUNING.chains, len(points.T))))
+            return (
+                emulator,
+                known,
+                units.positions(np.resize(points, (TUNING.chains, len(points.T)))),
+            )
 
         each = likelihood.for_each(begin, likelihood.chosen, rng)
         emulators, known, positions = zip(*each, strict=True)
@@ -176,7 +183,9 @@ class Sampler:
     def _move_all(self, trajectories: int, gain: float) -> None:
         state, chains, rng = self.state, self.chains, self._rng
         assert state.metric
-        moved = Chains(chains.group.copy(), chains.positions.copy(), self._emulated(chains.positions))
+        moved = Chains(
+            chains.group.copy(), chains.positions.copy(), self._emulated(chains.positions)
+        )
         errors = chains.logliks - moved.logliks
         for _ in range(trajectories):
             how = state.metric, state.joint_step_size, rng

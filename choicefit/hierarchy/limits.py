@@ -23,7 +23,7 @@ _PROBES, _STEP, _DECIMALS = 300, 1e-3, 6
 
 
 def _planes(hierarchy: HierarchicalDesign) -> list[tuple[int, Array]]:
-    """Each limited coordinate, with rows (normal, offset) whose product with (x, 1) must be positive.
+    """Each limited coordinate, with a row (normal, offset) whose product with (x, 1) is positive.
 
     Besides the order of criteria, these are the constraints that are linear in the logs, or are so
     in pieces. A linear piece shows itself by giving many probes the same tangent plane.
@@ -48,7 +48,10 @@ def _planes(hierarchy: HierarchicalDesign) -> list[tuple[int, Array]]:
         for each, slacks in zip(tangents.round(_DECIMALS) + 0.0, ratios[..., 0], strict=True):
             rows, counts = np.unique(each, axis=0, return_counts=True)
             for row in rows[(counts > 2) & np.isfinite(rows).all(axis=1)]:
-                places, holds = np.flatnonzero(own * row[:-1]), probes @ row[:-1] + row[-1] > slacks - 1e-4
+                places, holds = (
+                    np.flatnonzero(own * row[:-1]),
+                    probes @ row[:-1] + row[-1] > slacks - 1e-4,
+                )
                 if places.size == 1 and row[places[0]] == -1 and holds.all():
                     found.append((int(places[0]), row[None]))
     return found
@@ -74,7 +77,9 @@ class Limits(NamedTuple):
         rows = [[j, *row] for j, (row,) in planes if not row[limited[limited > j]].any()]
         table = np.unique(np.reshape(rows, (-1, hierarchy.design.dimension + 2)), axis=0)
         coordinates, firsts = np.unique(table[:, 0].astype(int), return_index=True)
-        return cls(coordinates, np.r_[firsts, len(table)], table[:, 1:-1].copy(), table[:, -1].copy())
+        return cls(
+            coordinates, np.r_[firsts, len(table)], table[:, 1:-1].copy(), table[:, -1].copy()
+        )
 
     def slacks(self, positions: Array) -> Array:
         """(..., limits): how far inside each limit the positions are."""
@@ -105,10 +110,14 @@ def soften(limits: Limits, softness: Array, x: Array, slacks: Array, nearest: Ar
 
 
 @routine
-def pull_back(limits: Limits, softness: Array, gradient: Array, slacks: Array, nearest: Array) -> None:
+def pull_back(
+    limits: Limits, softness: Array, gradient: Array, slacks: Array, nearest: Array
+) -> None:
     """Turn a log density's `gradient` after `soften` into that before it, Jacobian included."""
     for k in range(slacks.size - 1, -1, -1):
         plane, j = nearest[k], limits.coordinates[k]
-        by_slack = (1 / softness[k] - limits.normals[plane, j] * gradient[j]) / (1 + math.exp(slacks[k]))
+        by_slack = (1 / softness[k] - limits.normals[plane, j] * gradient[j]) / (
+            1 + math.exp(slacks[k])
+        )
         for i in range(gradient.size):
             gradient[i] += by_slack * limits.normals[plane, i]

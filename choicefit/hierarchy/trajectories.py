@@ -205,7 +205,9 @@ def _backward(
             table = model.tables[k]
             if k < first:
                 rise = log_prior(table, value + _PRIOR_STEP) - log_prior(table, value - _PRIOR_STEP)
-                by_theta[c, k] = dot(summed[k], model.directions[k], size) + rise / (2 * _PRIOR_STEP)
+                by_theta[c, k] = dot(summed[k], model.directions[k], size) + rise / (
+                    2 * _PRIOR_STEP
+                )
             else:
                 scale = ratios[c, k - first] * frame.units[k - first] * value * value
                 by_theta[c, k] = (2 * (by_theta[c, k] + _log_slope(table, scale)) - 1) / value
@@ -226,7 +228,7 @@ class Trajectories:
         self._first, self._size = len(self._model.loadings), len(self._model.tables)
         self._terms = self._size - self._first
         medians = np.median(self._model.tables[self._first :], axis=1)
-        model = GroupModel(*map(np.ascontiguousarray, self._model[:-1]), True)  # type: ignore[call-arg]
+        model = GroupModel._make([*map(np.ascontiguousarray, self._model[:-1]), True])
         self._frame = _Frame(model, np.ascontiguousarray(group.to_contrasts), medians, limits)
 
     def _inverse(self, chains: Chains, softness: Array, scales: Array) -> tuple[Array, Array]:
@@ -247,7 +249,7 @@ class Trajectories:
         given = self._frame, softness, _plain(theta), _plain(y)
         placed = _forward(*given)
         of_likelihood = _plain(self._gradient(placed[0]))
-        return _backward(*given, placed, of_likelihood, *population(given[2], placed[1]))  # type: ignore[no-any-return]
+        return _backward(*given, placed, of_likelihood, *population(given[2], placed[1]))
 
     def _fixed_shape(self, group: Array) -> _Pull:
         inverse, ones = np.linalg.inv(self._model.shapes(group)), np.ones((len(group), self._terms))
@@ -269,7 +271,9 @@ class Trajectories:
                 self._forces(theta[some] + x[:first], y[some] + x[first:], *given)
                 for x in (-step, step)
             )
-            columns.append([(a - b).mean(axis=0) / (2 * _GRADIENT_STEP) for a, b in zip(down, up, strict=True)])
+            columns.append(
+                [(a - b).mean(axis=0) / (2 * _GRADIENT_STEP) for a, b in zip(down, up, strict=True)]
+            )
         of_theta, of_y = (np.nan_to_num(np.stack(x, axis=-1)) for x in zip(*columns, strict=True))
         across, within = of_y[..., :first], 0.5 * (of_y[..., first:] + of_y[..., first:].mT)
         narrow = mass_root(0 * within, within)
@@ -308,7 +312,10 @@ class Trajectories:
         covariances = model.shapes(chains.group) * ratios[:, None, term] * ratios[:, term, None]
         traces = np.einsum("cjj->cj", np.linalg.inv(covariances)) @ np.eye(self._terms)[term]
         psi = (rng.chisquare(priors.freedom * priors.sizes, traces.shape) / traces).take(term, 1)
-        scales, deviations = model.scales(chains.group) / ratios, chains.positions - model.means(chains.group)
+        scales, deviations = (
+            model.scales(chains.group) / ratios,
+            chains.positions - model.means(chains.group),
+        )
         standard = deviations @ self._group.to_contrasts.T / scales[:, None, term]
         squares = standard.mT @ standard + psi[:, None] * np.eye(term.size)
         whitener = np.linalg.inv(np.linalg.cholesky(squares))
@@ -318,13 +325,17 @@ class Trajectories:
     def of_all(
         self, chains: Chains, metric: Metric, step_size: float, rng: Generator
     ) -> tuple[Array, Array, Array]:
-        """New group parameters and positions, and each chain's log ratio but for the likelihoods."""
-        (scales, *held), softness, term = self._auxiliaries(chains, rng), metric.softness, self._model.term
+        """New group parameters and positions, and each chain's ratio but for the likelihoods."""
+        (scales, *held), softness, term = (
+            self._auxiliaries(chains, rng),
+            metric.softness,
+            self._model.term,
+        )
         theta, y = self._inverse(chains, softness, scales)
 
         def collapsed(theta: Array, standard: Array) -> tuple[Array, ...]:
             given = self._group.priors, self._scales(theta), *held, standard, TUNING.tether
-            return _collapsed(*given)  # type: ignore[no-any-return]
+            return _collapsed(*given)
 
         def population(theta: Array, standard: Array) -> Pair:
             _, pulls, _, ratios = collapsed(theta, standard)

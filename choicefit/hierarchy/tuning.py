@@ -117,6 +117,8 @@ class Tuning:
 
     # Trajectories under emulators
 
+    emulated_dimension: int = 12
+    """With fewer free values, most that trade off are fixed, and Gaussian approximations serve."""
     first_power: float = 0.3
     """Each emulator first learns the person's separate posterior, tempered to this power."""
     emulated_windows: tuple[tuple[int, float], ...] = (
@@ -134,7 +136,7 @@ class Tuning:
     """The sweeps after the warm-up at which they learn, as the chains reach further tails."""
     small_misfit: float = 0.15
     gross_misfit: float = 9.0
-    """In squared nats: under the first an emulator learns no more, and the second caps one error."""
+    """In squared nats: under the first an emulator learns no more, and the second caps an error."""
     remembered_proposals: int = 220
     emulator_memory: int = 8
     emulator_steps: int = 600

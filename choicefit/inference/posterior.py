@@ -9,7 +9,7 @@ import numpy as np
 
 from choicefit.compiled import Array
 from choicefit.inference.goodness import Bins
-from choicefit.likelihoods.likelihood import Cells
+from choicefit.likelihoods.likelihood import Cells, Likelihood
 from choicefit.model.design import Design
 from choicefit.samplers.emulated import Costly
 from choicefit.samplers.emulator import Evaluations
@@ -86,10 +86,11 @@ class Posterior:
     def _with_terms(self, values: Array) -> tuple[Array, Array]:
         """Log-likelihoods, and the exact mean log density in each group of trials."""
         firsts, logliks, terms = self._groups[0], [], []
-        size = firsts[-1] + 1
+        size, exact = firsts[-1] + 1, self.family.exact
+        assert isinstance(exact, Likelihood)
         for some in np.array_split(values, 1 + values.shape[2] * size // _MOST_TERMS, axis=2):
             each = np.zeros((some.shape[2], size))
-            logliks.append(self.family.exact.of_cells(some, self.cells, each))
+            logliks.append(exact.of_cells(some, self.cells, each))
             sums = np.add.reduceat(np.fmax(each, _LEAST_TERM), firsts, axis=1)
             terms.append((sums / np.diff(firsts, append=size)).astype(np.float32))
         of_cells = np.hstack(logliks) if self.likelihood is self._exact else self.likelihood(values)

@@ -14,7 +14,6 @@ from choicefit.samplers.mixture import Mixture
 from choicefit.samplers.optimise import Mode, Normal
 from choicefit.samplers.protocols import Draws, Generator, LogDensity, Proposal, Target
 from choicefit.samplers.triangular import TriangularMap
-from choicefit.samplers.tuning import TUNING
 
 
 class Start(NamedTuple):

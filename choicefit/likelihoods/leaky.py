@@ -87,7 +87,13 @@ def _cumulative_hazards(moves: Array, steps: int, settled: float) -> Array:
 def _cubic(values: Array, i: int, time: float) -> float:
     """For drift i, the cubic through the four steps nearest to this time since the start."""
     j = min(max(int(time - 2.5), 0), len(values) - 4)
-    a, b, c, d, x = values[j, i], values[j + 1, i], values[j + 2, i], values[j + 3, i], time - 1.5 - j
+    a, b, c, d, x = (
+        values[j, i],
+        values[j + 1, i],
+        values[j + 2, i],
+        values[j + 3, i],
+        time - 1.5 - j,
+    )
     bend = c - 2 * b + a + (x - 2) * (1 / 3) * (d - 3 * (c - b) - a)
     return a + x * (b - a + 0.5 * (x - 1) * bend)
 

@@ -24,7 +24,6 @@ from choicefit.samplers.tuning import TUNING
 from choicefit.samplers.weights import (
     PARETO_LIMIT,
     clustered_size,
-    effective_size,
     largest_power,
     normalised,
     pareto_shape,
@@ -107,7 +106,11 @@ class Emulated:
             move = Hamiltonian.fit(gradient, points, step_size, TUNING.leapfrog_steps)
             chains = _Chains(State(points, self._log_prob(power, points)), move, ancestors[chosen])
             chains = self._moved(chains, power, 1 + (power > TUNING.connected_power), rng)
-            (points, _), step_size, ancestors = chains.state, chains.move.step_size, chains.ancestors
+            (points, _), step_size, ancestors = (
+                chains.state,
+                chains.move.step_size,
+                chains.ancestors,
+            )
             if rise == rest:
                 break
         return chains
@@ -156,7 +159,9 @@ def _importance(
     while True:
         chains = emulated.advanced(chains, rng)
         new = emulated.likelihood.evaluate(points := chains.state.points)
-        parts.append((new, new.logliks - emulated.power * emulated.emulator(points), chains.ancestors))
+        parts.append(
+            (new, new.logliks - emulated.power * emulated.emulator(points), chains.ancestors)
+        )
         evaluations, *rest = zip(*parts, strict=True)
         known, (log_weights, ancestors) = Evaluations.joined(evaluations), map(np.concatenate, rest)
         shortfall = smc.shortfall(log_weights, wanted)

@@ -1,10 +1,10 @@
 """A cheap, differentiable stand-in for a costly log-likelihood, learnt from its evaluations.
 
 Beside a thin, curved ridge the log-likelihood is hard to learn. But the log densities of single
-observations are smooth, and one evaluation gives them all. With ρ the ratio of each one's density
+observations are smooth, and one evaluation gives them all. With w the ratio of each one's density
 to that under the best fits, the log-likelihood is, up to a constant,
 
-    Σ log ρ = Σ (ρ - 1) - |r|² / 2,    where    r = sign(ρ - 1) √(2 (ρ - 1 - log ρ))
+    Σ log w = Σ (w - 1) - |r|² / 2,    where    r = sign(w - 1) √(2 (w - 1 - log w))
 
 are deviance residuals (McCullagh & Nelder 1989). A small network learns the main principal
 components of r, and the remainder. The square then makes the ridge, even some way beyond the
@@ -30,7 +30,7 @@ _GAIN = 2.0
 _BATCH, _RATE, _RIDGE = 192, 0.02, 0.1
 # In nats. Larger errors count only by their size, so that wild points do not steer the fit.
 _SMALL_ERROR = 0.3
-# The fits whose mixture is the reference for ρ, and the limits of log ρ.
+# The fits whose mixture is the reference for w, and the limits of log w.
 _BEST, _LOG_RATIOS = 20, (-50, 3)
 # The remainder is capped this many nats above its usual values, or it would grow without end.
 _HEADROOM = 3.0
@@ -103,7 +103,11 @@ def _forward(hidden: Array, last: Array, inputs: Array) -> tuple[Array, Array, A
 @kernel
 def _backward(hidden: Array, last: Array, by_output: Array, slopes: Array) -> Array:
     """Derivatives by the inputs. Those by each unit's sum take the place of its ``slopes``."""
-    by_feature, first, width = last.T @ by_output, last.shape[1] - len(slopes), len(slopes) // _LAYERS
+    by_feature, first, width = (
+        last.T @ by_output,
+        last.shape[1] - len(slopes),
+        len(slopes) // _LAYERS,
+    )
     for k in range(_LAYERS - 1, -1, -1):
         sums, flat = slopes[k * width : (k + 1) * width], by_feature.ravel()
         by_sum, by_unit = sums.ravel(), by_feature[first + k * width :].ravel()
@@ -172,7 +176,7 @@ class Emulator(NamedTuple):
     def _evaluated(self, points: Array, slope: bool) -> tuple[Array, Array]:
         parts = self.hidden, self.last, self._inputs(points)
         if points.ndim == 3:
-            return _evaluate(*parts, slope)  # type: ignore[no-any-return]
+            return _evaluate(*parts, slope)
         values, gradients = _evaluate(*(x[None] for x in parts), slope)
         return values[0], gradients[0]
 

@@ -24,7 +24,12 @@ _BATCH = 384
 
 @np.errstate(all="ignore")
 def trajectory(
-    gradient: Gradient, start: Array, root: Array, step_size: Array | float, steps: int, rng: Generator
+    gradient: Gradient,
+    start: Array,
+    root: Array,
+    step_size: Array | float,
+    steps: int,
+    rng: Generator,
 ) -> tuple[Array, Array]:
     """Leapfrog steps in single precision, from ``start`` (..., chains, dimension).
 
@@ -103,7 +108,9 @@ class Hamiltonian:
     def __call__(self, rng: Generator, state: State, target: Target) -> tuple[State, float]:
         start = unskew((state.points - self.shift) / self.scale, self.skew)
         parts = [
-            trajectory(self._force, start[i : i + _BATCH], self.root, self.step_size, self.steps, rng)
+            trajectory(
+                self._force, start[i : i + _BATCH], self.root, self.step_size, self.steps, rng
+            )
             for i in range(0, len(start), _BATCH)
         ]
         end, log_hastings = map(np.concatenate, zip(*parts, strict=True))

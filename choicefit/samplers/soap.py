@@ -24,7 +24,10 @@ class Soap:
 
     def _turn(self) -> None:
         left, right = self._axes
-        mean, sides = left @ self._mean @ right.T, (np.hstack(self._recent), np.vstack(self._recent).T)
+        mean, sides = (
+            left @ self._mean @ right.T,
+            (np.hstack(self._recent), np.vstack(self._recent).T),
+        )
         left, right = self._axes = [np.linalg.eigh(side @ side.T)[1] for side in sides]
         self._mean = left.T @ mean @ right
         self._squares = ((left.T @ np.array(self._recent) @ right) ** 2).mean(axis=0)

@@ -85,7 +85,7 @@ class Tuning:
     power_growth: float = 2.5
     """The factor by which the power of the likelihood grows from one round to the next."""
     emulator_error: float = 3.5
-    """It grows only after a round in which the tempered errors had a robust SD under so many nats."""
+    """It grows only after a round whose tempered errors had a robust SD under so many nats."""
     exploring_power: float = 0.6
     """The last of those rounds has this power, at which an arm of little mass still gets points."""
     proposal_power: float = 0.9

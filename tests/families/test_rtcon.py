@@ -72,7 +72,7 @@ def test_a_fit_recovers_criteria_that_follow_the_emphasis():
     ]
     model = cf.Model("rtcon", "d ~ accumulator + emphasis")
     fit = cf.fit(model, timed(cells, 300), stimulus="stimulus", draws=500, seed=1)
-    assert fit.checks.ok.all() and fit.checks.ess[0] > 300
+    assert fit.checks.ok.all() and fit.people[0].ess > 300
     found, draws = estimates(fit), fit.draws()
     for name, truth in {"mu[stimulus=old]": 1.2, "sd[stimulus=old]": 1, "t0": 0.543}.items():
         assert abs(found["mean"][name] - truth) < 3 * found.sd[name]

@@ -144,10 +144,13 @@ def test_a_trajectory_keeps_a_posterior_that_presses_against_limits(everyone):
     for _ in range(2 if everyone else 4):
         if everyone:
             parameters, positions, ratios = trajectories.of_all(chains, metric, 0.1, rng)
-            new = Chains(parameters, positions, likelihood(positions))
+            with np.errstate(over="ignore"):  # a trajectory can diverge
+                new = Chains(parameters, positions, likelihood(positions))
             chains.metropolis(new, ratios + (new.logliks - chains.logliks).sum(axis=1), rng)
         else:
-            positions, ratios = trajectories.of_people(chains, metric, np.full((1, PEOPLE), 0.2), rng)
+            positions, ratios = trajectories.of_people(
+                chains, metric, np.full((1, PEOPLE), 0.2), rng
+            )
             logliks = likelihood(positions)
             ratios += logliks - chains.logliks
             chains.metropolis_by_person(likelihood.chosen, positions, logliks, ratios, rng)

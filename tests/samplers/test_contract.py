@@ -1,5 +1,6 @@
 """What any proposal and any move must do, on targets whose answers are known."""
 
+from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
@@ -152,11 +153,11 @@ def test_trajectories_keep_the_target_even_with_a_wrong_gradient_and_skew(name, 
         return np.transpose([known.log_prob(x + h) - known.log_prob(x - h) for h in steps]) / 2.5e-3
 
     start = known.sample(2000, rng)
-    move = Hamiltonian.fit(gradient, start + 0.3 * start**2, 0.3, 4)
+    move = replace(Hamiltonian.fit(gradient, start, 0.3, 4), skew=np.full(SIZE, 0.5))
     state = State(start, known.log_prob(start))
     for _ in range(4):
         state = move(rng, state, Target(known.log_prob))[0]
-    assert np.abs(move.skew).max() > 0.3 and (state.points != start).any(axis=1).mean() > 0.5
+    assert (state.points != start).any(axis=1).mean() > 0.5
     assert_follows(known, state.points)
 
 

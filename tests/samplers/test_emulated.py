@@ -5,6 +5,7 @@ import pytest
 
 from choicefit.samplers import emulated
 from choicefit.samplers.emulator import Emulator, Evaluations
+from choicefit.samplers.tuning import TUNING
 from choicefit.samplers.weights import clustered_size, normalised
 
 COUNT = 30
@@ -13,7 +14,7 @@ NOISE = np.random.default_rng(0).normal(size=(2, COUNT))
 
 def evaluate(x):
     """A curved ridge with two modes on it, and a region in which the data are impossible."""
-    means = np.array([x[:, 1] - 0.6 * x[:, 0] ** 2 + 0.5, 0.5 * (x[:, 0] - 0.2) ** 2 - 0.5])
+    means = np.array([x[:, 1] - 0.6 * x[:, 0] ** 2 + 0.5, 0.3 * (x[:, 0] - 0.2) ** 2 - 0.3])
     terms = (-0.5 * (NOISE[..., None] - means[:, None]) ** 2).reshape(2 * COUNT, -1).T
     logliks = np.where(x[:, 2] > -1.5, terms.sum(axis=1), -np.inf)
     terms[x[:, 2] <= -1.5, 0] = -20
@@ -27,7 +28,9 @@ def allows(x):
 LIKELIHOOD = emulated.Costly(evaluate, np.ones(2 * COUNT), allows)
 
 
-@pytest.mark.parametrize("budgets", [(2, 4, 20), (1e-9,)], ids=["weights", "Metropolis"])
+@pytest.mark.parametrize(
+    "budgets", [TUNING.emulator_budgets, (1e-9,)], ids=["weights", "Metropolis"]
+)
 def test_the_draws_follow_a_posterior_with_two_modes_and_a_constraint(budgets):
     rng = np.random.default_rng(1)
     prior = rng.normal(size=(150_000, 3))
