@@ -59,6 +59,7 @@ _SOURCES = sorted(
         "simulators/*.py",
         "likelihoods/*.py",
         "networks/features.py",
+        "hierarchy/limits.py",
         "hierarchy/linalg.py",
     )
     for path in Path(__file__).parent.glob(pattern)

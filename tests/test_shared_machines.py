@@ -16,7 +16,6 @@ sys.addaudithook(refuse_to_write)
 
 import numpy as np, torch
 import choicefit as cf
-from choicefit.samplers.flow import Flow
 from choicefit.inference.parallel import share_out
 
 print(torch.get_num_threads())
@@ -25,8 +24,6 @@ cf.SDT(mu=1, sd=1, c=0.5).sample(10**6, seed=1)
 data = cf.simulate(model, {"mu": 1, "c": 0.5}, design, seed=1)
 print(cf.fit(model, data, seed=1, draws=100, quiet=True).ok, torch.get_num_threads())
 
-points = (rng := np.random.default_rng(0)).normal(size=(300, 2))
-Flow(points, np.full(300, 1 / 300), rng).regress(points, -(points**2).sum(1) / 2, rng)
 print(dict(share_out(abs, [(0, (-1,))], 2, processes=True)))
 """
 

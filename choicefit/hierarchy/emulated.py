@@ -14,7 +14,6 @@ windows run on the emulators alone, tempered so that they also meet the tails.
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.random import Generator
@@ -32,9 +31,6 @@ from choicefit.inference.search import search_for
 from choicefit.samplers.emulated import Costly, explored
 from choicefit.samplers.emulator import Emulator, Evaluations
 from choicefit.samplers.optimise import Normal
-
-if TYPE_CHECKING:
-    from choicefit.networks.storage import Trained
 
 RECORDS = Emulator, Evaluations, Metric
 """The kinds of record in a `State`, besides its chains."""
@@ -113,7 +109,9 @@ class Sampler:
         self.limits = runs.Limits(TUNING.rhat_limit, 0, TUNING.most_sweeps)
 
     @staticmethod
-    def start(target: Target, trained: "Trained | None", budget: Budget, rng: Generator) -> State:
+    def start(
+        target: Target, first: starts.FirstProposals, budget: Budget, rng: Generator
+    ) -> State:
         """Chains in each person's separate posterior, or around the priors' if the time is up."""
         likelihood, units = target.likelihood, _Units(target.likelihood)
 
@@ -122,8 +120,8 @@ class Sampler:
             points = units.points(likelihood.hierarchy.place(scores))
             emulator, known = Emulator.untrained(likelihood.dimension, rng), []
             if not budget.spent:
-                first = explored(units.costly(person), points[0], TUNING.first_power, rng)
-                emulator, known = first.emulator, first.known[-TUNING.emulator_memory :]
+                found = explored(units.costly(person), points[0], TUNING.first_power, rng)
+                emulator, known = found.emulator, found.known[-TUNING.emulator_memory :]
                 points = known[-1].points[np.argsort(-known[-1].logliks)]
             return (
                 emulator,

@@ -9,7 +9,7 @@ from tqdm.auto import tqdm
 
 from choicefit.compiled import Array
 from choicefit.errors import InputError, listing
-from choicefit.hierarchy import demcmc, identification, runs, sampler
+from choicefit.hierarchy import demcmc, emulated, identification, runs, sampler
 from choicefit.hierarchy.checkpoint import ChainCheckpoint
 from choicefit.hierarchy.design import HierarchicalDesign
 from choicefit.hierarchy.marginal import Surrogate
@@ -59,8 +59,10 @@ def _sample(
     rng: np.random.Generator,
 ) -> Run:
     """Run the chains, from the last checkpoint if there is one."""
-    module: Any = demcmc if settings.method == "demcmc" else sampler
-    checkpoint, budget = ChainCheckpoint(progress_file, [*_RECORDS, module.State]), settings.budget
+    default = emulated if emulated.suits(target.likelihood.hierarchy) else sampler
+    module: Any = demcmc if settings.method == "demcmc" else default
+    checkpoint = ChainCheckpoint(progress_file, [*_RECORDS, *emulated.RECORDS, module.State])
+    budget = settings.budget
     fresh = None, None, rng.bit_generator.state
     state, progress, rng.bit_generator.state = checkpoint.load() or fresh
     if state and not settings.quiet:
