@@ -99,6 +99,33 @@ def _adapted(step_size: Array | float, log_ratios: Array, gain: float) -> Array:
     return np.asarray(np.clip(step_size * factor, 1e-3, 2))
 
 
+def _started(target: Target, budget: Budget, rng: Generator, earlier: State | None = None) -> State:
+    """Chains in each person's separate posterior, or around the priors' if the time is up.
+
+    People whose posterior was explored for an `earlier` start keep what that found.
+    """
+    likelihood, units = target.likelihood, _Units(target.likelihood)
+
+    def begin(person: int, rng: Generator) -> tuple[Emulator, list[Evaluations], Array]:
+        if earlier and (known := earlier.known[person]):
+            emulator = Emulator(*(x[person] for x in earlier.emulators))
+            return emulator, known, earlier.chains.positions[:, person]
+        scores = modes.random_starts(likelihood.posterior(person), TUNING.chains, rng)
+        points = units.points(likelihood.hierarchy.place(scores))
+        emulator, known = Emulator.untrained(likelihood.dimension, rng), []
+        if not budget.spent:
+            found = explored(units.costly(person), points[0], TUNING.first_power, rng)
+            emulator, known = found.emulator, found.known[-TUNING.emulator_memory :]
+            points = known[-1].points[np.argsort(-known[-1].logliks)]
+        return emulator, known, units.positions(np.resize(points, (TUNING.chains, len(points.T))))
+
+    each = likelihood.for_each(begin, likelihood.chosen, rng)
+    emulators, known, positions = zip(*each, strict=True)
+    chains = starts.chains_at(target, np.stack(positions, axis=1), rng)
+    ones = np.ones(likelihood.people)
+    return State(chains, _stacked(emulators), [*known], 0.3 * ones, 0 * ones)
+
+
 class Sampler:
     """Advances a `State` by one sweep at each step. See `runs.Sampler`."""
 
@@ -112,28 +139,7 @@ class Sampler:
     def start(
         target: Target, first: starts.FirstProposals, budget: Budget, rng: Generator
     ) -> State:
-        """Chains in each person's separate posterior, or around the priors' if the time is up."""
-        likelihood, units = target.likelihood, _Units(target.likelihood)
-
-        def begin(person: int, rng: Generator) -> tuple[Emulator, list[Evaluations], Array]:
-            scores = modes.random_starts(likelihood.posterior(person), TUNING.chains, rng)
-            points = units.points(likelihood.hierarchy.place(scores))
-            emulator, known = Emulator.untrained(likelihood.dimension, rng), []
-            if not budget.spent:
-                found = explored(units.costly(person), points[0], TUNING.first_power, rng)
-                emulator, known = found.emulator, found.known[-TUNING.emulator_memory :]
-                points = known[-1].points[np.argsort(-known[-1].logliks)]
-            return (
-                emulator,
-                known,
-                units.positions(np.resize(points, (TUNING.chains, len(points.T)))),
-            )
-
-        each = likelihood.for_each(begin, likelihood.chosen, rng)
-        emulators, known, positions = zip(*each, strict=True)
-        chains = starts.chains_at(target, np.stack(positions, axis=1), rng)
-        ones = np.ones(likelihood.people)
-        return State(chains, _stacked(emulators), [*known], 0.3 * ones, 0 * ones)
+        return _started(target, budget, rng)
 
     @property
     def chains(self) -> Chains:
@@ -207,7 +213,9 @@ class Sampler:
     @np.errstate(all="ignore")
     def step(self) -> None:
         state, windows = self.state, TUNING.emulated_windows
-        if state.stage == len(windows):
+        if not all(state.known):  # an earlier run's time was up before everyone had an emulator
+            vars(state).update(vars(_started(self._target, self._budget, self._rng, state)))
+        elif state.stage == len(windows):
             if state.sweeps in TUNING.later_learning:
                 self._learn(np.concatenate(state.proposals))
             self._sweep(TUNING.joint_trajectories, 0.0)

@@ -50,7 +50,8 @@ def test_the_chains_find_each_person_and_keep_the_exact_likelihood(monkeypatch):
     fixed = [f"{name} = {EXPERIMENT_1[name]}" for name in ("d_range", "sigma", "k", "st")]
     target = target_of(*fixed, "sd = 0.8", "d = 2.4", "lapse = 0.02", shared=["t0"])
     rng = np.random.default_rng(0)
-    state = emulated.Sampler.start(target, None, Budget(), rng)
+    # The time is up at the start, so the first step must train the emulators.
+    state = emulated.Sampler.start(target, None, Budget(0), rng)
     sampler, draws = emulated.Sampler(target, state, Budget(), rng), []
     while len(draws) < 15:
         sampler.step()

@@ -5,6 +5,7 @@ from unittest.mock import Mock
 
 import numpy as np
 import pytest
+from arviz_stats.base import array_stats
 from scipy import optimize, stats
 
 from choicefit.samplers import mcmc, optimise, smc, weights
@@ -151,3 +152,15 @@ def test_laplace_recovers_a_normal():
     f = stats.multivariate_normal([1, 2, 3], covariance).logpdf
     mode = optimise.maximise(lambda x: np.atleast_1d(f(x)), np.zeros(3), 1e-6)
     assert optimise.laplace(f, mode).covariance == pytest.approx(covariance, abs=1e-6)
+
+
+def test_each_rows_pareto_shape_is_that_of_arviz(rng):
+    log_weights = rng.normal(size=(3, 900)) * np.array([[0.3], [1], [3]])
+    expected = [float(array_stats.psislw(-x)[1]) for x in log_weights]  # it takes the negatives
+    assert weights.pareto_shape(log_weights) == pytest.approx(expected, abs=1e-6)
+
+
+def test_each_row_is_resampled_by_its_own_weights(rng):
+    shares = np.array([[0.5, 0, 0.25, 0.25], [0, 0.1, 0, 0.9]])
+    counts = [np.bincount(row, minlength=4) for row in weights.resample(shares, 20, rng)]
+    assert np.array_equal(counts, 20 * shares)
