@@ -31,7 +31,8 @@ _ROUNDING = 1e-4
 
 def _cell_names(factors: pd.DataFrame) -> list[str]:
     """For a row of each cell. The order of the columns plays no part."""
-    columns = sorted((x for x in factors if x != CORRECT), key=key)
+    factors = factors.rename(columns={CORRECT: "the correct response"})
+    columns = sorted(factors, key=key)
     rows = factors[columns].to_numpy(object)
     pairs = ([f"{c}={text(x)}" for c, x in zip(columns, row, strict=True)] for row in rows)
     return [" & ".join(cell) or "all" for cell in pairs]

@@ -13,7 +13,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from choicefit.networks.sampling import LONGEST_STRETCH
+# One coupling stretches or shrinks an axis by at most this many nats.
+_LONGEST_STRETCH = 3.0
 
 
 class Couplings(nn.Module):
@@ -46,11 +47,10 @@ class Couplings(nn.Module):
 
     @cached_property
     def arrays(self) -> tuple[Any, ...]:
-        """The weights of frozen couplings, as ``sampling`` takes them."""
+        """The weights of frozen couplings and their longest stretch, as ``sampling`` takes them."""
         first, second, bias, last = self._layers()
-        return tuple(
-            x.contiguous().numpy() for x in (self.moved, first, second, bias[..., 0], last)
-        )
+        weights = self.moved, first, second, bias[..., 0], last
+        return *(x.contiguous().numpy() for x in weights), _LONGEST_STRETCH
 
     def forward(self, y: Tensor, context: Tensor, inverse: bool = False) -> tuple[Tensor, Tensor]:
         """The mapped points, and the log determinant of the forward map."""
@@ -61,7 +61,7 @@ class Couplings(nn.Module):
             hidden = functional.hardswish(hidden).flatten(1)
             hidden = hidden + functional.hardswish(torch.addmm(bias, second, hidden))
             shift, raw = (last @ hidden).view(2, *y.shape)
-            stretch = LONGEST_STRETCH * torch.tanh(raw / LONGEST_STRETCH)
+            stretch = _LONGEST_STRETCH * torch.tanh(raw / _LONGEST_STRETCH)
             y = (y - shift) / stretch.exp() if inverse else torch.addcmul(shift, y, stretch.exp())
             total = total + stretch
         return y, total.sum(0)

@@ -5,7 +5,7 @@ has their own random stream, and every inner loop runs over draws, so that it ve
 """
 
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -16,9 +16,6 @@ from choicefit.simulators.streams import State, normal, stream, uniform
 
 if TYPE_CHECKING:  # importing torch takes a second
     from choicefit.networks.posterior import PosteriorNetwork
-
-LONGEST_STRETCH = 3.0
-"""One coupling stretches or shrinks an axis by at most this many nats."""
 
 # Draws in one pass, few enough to stay in the first cache.
 _BATCH = 128
@@ -123,10 +120,10 @@ def _log_mixture(
 
 @routine
 def _uncouple(
-    layers: tuple[Array, ...], context: Array, y: Array, log_q: Array, work: tuple[Array, ...]
+    layers: tuple[Any, ...], context: Array, y: Array, log_q: Array, work: tuple[Array, ...]
 ) -> None:
     """Take ``y`` back through the couplings, and add the log of their stretch to ``log_q``."""
-    (moved, firsts, seconds, biases, lasts), (x, hidden, inner, out) = layers, work
+    (moved, firsts, seconds, biases, lasts, longest), (x, hidden, inner, out) = layers, work
     size, n = y.shape
     for layer in range(len(moved) - 1, -1, -1):
         for j in range(size):
@@ -145,15 +142,15 @@ def _uncouple(
         np.dot(lasts[layer], hidden, out)
         for j in range(size):
             for i in range(n if moved[layer, j] else 0):
-                tanh = 1 - 2 / (1 + exp(float(out[size + j, i]) * (2 / LONGEST_STRETCH)))
-                y[j, i] = (y[j, i] - out[j, i]) * exp(-LONGEST_STRETCH * tanh)
-                log_q[i] += LONGEST_STRETCH * tanh
+                tanh = 1 - 2 / (1 + exp(float(out[size + j, i]) * (2 / longest)))
+                y[j, i] = (y[j, i] - out[j, i]) * exp(-longest * tanh)
+                log_q[i] += longest * tanh
 
 
 @kernel
 def _draw(
     mixtures: Mixtures,
-    layers: tuple[Array, ...],
+    layers: tuple[Any, ...],
     mean: Array,
     sd: Array,
     first: int,

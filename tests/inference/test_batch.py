@@ -85,15 +85,15 @@ def test_auto_gives_the_general_routes_posteriors_without_taking_it(data, auto):
     assert_same_posteriors(auto, fit(data, network=None, draws=2000))
 
 
-@pytest.mark.parametrize("options", [{"deadline": 0.8}, {"rt_range": (0.4, 2)}, {"missing": "NA"}])
+@pytest.mark.parametrize("options", [{"deadline": 1.0}, {"rt_range": (0.4, 2)}, {"missing": "NA"}])
 def test_windows_and_misses_are_allowed_for(options):
     data = people(3, 56)
     if "missing" in options:
         data.loc[data.rt > 1 + 0.1 * data.id, ["response", "rt"]] = np.nan
     if "deadline" in options:
-        data.loc[data.rt > 0.8, ["response", "rt"]] = np.nan
+        data.loc[data.rt > 1, ["response", "rt"]] = np.nan
     ours = fit(data, draws=1000, **options)
-    assert len(general(ours)) <= 1
+    assert len(general(ours)) <= 1 and ("rt_range" in options or data.rt.isna().sum() > 10)
     assert_same_posteriors(ours, fit(data, network=None, draws=2000, **options))
 
 

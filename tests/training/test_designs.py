@@ -101,6 +101,18 @@ def test_a_formula_in_another_order_gets_the_same_draws(tmp_path):
     assert fits[0].checks.loglik[0] == pytest.approx(fits[1].checks.loglik[0])
 
 
+def test_cells_may_differ_only_in_their_correct_response():
+    model, options = cf.Model("lba", "v ~ match", responses=[*"abc"]), Options(stimulus="stimulus")
+    experiment = Experiment.of(model, {"stimulus": [*"abc"]}, 20, options, None)
+    data = pd.DataFrame({"stimulus": [*"cab"], "response": [*"abc"], "rt": [0.5, 0.6, 0.7]})
+    trials, card = prepare(model, data, options), experiment.layout.card(model, experiment.window)
+    assert match(card, model, trials.rules, trials.factors, trials.responses)[1].tolist() == [
+        2,
+        0,
+        1,
+    ]
+
+
 def test_it_is_trained_further_only_for_the_same_model(tmp_path):
     model, first = cf.Model("sdt", "mu ~ stimulus", responses=[0, 1]), tmp_path / "a.safetensors"
     how = {"design": DESIGN, "recipe": ONCE, "designs": 1, "quiet": True}
