@@ -15,7 +15,7 @@ from tqdm.auto import tqdm
 
 from choicefit.compiled import Array
 from choicefit.inference import diagnostics
-from choicefit.inference.methods import SPOT_FAILURE
+from choicefit.inference.methods import SPOT_FAILURE, largest_shift
 from choicefit.inference.parallel import one_core, share_out
 from choicefit.inference.person import LOGLIK_DRAWS, OUT_OF_TIME, PersonFit, about_priors
 from choicefit.inference.settings import Settings
@@ -153,9 +153,8 @@ class Batch:
         """The efficiency and largest shift of the first ``count`` raw draws, and their logliks."""
         scores, log_ratio, _ = sample.only(slice(None), slice(count))
         loglik = self._loglik(people, scores)
-        weights, centred = normalised(loglik + log_ratio), scores - scores.mean(1, keepdims=True)
-        shifts = np.abs((weights[:, None] @ centred)[:, 0]) / centred.std(axis=1)
-        return effective_size(loglik + log_ratio) / count, shifts.max(axis=1), loglik
+        means = (normalised(loglik + log_ratio)[:, None] @ scores)[:, 0]
+        return effective_size(loglik + log_ratio) / count, largest_shift(means, scores), loglik
 
     def spot_checked(self, people: Array, sample: Sample) -> tuple[Array, Array, Array]:
         """Failures, efficiencies and logliks. Most people pass on few draws; others get more."""

@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -47,9 +48,10 @@ def sample(posterior: Posterior, start: Start, count: int, rng: Generator) -> Dr
     return search_for(posterior.family).sample(posterior, start, count, rng)
 
 
-def largest_shift(means: Array, points: Array) -> float:
-    """The largest distance of ``means`` from those of ``points``, in their SDs."""
-    return float(np.abs((means - points.mean(axis=0)) / points.std(axis=0)).max())
+def largest_shift(means: Array, points: Array) -> Any:
+    """The largest distance of ``means`` from those of ``points`` (..., n, axes), in their SDs."""
+    gaps = np.asarray(means) - points.mean(axis=-2)
+    return np.abs(gaps / points.std(axis=-2)).max(axis=-1)
 
 
 def network_errors(posterior: Posterior, network: Neural, points: Array) -> Array:

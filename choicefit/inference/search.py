@@ -27,7 +27,6 @@ class Start(NamedTuple):
     """A cheaper posterior that is close enough for that search."""
     surrogate: LogDensity | None = None
     """A cheaper density that is close to the posterior's, around ``mode`` at least."""
-    notes: tuple[str, ...] = ()
 
     @classmethod
     def at(cls, mode: Normal, effort: Effort, searched: Posterior | None = None) -> "Start":
@@ -38,8 +37,7 @@ class Start(NamedTuple):
         mixture = Mixture.of([self.proposal, *(TriangularMap.around(*mode) for mode in others)])
         # The surrogate was checked around the first mode only.
         surrogate = self.searched.density() if self.surrogate and self.searched else None
-        notes = ("the posterior may have more than one mode",)
-        return self._replace(proposal=mixture, surrogate=surrogate, notes=notes)
+        return self._replace(proposal=mixture, surrogate=surrogate)
 
 
 class Search(Protocol):
@@ -71,7 +69,8 @@ class ModeSearch:
         others = modes.other_modes(posterior, start.mode, start.effort, rng, start.searched)
         start = start.with_modes(others) if others else start
         target = Target(posterior.density(), start.surrogate)
-        return smc.sample(target, start.proposal, count, rng).noting(*start.notes)
+        draws = smc.sample(target, start.proposal, count, rng)
+        return draws.noting("the posterior may have more than one mode") if others else draws
 
 
 class RidgeSearch:

@@ -121,10 +121,8 @@ def laplace(f: LogDensity, mode: Mode) -> Normal:
     return Normal(mode.point, (axes / np.maximum(np.abs(strengths), 1.0)) @ axes.T)
 
 
-def least_squares(
-    f: Residuals, start: Array, tolerance: float, target: Array | float = 0.0
-) -> tuple[Mode, Array]:
-    """Where ``f`` comes nearest to ``target``, and the precision that its slopes imply there.
+def least_squares(f: Residuals, start: Array, tolerance: float) -> tuple[Mode, Array]:
+    """Where ``f`` comes nearest to zero, and the precision that its slopes imply there.
 
     This needs first differences only, so a slightly rough ``f`` does not mislead it.
     """
@@ -135,7 +133,7 @@ def least_squares(
         return np.nan_to_num((up - down).T / 2e-3)
 
     found = optimize.least_squares(
-        lambda x: f(x[None])[0] - target, start, slopes, ftol=tolerance, xtol=1e-6, max_nfev=400
+        lambda x: f(x[None])[0], start, slopes, ftol=tolerance, xtol=1e-6, max_nfev=400
     )
     return Mode(found.x, -found.cost, found.success), found.jac.T @ found.jac
 

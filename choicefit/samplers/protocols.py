@@ -71,8 +71,8 @@ class Draws:
     failure: str = ""
     notes: tuple[str, ...] = ()
 
-    def noting(self, *notes: str) -> "Draws":
-        return replace(self, notes=(*notes, *self.notes))
+    def noting(self, note: str) -> "Draws":
+        return replace(self, notes=(note, *self.notes))
 
     def first(self, count: int) -> "Draws":
         """Some of the draws, whose order must be random."""

@@ -15,7 +15,7 @@ NOWHERE = 100.0
 
 
 def unskew(y: Any, skew: Any) -> Any:
-    """The z with z + skew √(1 + z²) = y, for arrays or tensors. ``skew`` lies inside ±1."""
+    """The z with z + skew √(1 + z²) = y. ``skew`` lies inside ±1."""
     rest = 1 - skew * skew
     return (y - skew * (y * y + rest) ** 0.5) / rest
 
