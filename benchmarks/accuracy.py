@@ -15,7 +15,7 @@ import pandas as pd
 
 import choicefit as cf
 from choicefit.analysis.validate import Validation
-from choicefit.inference.methods import largest_shift
+from choicefit.samplers.weights import largest_shift
 
 import studies
 

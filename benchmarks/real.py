@@ -15,7 +15,7 @@ from unittest import mock
 import pandas as pd
 
 import choicefit as cf
-from choicefit.inference.methods import largest_shift
+from choicefit.samplers.weights import largest_shift
 
 import studies
 

@@ -19,11 +19,11 @@ import pandas as pd
 
 import choicefit as cf
 from choicefit.data.options import Options
-from choicefit.inference.methods import largest_shift
 from choicefit.inference.person import posterior_of
 from choicefit.inference.posterior import Posterior
 from choicefit.model.trials import prepare
 from choicefit.samplers import mcmc, optimise
+from choicefit.samplers.weights import largest_shift
 
 import studies
 from clock import Row, seconds

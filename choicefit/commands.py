@@ -48,7 +48,7 @@ _FIT_OUTPUTS: Outputs = {
     "model.txt": lambda fit: f"{fit.assumptions}\n".encode(),
     "draws.csv": Fit.draws,
     "group_draws.csv": lambda fit: fit.group and fit.group_draws(),
-    "goodness.csv": lambda fit: fit.model.family.likelihood and fit.goodness_of_fit(),
+    "goodness.csv": lambda fit: fit._has_likelihood and fit.goodness_of_fit(),
 }
 _COMPARISON_OUTPUTS: Outputs = {
     "comparison.csv": lambda table: table,

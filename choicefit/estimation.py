@@ -1,9 +1,11 @@
 """Fitting data that have been read and checked: each person on their own, or all together."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from tqdm.auto import tqdm
 
+from choicefit.compiled import Array
 from choicefit.errors import InputError
 from choicefit.hierarchy.joint_fit import fit_together
 from choicefit.hierarchy.summary import GroupFit
@@ -17,6 +19,9 @@ from choicefit.model.model import Model
 from choicefit.model.trials import Trials
 from choicefit.networks import designs
 from choicefit.results import records
+
+if TYPE_CHECKING:
+    from choicefit.networks.storage import Trained
 
 
 def _fit_alone(
@@ -42,11 +47,24 @@ def by_design_network(model: Model, trials: Trials, settings: Settings) -> list[
     return batch.fit_at_once(trained, *found, trials, settings)
 
 
+def _resumed(trained: "Trained | None", record: records.Record, values: Array) -> PersonFit:
+    """A checkpoint has only the layer of a likelihood network that a correction changes."""
+    if not (record.get("head") and trained and trained.decisions):
+        return records.to_person(record, values)
+    network = trained.decisions.weights._replace(head=np.array(record["head"], np.float32))
+    return records.to_person(record, values, network)
+
+
 def _fit_apart(
-    model: Model, trials: Trials, settings: Settings, checkpoint: Checkpoint | None, cluster: Any
+    model: Model,
+    trials: Trials,
+    trained: "Trained | None",
+    settings: Settings,
+    checkpoint: Checkpoint | None,
+    cluster: Any,
 ) -> list[PersonFit]:
     kept, total = checkpoint.finished() if checkpoint else {}, len(trials.people)
-    done = {i: records.to_person(*entry) for i, entry in kept.items()}
+    done = {i: _resumed(trained, *entry) for i, entry in kept.items()}
     if done and not settings.quiet:
         print(f"Going on from an earlier run, which finished {len(done)} of {total}.", flush=True)
     at_once = dict(enumerate(by_design_network(model, trials, settings)))
@@ -61,7 +79,8 @@ def _fit_apart(
     ):
         done[i] = person
         if checkpoint and person.error is None:
-            checkpoint.add(i, records.of_person(person), person.values)
+            head = person.network and person.network.head
+            checkpoint.add(i, records.of_person(person) | {"head": head}, person.values)
     people = [done[i] for i in range(total)]
     errors = [person.error for person in people if person.error]
     if len(errors) == total:
@@ -84,4 +103,4 @@ def fit_trials(
     with network_for(model.family.sized(len(trials.responses)), settings) as trained:
         if settings.population:
             return fit_together(model, trials, trained, settings, checkpoint)
-        return _fit_apart(model, trials, settings, checkpoint, cluster), None
+        return _fit_apart(model, trials, trained, settings, checkpoint, cluster), None

@@ -77,11 +77,12 @@ def pointwise_log_likelihoods(
     family, order = design.family, np.argsort(design.cell, kind="stable")
     window, thinned = observed.within(fit.trials.window), estimates.values[fit._thinned(draws)]
     coefficients = design.outputs.coefficients(estimates.labels, thinned)
+    likelihood = estimates.distribution(family)
     for chunk in np.array_split(order, math.ceil(order.size / _CHUNK)):
         cells, cell = np.unique(design.cell[chunk], return_inverse=True)
         values = family.clip(design.parameter_map.stacked(cells).values(coefficients))
         response, rt = observed.coded[chunk], observed.rt[chunk]
-        yield chunk, *family.exact.pointwise(values, cell, response, rt, family.responses, window)
+        yield chunk, *likelihood.pointwise(values, cell, response, rt, family.responses, window)
 
 
 def factor_table(trials: Trials, people: list[int]) -> pd.DataFrame:

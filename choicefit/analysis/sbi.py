@@ -22,7 +22,7 @@ from choicefit.data.options import Options
 from choicefit.errors import FailedChecks, InputError
 from choicefit.families.family import Family
 from choicefit.inference import methods
-from choicefit.inference.neural import neural
+from choicefit.inference.neural import distribution_of, neural
 from choicefit.inference.parallel import design_network, network_for
 from choicefit.inference.posterior import Posterior
 from choicefit.inference.settings import Settings
@@ -75,9 +75,9 @@ class _Conditioned:
     """The neural posterior given one set of trials. All of this module's inference is here."""
 
     def __init__(self, design: Design, settings: Settings, cells: Cells) -> None:
-        self._posterior = posterior = Posterior(design, cells)
         with network_for(design.family, settings) as trained:
-            if not (network := neural(trained, posterior, np.random.default_rng(0))):
+            self._posterior = Posterior(design, cells, distribution_of(design.family, trained))
+            if not (network := neural(trained, self._posterior, np.random.default_rng(0))):
                 raise InputError("No network applies to this model and design.")
         self._network, self.log_density = network, network.posterior.density()
 

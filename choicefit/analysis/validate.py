@@ -17,13 +17,13 @@ from choicefit.errors import InputError, unknown, whole_number
 from choicefit.estimation import fit_trials
 from choicefit.families import get_family
 from choicefit.families.family import Family
-from choicefit.inference.methods import largest_shift
 from choicefit.inference.person import PersonFit
 from choicefit.inference.settings import Settings
 from choicefit.model.model import Model
 from choicefit.model.plans import plan
 from choicefit.model.trials import prepare
 from choicefit.model.true_values import draw_truth
+from choicefit.samplers.weights import largest_shift
 from choicefit.simulators.streams import key_from
 
 if TYPE_CHECKING:

@@ -208,6 +208,9 @@ class _Recorded(CustomFamily):
     def exact(self) -> NoReturn:
         _absent(self.name)
 
+    def to_coordinates(self, values: Array) -> NoReturn:
+        _absent(self.name)
+
 
 def _absent(name: str, *arguments: Any) -> NoReturn:
     raise InputError(f"This needs the code of {name}. Define it, then load the fit again.")

@@ -17,9 +17,12 @@ from choicefit.families.parameter import (
     Coordinate,
     Parameter,
 )
-from choicefit.likelihoods.likelihood import Likelihood
+from choicefit.likelihoods.likelihood import Likelihood, TimedLikelihood
 from choicefit.likelihoods.ratings import RatingLikelihood
 from choicefit.simulators.trials import RatingSimulator, Simulator, decision_part
+
+type Distribution = TimedLikelihood | RatingLikelihood
+"""The distribution of a cell's trials: a family's exact likelihood, or a network's."""
 
 FAMILIES: dict[str, "Family"] = {}
 """The built-in families by name. ``choicefit.families`` fills it."""
@@ -105,7 +108,10 @@ class Family:
     def exact(self) -> Likelihood | RatingLikelihood:
         """The likelihood, for what cannot do without one."""
         if self.likelihood is None:
-            raise InputError(f"This needs a likelihood, and the {self.title} has none.")
+            raise InputError(
+                f"This needs a likelihood, and the {self.title} has none. A fit with the family's "
+                "networks has a neural one."
+            )
         return self.likelihood
 
     @property

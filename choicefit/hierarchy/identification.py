@@ -30,13 +30,15 @@ def _spread(draws: Array) -> Array:
     return np.asarray(np.diff(np.nanquantile(draws, [0.1587, 0.8413], axis=0), axis=0)[0] / 2)
 
 
-def _information(design: Design, person: Person, window: Window, points: Array) -> Array:
+def _information(
+    design: Design, person: Person, fit: PersonFit, window: Window, points: Array
+) -> Array:
     """The Fisher information, as the sum of squares of the trials' gradients (Berndt et al. 1974).
 
     `points` are coefficients: a centre, and then a step from it along each axis.
     """
     family, values = design.family, design.family.clip(design.parameter_map.values(points))
-    each, point = family.exact.pointwise(
+    each, point = fit.distribution(family).pointwise(
         values, design.cell, person.coded, person.rt, family.responses, person.within(window)
     )
     with np.errstate(invalid="ignore"):
@@ -69,7 +71,7 @@ def _standard_errors(
         outputs = design.outputs.only(wanted)
         centre = design.outputs.coefficients(fit.labels, fit.values).mean(axis=1, keepdims=True)
         points = centre + _DIFFERENCE * np.eye(centre.size, centre.size + 1, 1)
-        information = _information(design, person, window, points) + ridge
+        information = _information(design, person, fit, window, points) + ridge
         covariance = np.linalg.inv(information[np.ix_(varying, varying)])
         cross = information[np.ix_(varying, shared)]
         common += information[np.ix_(shared, shared)] - cross.T @ covariance @ cross

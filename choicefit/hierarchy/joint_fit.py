@@ -11,6 +11,7 @@ from choicefit.compiled import Array
 from choicefit.errors import InputError, listing
 from choicefit.hierarchy import demcmc, emulated, identification, runs, sampler
 from choicefit.hierarchy.checkpoint import ChainCheckpoint
+from choicefit.hierarchy.correction import Check, PooledCorrector
 from choicefit.hierarchy.design import HierarchicalDesign
 from choicefit.hierarchy.marginal import Surrogate
 from choicefit.hierarchy.moments import Moments
@@ -22,6 +23,7 @@ from choicefit.hierarchy.starts import FirstProposals
 from choicefit.hierarchy.summary import GroupFit, over_people
 from choicefit.hierarchy.target import Chains, PooledLikelihood, Target
 from choicefit.inference.checkpoint import Checkpoint
+from choicefit.inference.neural import distribution_of
 from choicefit.inference.person import FAR_OUT, LOGLIK_DRAWS, NO_TRIALS, PersonFit, unfitted
 from choicefit.inference.settings import Settings
 from choicefit.model.model import Model
@@ -51,7 +53,7 @@ def _show(bar: tqdm, chains: runs.Sampler, progress: Progress) -> None:
 
 
 def _sample(
-    target: Target,
+    likelihood: PooledLikelihood,
     moments: Moments,
     first: FirstProposals,
     settings: Settings,
@@ -59,7 +61,8 @@ def _sample(
     rng: np.random.Generator,
 ) -> Run:
     """Run the chains, from the last checkpoint if there is one."""
-    default = emulated if emulated.suits(target.likelihood.hierarchy) else sampler
+    target = Target(likelihood, Group(likelihood.hierarchy.group))
+    default = emulated if emulated.suits(likelihood.hierarchy) else sampler
     module: Any = demcmc if settings.method == "demcmc" else default
     checkpoint = ChainCheckpoint(progress_file, [*_RECORDS, *emulated.RECORDS, module.State])
     budget = settings.budget
@@ -82,6 +85,27 @@ def _sample(
         run = runs.run(chains, progress, moments, settings.draws, budget, tick)
         tick(last=True)
     return run
+
+
+def _corrected(
+    likelihood: PooledLikelihood,
+    moments: Moments,
+    first: FirstProposals,
+    settings: Settings,
+    progress_file: Checkpoint | None,
+    rng: np.random.Generator,
+) -> tuple[Run, Check]:
+    """Run the chains on a corrected network, and once more if a further round moves the answer.
+
+    The simulations have their own random numbers, so a resumed fit arrives at the same network.
+    """
+    corrector = PooledCorrector(likelihood, rng.spawn(1)[0])
+    first = corrector.prepare(first)
+    run = _sample(corrector.likelihood, moments, first, settings, progress_file, rng)
+    if (check := corrector.check(run)).failure and run.converged and not settings.budget.spent:
+        run = _sample(corrector.likelihood, moments, first, settings, None, rng)
+        check = corrector.check(run)
+    return run, check
 
 
 def _note(hierarchy: HierarchicalDesign, run: Run, out_of_time: bool) -> str:
@@ -145,20 +169,28 @@ def fit_together(
     hierarchy = HierarchicalDesign(model, trials, population)
     moments, count, rng = Moments(hierarchy), settings.draws, np.random.default_rng(settings.seed)
     first = FirstProposals.of(hierarchy, model, trials, trained, settings)
+    distribution, check = distribution_of(hierarchy.design.family, trained), None
     with ThreadPoolExecutor(settings.jobs) as pool:
         mapper = pool.map if settings.jobs > 1 else map
-        target = Target(PooledLikelihood(hierarchy, trials.window, mapper), Group(hierarchy.group))
-        run = _sample(target, moments, first, settings, progress_file, rng)
+        likelihood = PooledLikelihood(hierarchy, trials.window, mapper, None, distribution)
+        if model.family.likelihood:
+            run = _sample(likelihood, moments, first, settings, progress_file, rng)
+        else:
+            run, check = _corrected(likelihood, moments, first, settings, progress_file, rng)
 
     kept = np.arange(count) * len(run.draws.group) // count
     people = _people(hierarchy, run, kept, settings.method)
+    note, ok = _note(hierarchy, run, settings.budget.spent), run.converged
+    if check:
+        people, ok = check.applied(people), ok and not check.failure
+        note = "; ".join(filter(None, [check.failure, note, check.note]))
     group = GroupFit(
         moments.names,
         run.moments[kept],
         np.minimum(run.ess, count),
         run.rhat,
-        run.converged,
-        _note(hierarchy, run, settings.budget.spent),
+        ok,
+        note,
         hierarchy.assumptions,
         [output.label for output in moments.varying],
         run.correlations[kept] if hierarchy.group.correlated else None,

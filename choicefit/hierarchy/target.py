@@ -8,9 +8,10 @@ import numpy as np
 from numpy.random import Generator
 
 from choicefit.compiled import Array
+from choicefit.families.family import Distribution
 from choicefit.hierarchy.design import HierarchicalDesign
 from choicefit.hierarchy.population import Group
-from choicefit.inference.posterior import Posterior
+from choicefit.inference.posterior import LogLikelihood, Posterior
 from choicefit.likelihoods.likelihood import Cells, Window
 from choicefit.samplers.moves import accept
 
@@ -21,13 +22,14 @@ _BATCH = 200_000
 
 
 class PooledLikelihood:
-    """The exact log-likelihood of many people in one call, as a function of their positions.
+    """The log-likelihood of many people in one call, as a function of their positions.
 
     Args:
         hierarchy: The model, bound to everyone's trials.
         window: The RT range and deadline. A person's misses may end their window earlier.
         mapper: `map`, or that of a pool of threads.
         chosen: The numbers of the people to include, in rising order. By default it is everyone.
+        distribution: That of the trials, if it is a network's and not the family's exact one.
     """
 
     def __init__(
@@ -36,8 +38,10 @@ class PooledLikelihood:
         window: Window,
         mapper: Callable[..., Iterable[Any]] = map,
         chosen: Array | None = None,
+        distribution: Distribution | None = None,
     ) -> None:
         self.hierarchy, self._map, design = hierarchy, mapper, hierarchy.design
+        self.distribution = distribution or design.family.exact
         self.chosen = np.arange(len(hierarchy.people)) if chosen is None else chosen
         self.people, self.dimension = self.chosen.size, design.dimension
         # Each pair of a person and a cell in which they have trials becomes one cell.
@@ -54,12 +58,17 @@ class PooledLikelihood:
         self._cells = cells._replace(highs=np.array([x.high for x in self._windows])[owner])
         work = self._cells.edges[self._first_cells[:-1], 0] * design.family.timed
         cuts = [*self._first_cells[np.unique(work // _TASK, return_index=True)[1]], pairs.size]
-        self._tasks = [np.arange(*ends) for ends in pairwise(cuts)]
+        tasks = [np.arange(*ends) for ends in pairwise(cuts)]
+        self._tasks = [(x, self.distribution.given(self._cells.select(x))) for x in tasks]
         # Valid parameters, which the kernels are given in place of any that break a constraint.
         self._placeholder = design.family.clip(design.values(np.zeros((1, self.dimension))))[:, :1]
 
     def only(self, chosen: Array) -> "PooledLikelihood":
-        return PooledLikelihood(self.hierarchy, self._cells.window, self._map, chosen)
+        return self.under(self.distribution, chosen)
+
+    def under(self, distribution: Distribution, chosen: Array | None = None) -> "PooledLikelihood":
+        window, chosen = self._cells.window, self.chosen if chosen is None else chosen
+        return PooledLikelihood(self.hierarchy, window, self._map, chosen, distribution)
 
     def for_each(
         self, work: Callable[[int, Generator], Any], people: Array, rng: Generator
@@ -73,7 +82,7 @@ class PooledLikelihood:
         cells = self._cells.select(np.arange(*self._first_cells[person : person + 2]))
         rt = cells.rt[cells.edges[0, 0] : cells.edges[-1, -1]]
         cells = Cells(rt, cells.edges - cells.edges[0, 0], cells.censored, self._windows[person])
-        return Posterior(self.hierarchy.person_designs[person], cells)
+        return Posterior(self.hierarchy.person_designs[person], cells, self.distribution)
 
     def __call__(self, positions: Array) -> Array:
         """(draws, people) for positions (draws, people, dimension); -inf past a constraint."""
@@ -90,11 +99,12 @@ class PooledLikelihood:
         return np.logical_and.reduceat(self._nearest(positions)[1], self._first_cells[:-1]).T
 
     def _of_batch(self, positions: Array) -> Array:
-        family, (nearest, valid) = self._parameter_map.family, self._nearest(positions)
+        nearest, valid = self._nearest(positions)
         nearest = nearest if valid.all() else np.where(valid, nearest, self._placeholder)
 
-        def of_task(task: Array) -> Array:
-            return family.exact.of_cells(nearest.take(task, axis=1), self._cells.select(task))
+        def of_task(task: tuple[Array, LogLikelihood]) -> Array:
+            cells, likelihood = task
+            return likelihood(nearest.take(cells, axis=1))
 
         parts = (self._map if len(self._tasks) > 1 else map)(of_task, self._tasks)
         logliks = np.where(valid, np.concatenate(list(parts)), -np.inf)

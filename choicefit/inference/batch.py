@@ -15,7 +15,7 @@ from tqdm.auto import tqdm
 
 from choicefit.compiled import Array
 from choicefit.inference import diagnostics
-from choicefit.inference.methods import SPOT_FAILURE, largest_shift
+from choicefit.inference.methods import SPOT_FAILURE
 from choicefit.inference.parallel import one_core, share_out
 from choicefit.inference.person import LOGLIK_DRAWS, OUT_OF_TIME, PersonFit, about_priors
 from choicefit.inference.settings import Settings
@@ -28,6 +28,7 @@ from choicefit.samplers.tuning import TUNING
 from choicefit.samplers.weights import (
     PARETO_LIMIT,
     effective_size,
+    largest_shift,
     normalised,
     pareto_shape,
     resample,
@@ -187,7 +188,7 @@ class Batch:
             (ess, efficiency), note = figures.T, ""
             failures, loglik = np.full(people.size, ""), sample.loglik[:, :LOGLIK_DRAWS]
             if not design.family.likelihood:
-                failures, note = self._misfits(people, sample.scores, seed), diagnostics.NOTE
+                failures, note = self._misfits(people, sample.scores, seed), diagnostics.DESIGN_NOTE
                 efficiency, loglik = np.nan * efficiency, np.nan * loglik
             elif not exact:
                 failures, efficiency, loglik = self.spot_checked(people, sample)

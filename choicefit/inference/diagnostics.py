@@ -10,19 +10,22 @@ from choicefit.inference.neural import Neural
 from choicefit.inference.posterior import Posterior
 from choicefit.likelihoods.likelihood import Cells, Window
 from choicefit.model.true_values import draw_trials
-from choicefit.networks.neural_likelihood import NeuralLikelihood
+from choicefit.networks.neural_likelihood import FARTHEST, NeuralLikelihood
 from choicefit.networks.views import padded
 
 Generator = np.random.Generator
 
-NOTE = "uncorrected: the family has no likelihood"
+NOTE = "neural likelihood, uncorrected"
+DESIGN_NOTE = "uncorrected: the family has no likelihood"
 
 ALARM = 1e-3
 """The chance of each test's false alarm, for a whole person."""
 REACH = 3.5
 """Beyond this many prior SDs, a network has had little training."""
 
-# The network's errors grow with the trials, and it is not measured on more than half of these.
+# This share of a posterior may lie beyond a network's range: about one tail of an interval.
+_BEYOND = 0.05
+# An uncorrected network's errors grow with the trials, and it is measured on half of these.
 _MOST_TRIALS = 10_000
 # Bins between a cell's quantiles, and the trials simulated for each real one.
 _LEVELS, _SIMULATED = np.array([0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95]), 20
@@ -30,11 +33,24 @@ _LEVELS, _SIMULATED = np.array([0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95]), 20
 _USUAL_MISFIT = 0.04
 
 
-def _outside_training(posterior: Posterior, values: Array, prior: Array) -> list[str]:
-    """The non-decision time and lapses are no inputs of the network, so they may be anywhere."""
-    family, (mean, sd) = posterior.family, prior
-    distances = np.abs(family.decision_coordinates(values).mean(axis=2).T - mean) / sd
-    return [family.slots[j].name for j in np.flatnonzero(distances.max(axis=0) > REACH)]
+def _distances(posterior: Posterior, values: Array) -> Array:
+    """(cells, draws, axes): how far the network's inputs are from the middle of their training.
+
+    The non-decision time and lapses are no inputs of the network, so they may be anywhere.
+    """
+    assert isinstance(posterior.distribution, NeuralLikelihood)
+    return np.abs(posterior.distribution.scores(values))
+
+
+def _names(family: Family, axes: Array) -> list[str]:
+    return [*dict.fromkeys(family.slots[family.axes[j][0]].name for j in np.flatnonzero(axes))]
+
+
+def outside_range(posterior: Posterior, coefficients: Array) -> list[str]:
+    """The parameters whose draws pass the end of the network's inputs, where nothing corrects it."""
+    values = posterior.family.clip(posterior.design.parameter_map.values(coefficients))
+    beyond = (_distances(posterior, values) > FARTHEST).mean(axis=1)
+    return _names(posterior.family, beyond.max(axis=0) > _BEYOND)
 
 
 def misfit_p_values(family: Family, values: Array, cells: Cells, rng: Generator) -> Array:
@@ -94,9 +110,9 @@ def failure(network: Neural, scores: Array, rng: Generator) -> str:
     posterior = network.posterior
     values = posterior.family.clip(posterior.design.values(scores[:100]))
     found = _of_cells(posterior, network, values, rng) if network.separate is not None else []
-    assert isinstance(posterior.likelihood, NeuralLikelihood)
-    if names := _outside_training(posterior, values, posterior.likelihood.prior):
+    farthest = _distances(posterior, values).mean(axis=1).max(axis=0)
+    if names := _names(posterior.family, farthest > REACH):
         found.append(f"values unlike anything in training ({listing(names)})")
     if posterior.cells.rt.size > _MOST_TRIALS:
-        found.append(f"with over {_MOST_TRIALS:,} trials, the network's own error may show")
+        found.append(f"with over {_MOST_TRIALS:,} trials, the network needs method='auto'")
     return "; ".join(found)

@@ -1,7 +1,7 @@
 """How far counts lie from a model's predictions: G² and Pearson's chi-square.
 
 With RTs, each response's trials are counted in bins between their own quantiles, as in Ratcliff and
-Starns (2009). The bins' probabilities come from the exact CDF.
+Starns (2009). The bins' probabilities come from the likelihood's CDF.
 """
 
 from collections.abc import Iterator
@@ -14,8 +14,8 @@ from scipy import sparse, special
 
 from choicefit.compiled import Array
 from choicefit.data.aggregated import Quantiles
-from choicefit.families.family import Family
-from choicefit.likelihoods.likelihood import Cells, Likelihood, Window
+from choicefit.families.family import Distribution
+from choicefit.likelihoods.likelihood import Cells, TimedLikelihood, Window
 
 LEVELS = np.array([0.1, 0.3, 0.5, 0.7, 0.9])
 STATISTICS = ("g2", "chi2")
@@ -120,11 +120,11 @@ class Bins:
         """The degrees of freedom, after ``free`` values were estimated."""
         return self.observed.size - np.unique(self.cell).size - self.pooled - free
 
-    def residuals(self, name: str, family: Family, values: Array) -> Array:
+    def residuals(self, name: str, likelihood: Distribution, values: Array) -> Array:
         """(bins, draws), for valid parameters (slots, cells, draws). Squares add up to ``name``."""
         cell, response, time = self.points
-        if isinstance(likelihood := family.exact, Likelihood):
-            later = likelihood.later_than(values, cell, response, time, family.responses)
+        if isinstance(likelihood, TimedLikelihood):
+            later = likelihood.later_than(values, cell, response, time, int(response.max()) + 1)
         else:
             later = likelihood.probabilities(values)[response, cell] * (time == 0)[:, None]
         chances, observed = np.maximum(self.weights @ later, _LEAST_CHANCE), self.observed[:, None]

@@ -8,13 +8,13 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from choicefit.compiled import Array
 from choicefit.errors import listing
 from choicefit.inference import diagnostics, modes, point_estimates
+from choicefit.inference.correction import correct
 from choicefit.inference.goodness import STATISTICS
 from choicefit.inference.modes import Effort
 from choicefit.inference.neural import Neural
@@ -25,7 +25,14 @@ from choicefit.samplers.optimise import Normal
 from choicefit.samplers.protocols import Draws, Generator, LogDensity, Target
 from choicefit.samplers.triangular import TriangularMap
 from choicefit.samplers.tuning import TUNING
-from choicefit.samplers.weights import effective_size, flattened, log_mean, normalised, resample
+from choicefit.samplers.weights import (
+    effective_size,
+    flattened,
+    largest_shift,
+    log_mean,
+    normalised,
+    resample,
+)
 
 SPOT_FAILURE = "the spot check finds the network off for these data; use method='auto'"
 _LAPLACE = "started from a Laplace approximation"
@@ -41,17 +48,13 @@ class Outcome:
     made: float | None = None
     """The effective size before thinning, if that is more than the draws'."""
     chains: int = 1
+    moved: float = math.nan
+    """How far the last round of a correction by simulation moved a mean, in posterior SDs."""
 
 
 def sample(posterior: Posterior, start: Start, count: int, rng: Generator) -> Draws:
     """``count`` draws from ``posterior``, whichever likelihood it carries."""
     return search_for(posterior.family).sample(posterior, start, count, rng)
-
-
-def largest_shift(means: Array, points: Array) -> Any:
-    """The largest distance of ``means`` from those of ``points`` (..., n, axes), in their SDs."""
-    gaps = np.asarray(means) - points.mean(axis=-2)
-    return np.abs(gaps / points.std(axis=-2)).max(axis=-1)
 
 
 def network_errors(posterior: Posterior, network: Neural, points: Array) -> Array:
@@ -216,3 +219,22 @@ METHODS: dict[str, Callable[..., Outcome]] = {
     **{name: partial(estimate, name) for name in ("ml", *STATISTICS)},
 }
 NEURAL = ("auto", "npe")
+
+
+def run(
+    method: str, posterior: Posterior, network: Neural | None, count: int, rng: Generator
+) -> tuple[Posterior, Outcome]:
+    """One of ``METHODS``, and the posterior that it was run on.
+
+    Without an exact likelihood, every method but ``"npe"`` first corrects the network's.
+    """
+    if posterior.family.likelihood or method == "npe":
+        return posterior, METHODS[method](posterior, network, count, rng)
+    assert network
+    posterior, draws, moved = correct(network, count if method == "auto" else 1, rng)
+    if method == "auto":
+        return posterior, Outcome(draws, method, moved=moved)
+    outcome = METHODS[method](posterior, None, count, rng)
+    failure = "; ".join(filter(None, [outcome.draws.failure, draws.failure]))
+    found = replace(outcome.draws, failure=failure).noting(draws.notes[0])
+    return posterior, replace(outcome, draws=found, moved=moved)

@@ -90,7 +90,8 @@ def thinned(posterior: Posterior) -> Posterior:
         return posterior
     edges, censored = (cells.edges + (step - 1) // 2) // step, cells.censored // step
     rt = cells.rt[step // 2 :: step].copy()
-    return Posterior(posterior.design, cells._replace(rt=rt, edges=edges, censored=censored))
+    fewer = cells._replace(rt=rt, edges=edges, censored=censored)
+    return Posterior(posterior.design, fewer, posterior.distribution)
 
 
 def survey(posterior: Posterior, rng: Generator) -> Array:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from choicefit.compiled import Array, kernel
+from choicefit.families.family import Distribution, Family
 from choicefit.inference import modes
 from choicefit.inference.posterior import LogLikelihood, Posterior
 from choicefit.networks.evaluation import Density
@@ -119,6 +120,13 @@ def _separate(trained: "Trained", pieces: Description, rng: Generator) -> Array:
     return pieces.to_coordinates(targets.nan_to_num().double().numpy()).transpose(1, 2, 0)
 
 
+def distribution_of(family: Family, trained: "Trained | None") -> Distribution:
+    """The family's exact likelihood, or if it has none, that of its likelihood network."""
+    if family.likelihood or not (trained and trained.decisions):
+        return family.exact
+    return NeuralLikelihood(family, trained.decisions.weights)
+
+
 def neural(trained: "Trained | None", posterior: Posterior, rng: Generator) -> Neural | None:
     """None if there is a likelihood, and the posterior network can see under half of the cells."""
     if trained is None:
@@ -130,7 +138,7 @@ def neural(trained: "Trained | None", posterior: Posterior, rng: Generator) -> N
         return Neural(posterior.using(composed(trained, posterior, *seen))) if seen else None
     if family.likelihood and not seen:
         return None
-    posterior = posterior.using(NeuralLikelihood(trained.decisions, family, cells))
-    if not seen:
+    posterior = posterior.under(NeuralLikelihood(family, trained.decisions.weights))
+    if not seen or posterior.tabulated:
         return Neural(posterior)
     return Neural(posterior, seen[0], _separate(trained, seen[1], rng))

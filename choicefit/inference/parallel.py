@@ -57,36 +57,39 @@ class _OneCore:
 one_core = _OneCore()
 
 
-def design_network(family: Family, settings: Settings) -> "Trained | None":
-    """The user's network, if it is that of a design and the method has a use for it."""
-    if settings.method not in NEURAL or settings.network is None:
-        return None
+def _given(family: Family, settings: Settings) -> tuple["Trained | None", "Trained | None"]:
+    """The networks for cells, and the user's network of a design. Either may be missing."""
     from choicefit.networks import storage
 
-    trained = storage.cached(settings.network, family)
-    return trained if trained.design else None
+    given = None if settings.network is None else storage.cached(settings.network, family)
+    return (given, None) if given and not given.design else (storage.shipped(family), given)
+
+
+def design_network(family: Family, settings: Settings) -> "Trained | None":
+    """The user's network, if it is that of a design and the method has a use for it.
+
+    Without an exact likelihood, only the networks for cells can be corrected.
+    """
+    if settings.method not in NEURAL or settings.network is None:
+        return None
+    for_cells, for_design = _given(family, settings)
+    return None if for_cells and settings.method == "auto" and not family.likelihood else for_design
 
 
 @contextmanager
 def network_for(family: Family, settings: Settings) -> Iterator["Trained | None"]:
     """The networks for cells, if any. People are spread over the cores, so each keeps to one."""
-    neural = settings.method in NEURAL
-    if not family.likelihood and (settings.population or not neural):
-        what = "A hierarchical fit" if neural else f"method={settings.method!r}"
-        raise InputError(f"{what} needs a likelihood, and the {family.title} has none.")
-    if not family.likelihood and settings.network is None:
-        raise InputError(
-            f"The {family.title} has no likelihood, so it needs a network. Make one with train, "
-            "and give its file as network= (--network)."
-        )
-    with one_core(neural):
-        if not neural:
-            yield None
-            return
-        from choicefit.networks import storage
-
-        path = None if design_network(family, settings) else settings.network
-        yield storage.shipped(family) if path is None else storage.cached(path, family)
+    needed = settings.method in NEURAL or not family.likelihood
+    with one_core(needed):
+        trained = _given(family, settings)[0] if needed else None
+        alone = not settings.population and design_network(family, settings)
+        if not (family.likelihood or trained or alone):
+            raise InputError(
+                f"The {family.title} has no likelihood, so it needs the family's networks for "
+                f"{family.responses} responses. Make them with train, and give their file as "
+                "network= (--network)."
+            )
+        yield trained
 
 
 @contextmanager

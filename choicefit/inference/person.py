@@ -9,16 +9,18 @@ import numpy as np
 from choicefit.compiled import Array
 from choicefit.data.labels import pairs_of
 from choicefit.errors import InputError, listing
+from choicefit.families.family import Distribution, Family
 from choicefit.families.parameter import CRITERION
+from choicefit.inference import methods
 from choicefit.inference.goodness import Bins
-from choicefit.inference.methods import METHODS
-from choicefit.inference.neural import neural
+from choicefit.inference.neural import distribution_of, neural
 from choicefit.inference.posterior import Posterior
 from choicefit.likelihoods.likelihood import Cells
 from choicefit.model.design import Design
 from choicefit.model.model import Model
 from choicefit.model.outputs import Label
 from choicefit.model.trials import Person, Trials
+from choicefit.networks.neural_likelihood import NeuralLikelihood, Weights
 
 if TYPE_CHECKING:
     from choicefit.networks.storage import Trained
@@ -52,6 +54,18 @@ class PersonFit:
     error: Exception | None = None
     chains: int = 1
     """The Markov chains whose draws lie in ``values``, one chain after another."""
+    network: Weights | None = None
+    """The likelihood network that they were fitted with, if the family has no exact likelihood."""
+    moved: float = math.nan
+    """How far the last round of its correction moved a mean, in posterior SDs."""
+
+    def distribution(self, family: Family) -> Distribution:
+        """The likelihood that they were fitted with."""
+        return NeuralLikelihood(family, self.network) if self.network else family.exact
+
+
+def network_of(distribution: Distribution) -> Weights | None:
+    return distribution.weights if isinstance(distribution, NeuralLikelihood) else None
 
 
 def unfitted(person: Person, method: str, error: Exception) -> PersonFit:
@@ -60,7 +74,11 @@ def unfitted(person: Person, method: str, error: Exception) -> PersonFit:
 
 
 def posterior_of(
-    model: Model, trials: Trials, person: Person, design: Design | None = None
+    model: Model,
+    trials: Trials,
+    person: Person,
+    design: Design | None = None,
+    distribution: Distribution | None = None,
 ) -> Posterior:
     """A person's posterior, ready for any method."""
     if not person.rt.size:
@@ -69,7 +87,7 @@ def posterior_of(
     responses = design.family.responses
     window = person.within(trials.window)
     cells = Cells.from_trials(design.cell, person.coded, person.rt, responses, window)
-    posterior = Posterior(design, cells)
+    posterior = Posterior(design, cells, distribution)
     if table := person.table:
         missed = np.bincount(design.cell, table.trials * (person.response < 0))
         rows = (
@@ -78,6 +96,7 @@ def posterior_of(
             table._replace(trials=table.trials * (person.response >= 0)),
         )
         posterior.bins = Bins.of_rows(*rows, missed, responses, window)
+        posterior.tabulated = True
     return posterior
 
 
@@ -136,15 +155,14 @@ def fit_person(
         reason: Why a design's network did not fit them, if there is such a network.
     """
     (person,) = trials.people
-    if reason and not model.family.likelihood:
+    if reason and not (trained or model.family.likelihood):
         return unfitted(person, "npe", InputError(f"There is no likelihood, and {reason}."))
     rng = np.random.default_rng([seed, *str(person.identifier).encode()])
     try:
-        posterior = posterior_of(model, trials, person, design)
+        distribution = distribution_of(model.family.sized(len(trials.responses)), trained)
+        posterior = posterior_of(model, trials, person, design, distribution)
         network = neural(trained, posterior, rng)
-        if network and not posterior.family.likelihood:
-            posterior, method = network.posterior, "npe"
-        outcome = METHODS[method](posterior, network, count, rng)
+        posterior, outcome = methods.run(method, posterior, network, count, rng)
         scores, failure = outcome.draws.points, outcome.draws.failure
         if not len(scores):
             raise InputError(f"Sampling failed: {failure}.")
@@ -172,6 +190,8 @@ def fit_person(
             posterior.design.references,
             int(logliks.argmax()),
             chains=outcome.chains,
+            network=network_of(posterior.distribution),
+            moved=outcome.moved,
         )
     except Exception as error:  # whatever it is, the other people's results must survive it
         return unfitted(person, method, error)

@@ -23,7 +23,7 @@ _FAR, _LEVEL = 3.0, 0.01
 def _statistic(name: str, posterior: Posterior, start: Array) -> Mode:
     """Far from the data, G² is a gentler guide than chi-square."""
     for statistic, prior, tolerance in (("g2", True, 1e-3), (name, False, 1e-6)):
-        errors = partial(posterior.bins.residuals, statistic, posterior.family)
+        errors = partial(posterior.bins.residuals, statistic, posterior.distribution)
         mode = optimise.least_squares(posterior.residuals(errors, prior), start, tolerance)[0]
         start = mode.point
     return mode
@@ -31,10 +31,7 @@ def _statistic(name: str, posterior: Posterior, start: Array) -> Mode:
 
 def _objective(posterior: Posterior, method: str, soft: bool) -> LogDensity:
     """The log-likelihood, or minus half of the statistic."""
-    if method == "ml":
-        return posterior.density(prior=False, soft=soft)
-    errors = partial(posterior.bins.residuals, method, posterior.family)
-    return posterior.using(lambda values: -0.5 * errors(values) ** 2).density(False, soft)
+    return (posterior if method == "ml" else posterior.by_statistic(method)).density(False, soft)
 
 
 def unbounded(posterior: Posterior, method: str, point: Array) -> list[Label]:

@@ -8,8 +8,9 @@ from typing import Protocol
 import numpy as np
 
 from choicefit.compiled import Array
+from choicefit.families.family import Distribution
 from choicefit.inference.goodness import Bins
-from choicefit.likelihoods.likelihood import Cells, Likelihood
+from choicefit.likelihoods.likelihood import Cells, TimedLikelihood
 from choicefit.model.design import Design
 from choicefit.samplers.emulated import Costly
 from choicefit.samplers.emulator import Evaluations
@@ -36,21 +37,43 @@ class LogLikelihood(Protocol):
 
 
 class Posterior:
-    """The prior times a likelihood, which is the family's exact one unless ``using`` gives another.
+    """The prior times a likelihood.
 
     Args:
         design: The map from scores to each cell's parameters.
         cells: The person's trials.
+        distribution: That of the trials, if it is a network's and not the family's exact one.
     """
 
-    def __init__(self, design: Design, cells: Cells) -> None:
+    def __init__(
+        self, design: Design, cells: Cells, distribution: Distribution | None = None
+    ) -> None:
         self.design, self.cells, self.family = design, cells, design.family
-        self.dimension = design.dimension
-        self.likelihood: LogLikelihood = lambda values: design.family.exact.of_cells(values, cells)
-        self._exact = self.likelihood
+        self.dimension, self.distribution = design.dimension, distribution or design.family.exact
+        self.likelihood: LogLikelihood = self.distribution.given(cells)
+        self.tabulated = False
+        """Whether the data are a table of quantiles, of which only ``bins`` tell."""
+
+    def under(self, distribution: Distribution) -> "Posterior":
+        """The same prior and trials with another distribution of trials."""
+        other = self.using(distribution.given(self.cells))
+        other.distribution = distribution
+        return other.by_statistic("g2") if self.tabulated else other
+
+    def by_statistic(self, name: str) -> "Posterior":
+        """With minus half of ``"g2"`` or ``"chi2"`` as the log-likelihood."""
+        errors = partial(self.bins.residuals, name, self.distribution)
+        return self.using(lambda values: -0.5 * errors(values) ** 2)
+
+    @property
+    def trials(self) -> Array:
+        """How many each cell has."""
+        if self.tabulated:
+            return np.bincount(self.bins.cell, self.bins.observed)
+        return np.asarray(self.cells.answered + self.cells.censored)
 
     def using(self, likelihood: LogLikelihood) -> "Posterior":
-        """The same prior and trials with another likelihood."""
+        """The same prior with any function of the parameters in place of the likelihood."""
         other = copy.copy(self)
         other.likelihood = likelihood
         return other
@@ -74,7 +97,7 @@ class Posterior:
     def quantile_residuals(self) -> Residuals:
         """G² and the prior: a rough posterior for least squares. The scores come last."""
         bins = Bins.of_trials(self.cells, True, _QUANTILE_LEVELS)
-        return self.residuals(partial(bins.residuals, "g2", self.family), True)
+        return self.residuals(partial(bins.residuals, "g2", self.distribution), True)
 
     @cached_property
     def _groups(self) -> tuple[Array, Array]:
@@ -84,17 +107,16 @@ class Posterior:
         return np.r_[edges[:-1], trials + np.arange(missed.size)], np.r_[np.diff(edges), missed]
 
     def _with_terms(self, values: Array) -> tuple[Array, Array]:
-        """Log-likelihoods, and the exact mean log density in each group of trials."""
+        """Log-likelihoods, and the mean log density in each group of trials."""
         firsts, logliks, terms = self._groups[0], [], []
-        size, exact = firsts[-1] + 1, self.family.exact
-        assert isinstance(exact, Likelihood)
+        size, distribution = firsts[-1] + 1, self.distribution
+        assert isinstance(distribution, TimedLikelihood)
         for some in np.array_split(values, 1 + values.shape[2] * size // _MOST_TERMS, axis=2):
             each = np.zeros((some.shape[2], size))
-            logliks.append(exact.of_cells(some, self.cells, each))
+            logliks.append(distribution.of_cells(some, self.cells, each))
             sums = np.add.reduceat(np.fmax(each, _LEAST_TERM), firsts, axis=1)
             terms.append((sums / np.diff(firsts, append=size)).astype(np.float32))
-        of_cells = np.hstack(logliks) if self.likelihood is self._exact else self.likelihood(values)
-        return of_cells.sum(axis=0), np.concatenate(terms)
+        return np.hstack(logliks).sum(axis=0), np.concatenate(terms)
 
     def costly(self, values: Callable[[Array], Array] | None = None) -> Costly:
         """The likelihood for an emulator, over scores or any points that have these ``values``."""

@@ -1,6 +1,8 @@
 """A family's likelihood: of single trials, and of whole cells with truncation and censoring."""
 
 import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -16,7 +18,9 @@ _SAMPLING, _PUBLIC = 1e-3, 1e-6
 _GRAIN = 16 * BLOCK
 # How many times later than the last quantile a family must still tell its responses apart.
 _BEYOND = 4.0
-_NO_TRIALS = np.empty((0, 0))
+
+NO_TERMS = np.empty((0, 0))
+"""The ``each`` of a caller who wants only the cells' sums."""
 
 LIMIT = -2
 """The response code of a trial that marks the end of its window, and has no likelihood term."""
@@ -79,7 +83,47 @@ class Cells(NamedTuple):
         return self._replace(edges=self.edges[cells], censored=self.censored[cells], highs=highs)
 
 
-class Likelihood:
+def sorted_places(cell: Array, response: Array, rt: Array) -> Array:
+    """The place of each of these answered trials in ``Cells.rt``."""
+    places = np.empty(rt.size, np.int64)
+    places[np.lexsort((rt, response, cell))] = np.arange(rt.size)
+    return places
+
+
+class TimedLikelihood(ABC):
+    """The likelihood of responses and their times, whether exact or neural."""
+
+    @abstractmethod
+    def of_cells(self, values: Array, cells: Cells, each: Array = NO_TERMS) -> Array:
+        """Log-likelihoods (cells, draws) for valid parameters (slots, cells, draws).
+
+        If ``each`` is given, it is filled with the terms that ``pointwise`` returns.
+        """
+
+    @abstractmethod
+    def later_than(
+        self, values: Array, cell: Array, response: Array, rt: Array, responses: int
+    ) -> Array:
+        """(points, draws): the chance of each point's response after its RT, in order of cell."""
+
+    def given(self, cells: Cells) -> Callable[[Array], Array]:
+        """``of_cells`` for a sampler, which calls it many times with the same trials."""
+        return partial(self.of_cells, cells=cells)
+
+    def pointwise(
+        self, values: Array, cell: Array, response: Array, rt: Array, responses: int, window: Window
+    ) -> tuple[Array, Array]:
+        """Log-likelihoods (draws, points), and the point that stands for each of these trials."""
+        cells = Cells.from_trials(cell, response, rt, responses, window)
+        each = np.zeros((values.shape[2], cells.rt.size + len(cells.edges) + 1))
+        self.of_cells(values, cells, each)
+        point, given = cells.rt.size + cell, response >= 0
+        point[given] = sorted_places(cell[given], response[given], rt[given])
+        point[response == LIMIT] = each.shape[1] - 1
+        return each, point
+
+
+class Likelihood(TimedLikelihood):
     """The kernels of a family with response times: its decisions under the observation layer.
 
     Args:
@@ -157,9 +201,12 @@ class Likelihood:
                 result[i, draw] = probability(p, response[i], responses, rt[i], True, 0.0, work)
             return result
 
-        self.later_than = later_than
-        """(points, draws): the chance of each point's response after its RT, in cell ``owner``."""
-        self._fill, self._of_cells = fill, of_cells
+        self._fill, self._of_cells, self._later_than = fill, of_cells, later_than
+
+    def later_than(
+        self, values: Array, cell: Array, response: Array, rt: Array, responses: int
+    ) -> Array:
+        return self._later_than(values, cell, response, rt, responses)
 
     def of_trials(self, kind: str, p: Array, response: int, responses: int, rt: Array) -> Array:
         """The ``"logpdf"`` or ``"cdf"`` of one response at finite RTs."""
@@ -172,25 +219,9 @@ class Likelihood:
         on_all_cores(work, -(-rt.size // BLOCK), _GRAIN // BLOCK)
         return out
 
-    def of_cells(self, values: Array, cells: Cells, each: Array = _NO_TRIALS) -> Array:
-        """Log-likelihoods (cells, draws) for valid parameters (slots, cells, draws).
-
-        If ``each`` is given, it is filled with the terms that ``pointwise`` returns.
-        """
+    def of_cells(self, values: Array, cells: Cells, each: Array = NO_TERMS) -> Array:
         order = np.arange(values.shape[1])
         if self._shares_work and values.size:
             order = np.lexsort(decision_part(values)[..., 0])
         data = cells.rt, cells.edges, cells.censored, cells.windows
         return self._of_cells(np.ascontiguousarray(values), data, order, each)
-
-    def pointwise(
-        self, values: Array, cell: Array, response: Array, rt: Array, responses: int, window: Window
-    ) -> tuple[Array, Array]:
-        """Log-likelihoods (draws, points), and the point that stands for each of these trials."""
-        cells = Cells.from_trials(cell, response, rt, responses, window)
-        each = np.zeros((values.shape[2], cells.rt.size + len(cells.edges) + 1))
-        self.of_cells(values, cells, each)
-        point, given = cells.rt.size + cell, np.flatnonzero(response >= 0)
-        point[given[np.lexsort((rt[given], response[given], cell[given]))]] = np.arange(given.size)
-        point[response == LIMIT] = each.shape[1] - 1
-        return each, point

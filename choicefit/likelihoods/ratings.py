@@ -7,6 +7,7 @@ names.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy import special
@@ -86,6 +87,9 @@ class RatingLikelihood:
     def of_cells(self, values: Array, cells: Cells) -> Array:
         """Log-likelihoods (cells, draws) for valid parameters (slots, cells, draws)."""
         return special.xlogy(cells.counts.T[..., None], self.probabilities(values)).sum(axis=0)
+
+    def given(self, cells: Cells) -> Callable[[Array], Array]:
+        return partial(self.of_cells, cells=cells)
 
     def pointwise(
         self, values: Array, cell: Array, response: Array, rt: Array, responses: int, window: Window

@@ -7,11 +7,13 @@ log time. The density integrates to one, so its errors cancel over trials instea
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+
+from choicefit.networks.neural_likelihood import LEVEL, Weights
 
 # The knots span about this many logits: a chance of 1e-4 in each tail. Beyond them it is a line.
 _SPAN = 18.0
@@ -66,17 +68,14 @@ class LikelihoodNetwork(nn.Module):
         return both[..., :-1].flatten(0, 1), (both[..., -1] + start).flatten()
 
     @cached_property
-    def arrays(self) -> tuple[Any, ...]:
-        """The weights of a frozen network, as ``neural_likelihood`` takes them."""
+    def weights(self) -> Weights:
+        """Those of a frozen network. Each spline's level is zero at its middle knot."""
         entry, *middle = (layer.weight for layer in (self.entry, *self.layers))
-        biases = [layer.bias for layer in (self.entry, *self.layers)]
-        last, bias = self.last_layer()
-        layers = entry, torch.stack(middle), torch.stack(biases), last.contiguous()
-        return (
-            torch.stack([self.input_mean, self.input_sd]).double().numpy(),
-            tuple(x.numpy() for x in layers),
-            bias.view(self.sizes.responses, -1).double().numpy(),
-        )
+        biases = torch.stack([layer.bias for layer in (self.entry, *self.layers)])
+        head = torch.column_stack(self.last_layer()).unflatten(0, (self.sizes.responses, -1))
+        prior = torch.stack([self.input_mean, self.input_sd]).double()
+        layers = prior.numpy(), entry.numpy(), torch.stack(middle).numpy(), biases.numpy()
+        return Weights(*layers, np.insert(head.numpy(), LEVEL, 0, axis=1))
 
     def log_prob(self, inputs: Tensor, response: Tensor, log_time: Tensor) -> Tensor:
         """The log density of trials (cells, trials) over log time, for inputs (cells, axes)."""

@@ -1,4 +1,4 @@
-"""Cells' log-likelihoods by a likelihood network, compiled for the samplers.
+"""The likelihood that a likelihood network gives, compiled for the samplers.
 
 The network gives the distribution of decisions, as the splines of ``LikelihoodNetwork.log_prob``,
 and ``likelihoods.observation`` adds the rest. Every inner loop runs over draws, so that it
@@ -6,13 +6,15 @@ vectorises.
 """
 
 import math
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from choicefit.compiled import Array, inline, kernel, routine
 from choicefit.families.family import Family
-from choicefit.likelihoods.likelihood import Cells
+from choicefit.likelihoods.likelihood import NO_TERMS, Cells, TimedLikelihood, Window, sorted_places
 from choicefit.likelihoods.observation import (
     decision_times,
     guess_density,
@@ -23,9 +25,6 @@ from choicefit.likelihoods.observation import (
 from choicefit.likelihoods.vector_math import exp, log
 from choicefit.simulators.trials import observation_part
 
-if TYPE_CHECKING:  # importing torch takes a second
-    from choicefit.networks.likelihood import LikelihoodNetwork
-
 FARTHEST = 5.0
 """Inputs stop at this many SDs of the training prior."""
 
@@ -34,7 +33,11 @@ _BATCH = 64
 # A narrower non-decision range is widened to this. If a pass has no wider one, it counts as none.
 _NO_RANGE = 1e-4
 _POINTS, _WEIGHTS = np.polynomial.legendre.leggauss(4)
-_MEDIAN, _RATE, _SHARE, _POSITION = range(4)
+
+SHARE, MEDIAN, RATE, LEVEL, SLOPES = range(5)
+"""A response's outputs: its logit, the log time at the middle knot, the log of the knots in a unit
+of log time, the spline's level at the middle knot, and from there on its log slope at each knot."""
+_POSITION = LEVEL
 
 # A group's width in spreads at the leading edge, and its growth with the distance from there.
 _NARROWEST, _GROWTH = 0.15, 0.8
@@ -46,24 +49,66 @@ class Spline(NamedTuple):
     """The logit of one response's CDF over log decision time, with draws on the last axis."""
 
     frame: Array
-    """The median log time, the knots in a unit of log time, the response's chance, and scratch."""
+    """The response's chance, the middle knot's log time, the knots in a unit of it, and scratch."""
     levels: Array
     slopes: Array
 
 
-class NeuralLikelihood:
-    """From valid parameters (slots, cells, draws) to log-likelihoods (cells, draws)."""
+class Weights(NamedTuple):
+    """A likelihood network as plain arrays, which need no torch."""
 
-    def __init__(self, network: "LikelihoodNetwork", family: Family, cells: Cells) -> None:
-        nodes = quadrature_nodes(cells.rt, cells.edges)
-        self._family, self._data = family, (*nodes, cells.censored, cells.windows)
-        self._weights = network.arrays
-        self.prior: Array = self._weights[0]
-        """The means and SDs of the inputs in training."""
+    prior: Array
+    """The means and SDs of the inputs in training."""
+    entry: Array
+    middle: Array
+    biases: Array
+    head: Array
+    """(responses, outputs, units + 1): the last layer, and its bias. A correction changes it."""
 
-    def __call__(self, values: Array) -> Array:
-        inputs = np.ascontiguousarray(self._family.decision_coordinates(values))
-        return _of_cells(inputs, np.ascontiguousarray(values), self._data, *self._weights)
+
+class NeuralLikelihood(TimedLikelihood):
+    """The likelihood that a network gives to the trials of a family."""
+
+    def __init__(self, family: Family, weights: Weights) -> None:
+        self.family, self.weights, (_, *hidden, head) = family, weights, weights
+        last = np.ascontiguousarray(head[..., :-1]).reshape(-1, head.shape[-1] - 1)
+        self._layers, self._bias = (*hidden, last), head[..., -1].astype(float)
+
+    def _run(self, values: Array, data: tuple[Array, ...], each: Array, later: bool) -> Array:
+        inputs = np.ascontiguousarray(self.family.decision_coordinates(values))
+        network = self.weights.prior, self._layers, self._bias
+        return _of_cells(inputs, np.ascontiguousarray(values), data, *network, each, later)
+
+    def of_cells(self, values: Array, cells: Cells, each: Array = NO_TERMS) -> Array:
+        return self._run(values, _every_trial(cells), each, False)
+
+    def given(self, cells: Cells) -> Callable[[Array], Array]:
+        data = *quadrature_nodes(cells.rt, cells.edges), cells.censored, cells.windows
+        return partial(self._run, data=data, each=NO_TERMS, later=False)
+
+    def later_than(
+        self, values: Array, cell: Array, response: Array, rt: Array, responses: int
+    ) -> Array:
+        points = Cells.from_trials(cell, response, rt, responses, Window())
+        each = np.empty((values.shape[2], rt.size))
+        self._run(values, _every_trial(points), each, True)
+        return each.T[sorted_places(cell, response, rt)]
+
+    def scores(self, values: Array) -> Array:
+        """The network's inputs (..., axes) in SDs of its training prior, for values (slots, ...)."""
+        (mean, sd), inputs = self.weights.prior, self.family.decision_coordinates(values)
+        return np.asarray((np.moveaxis(inputs, 0, -1) - mean) / sd)
+
+    def features(self, scores: Array) -> Array:
+        """The last layer's inputs (rows, units + 1) for ``scores`` (rows, axes). They end in 1."""
+        x = np.ascontiguousarray(scores.clip(-FARTHEST, FARTHEST).T, np.float32)
+        hidden = np.ones((len(self.weights.entry) + 1, len(scores)), np.float32)
+        _last_hidden(x, self._layers, hidden[:-1], hidden[:-1].copy())
+        return hidden.T
+
+
+def _every_trial(cells: Cells) -> tuple[Array, ...]:
+    return cells.rt, np.ones(cells.rt.size), cells.edges, cells.censored, cells.windows
 
 
 @inline
@@ -71,9 +116,9 @@ def hardswish(x: Any) -> Any:
     return x * min(max(x * np.float32(1 / 6) + np.float32(0.5), np.float32(0)), np.float32(1))
 
 
-@routine
-def _forward(x: Array, layers: tuple[Array, ...], hidden: Array, inner: Array, out: Array) -> None:
-    entry, middle, biases, last = layers
+@kernel
+def _last_hidden(x: Array, layers: tuple[Array, ...], hidden: Array, inner: Array) -> None:
+    entry, middle, biases, _ = layers
     hidden[:] = 0.0
     for layer in range(len(biases)):
         np.dot(middle[layer - 1] if layer else entry, hidden if layer else x, inner)
@@ -81,23 +126,21 @@ def _forward(x: Array, layers: tuple[Array, ...], hidden: Array, inner: Array, o
             bias = biases[layer, j]
             for i in range(x.shape[1]):
                 hidden[j, i] += hardswish(inner[j, i] + bias)
-    np.dot(last, hidden, out)
 
 
 @routine
 def _tabulate(out: Array, bias: Array, norm: Array, spline: Spline) -> None:
-    """Fill ``spline`` from one response's outputs, which ``LikelihoodNetwork.last_layer`` lists."""
-    (frame, levels, slopes), n = spline, out.shape[1]
+    """Fill ``spline`` from one response's outputs."""
+    (frame, levels, slopes), n, middle = spline, out.shape[1], len(spline.slopes) // 2
     for i in range(n):
-        frame[_SHARE, i] = exp(float(out[0, i]) + bias[0]) * norm[i]
-        frame[_RATE, i] = exp(float(out[2, i]) + bias[2])
-        frame[_MEDIAN, i] = float(out[1, i]) + bias[1]
+        frame[SHARE, i] = exp(float(out[SHARE, i]) + bias[SHARE]) * norm[i]
+        frame[RATE, i] = exp(float(out[RATE, i]) + bias[RATE])
+        frame[MEDIAN, i] = float(out[MEDIAN, i]) + bias[MEDIAN]
+        levels[middle, i] = float(out[LEVEL, i]) + bias[LEVEL]
     for k in range(len(slopes)):
-        offset = bias[3 + k]
+        offset = bias[SLOPES + k]
         for i in range(n):
-            slopes[k, i] = exp(float(out[3 + k, i]) + offset)
-    middle = len(slopes) // 2
-    levels[middle] = 0.0
+            slopes[k, i] = exp(float(out[SLOPES + k, i]) + offset)
     for k in range(middle):
         up, down = middle + k, middle - k
         for i in range(n):
@@ -116,7 +159,7 @@ def _odds(spline: Spline, times: Array, odds: Array, slope: Array) -> None:
     end, position = len(slopes) - 1, frame[_POSITION]
     lowest, highest = end - 1, 0
     for i in range(n):
-        at = (log(max(times[i], 1e-9)) - frame[_MEDIAN, i]) * frame[_RATE, i] + 0.5 * end
+        at = (log(max(times[i], 1e-9)) - frame[MEDIAN, i]) * frame[RATE, i] + 0.5 * end
         knot = int(min(at, end - 1.0) if at > 0 else 0.0)
         position[i], lowest, highest = at, min(lowest, knot), max(highest, knot)
     for i in range(n):
@@ -141,7 +184,7 @@ def _densities(spline: Spline, rt: float, t0: Array, st: Array, ranged: bool, wo
         first[i], last[i] = decision_times(rt, t0[i], st[i] if ranged else 0.0)
     _odds(spline, last, late, slope)
     if not ranged:
-        rate = spline.frame[_RATE]
+        rate = spline.frame[RATE]
         for i in range(t0.size):
             late[i] *= slope[i] * rate[i] / ((1 + late[i]) ** 2 * max(last[i], 1e-9))
         return
@@ -155,7 +198,7 @@ def _add_before(
     spline: Spline, rt: float, t0: Array, st: Array, ranged: bool, work: Array, chance: Array
 ) -> None:
     """Add the chance of this response by ``rt``: the mean of its CDF over the decision times."""
-    odds, length, times, last, share = work[0], work[1], work[2], work[3], spline.frame[_SHARE]
+    odds, length, times, last, share = work[0], work[1], work[2], work[3], spline.frame[SHARE]
     for i in range(t0.size):
         last[i] = decision_times(rt, t0[i], st[i])[1]
         length[i] = min(max(last[i], 0.0), st[i])
@@ -179,15 +222,18 @@ def _of_cells(
     units: Array,
     layers: tuple[Array, ...],
     bias: Array,
+    each: Array,
+    later: bool,
 ) -> Array:
+    """As ``TimedLikelihood.of_cells``. With ``later``, ``each`` gets those of ``later_than``."""
     (rt, weight, edges, censored, windows), observed = data, observation_part(values)
     (_, cells, draws), (responses, size) = inputs.shape, bias.shape
     n, width = max(math.ceil(draws / max(math.ceil(draws / _BATCH), 1)), 1), len(layers[0])
     x, hidden = np.empty((len(inputs), n), np.float32), np.empty((2, width, n), np.float32)
     out, result = np.empty((bias.size, n), np.float32), np.empty((cells, draws))
-    spline = Spline(np.empty((4, n)), np.empty((size - 3, n)), np.empty((size - 3, n)))
+    spline = Spline(np.empty((4, n)), np.empty((size - SLOPES, n)), np.empty((size - SLOPES, n)))
     # ``before`` has the chance of a decision by the window's low end, high end and deadline.
-    before, work, share = np.empty((3, n)), np.empty((5, n)), spline.frame[_SHARE]
+    before, work, share = np.empty((3, n)), np.empty((5, n)), spline.frame[SHARE]
     norm, total, t0, st, lapse = np.empty(n), np.empty(n), np.empty(n), np.empty(n), np.empty(n)
     for cell in range(cells):
         low, high, deadline = windows[cell]
@@ -203,7 +249,8 @@ def _of_cells(
             for i in range(n):
                 t0[i], lapse[i] = observed.t0[cell, first + i], observed.lapse[cell, first + i]
                 st[i] = max(observed.st[cell, first + i], _NO_RANGE)
-            _forward(x, layers, hidden[0], hidden[1], out)
+            _last_hidden(x, layers, hidden[0], hidden[1])
+            np.dot(layers[3], hidden[0], out)
             norm[:], total[:], before[:], ranged = 0.0, 0.0, 0.0, st.max() > _NO_RANGE
             for r in range(responses):
                 for i in range(n):
@@ -213,17 +260,33 @@ def _of_cells(
             for r in range(responses):
                 _tabulate(out[r * size :], bias[r], norm, spline)
                 for node in range(edges[cell, r], edges[cell, r + 1]):
+                    if later:
+                        total[:] = 0.0
+                        _add_before(spline, rt[node], t0, st, ranged, work, total)
+                        guessed = guesses_after(rt[node]) / responses
+                        for i in range(n):
+                            decided = share[i] - total[i]
+                            each[first + i, node] = with_lapses(decided, guessed, lapse[i])
+                        continue
                     _densities(spline, rt[node], t0, st, ranged, work)
                     guessed, count = guess_density(rt[node], responses), weight[node]
                     for i in range(n):
-                        density = with_lapses(share[i] * work[0, i], guessed, lapse[i])
-                        total[i] += count * log(density)
+                        work[0, i] = log(with_lapses(share[i] * work[0, i], guessed, lapse[i]))
+                        total[i] += count * work[0, i]
+                    for i in range(n if each.size else 0):
+                        each[first + i, node] = work[0, i]
                 for end in range(3 if missed else 2):
                     _add_before(spline, windows[cell, end], t0, st, ranged, work, before[end])
             for i in range(n):
                 kept = with_lapses(before[1, i] - before[0, i], kept_guesses, lapse[i])
                 late = with_lapses(before[1, i] - before[2, i], late_guesses, lapse[i])
                 total[i] += log_window_term(kept, late, answered, missed)
+                before[0, i], before[2, i] = kept, late
+            for i in range(n if each.size and not later else 0):
+                kept, late, terms = before[0, i], before[2, i], each[first + i]
+                terms[edges[cell, 0] : edges[cell, -1]] += log_window_term(kept, late, 1.0, 0.0)
+                if missed:
+                    terms[rt.size + cell] = log_window_term(kept, late, 0.0, 1.0)
             for i in range(n):
                 result[cell, first + i] = total[i] if total[i] < math.inf else -math.inf
     return result

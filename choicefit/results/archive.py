@@ -23,6 +23,7 @@ from choicefit.hierarchy.moments import Moment
 from choicefit.hierarchy.summary import GroupFit
 from choicefit.model.outputs import Label
 from choicefit.model.population import Population
+from choicefit.networks.neural_likelihood import Weights
 from choicefit.results import records
 from choicefit.results.estimates import Estimates
 
@@ -45,12 +46,19 @@ with h5py.File(sys.argv[1], "r", locking=False) as file:
     file.visititems(read)
 """
 
-FORMAT = 2
+FORMAT = 3
 """Raise this, and migrate older files in ``load``, whenever a file's contents change meaning."""
 
 _ENGINE: Final = "h5netcdf"
 _ARRAYS = ("values", "correlations", "priors")
-_GROUPS = ("posterior", "observed_data", "group_priors")
+_GROUPS = ("posterior", "observed_data", "group_priors", "likelihood_network")
+_NETWORK_AXES = {
+    "prior": ("moment", "input"),
+    "entry": ("unit", "input"),
+    "middle": ("middle_layer", "unit", "source"),
+    "biases": ("layer", "unit"),
+    "head": ("network", "response", "output", "term"),
+}
 
 
 def _check_structure(path: Path) -> None:
@@ -138,11 +146,29 @@ def _posterior(fit: Estimates) -> tuple[_Variables, dict[str, Any]]:
     return variables, places
 
 
+def _networks(fit: Estimates) -> tuple[dict[str, Any], list[int | None]]:
+    """The likelihood networks, which differ only in their last layers, and each person's number."""
+    distinct = {x.network.head.tobytes(): x.network for x in fit.people if x.network}
+    numbers = {key: i for i, key in enumerate(distinct)}
+    places = [numbers[x.network.head.tobytes()] if x.network else None for x in fit.people]
+    if not (networks := [*distinct.values()]):
+        return {}, places
+    stacked = networks[0]._replace(head=np.stack([network.head for network in networks]))
+    return {name: (_NETWORK_AXES[name], x) for name, x in stacked._asdict().items()}, places
+
+
+def _network_at(tree: "xarray.DataTree", place: int) -> Weights:
+    stored = tree["likelihood_network"]
+    stacked = Weights(*(stored[name].to_numpy() for name in Weights._fields))
+    return stacked._replace(head=stacked.head[place])
+
+
 def to_tree(fit: Estimates) -> "xarray.DataTree":
     """The fit as ArviZ's groups, with all that is not an array as JSON in the root's attributes."""
     import xarray  # a quarter of a second, which most fits need not wait for
 
     (variables, places), (trials, arrays) = _posterior(fit), records.of_trials(fit.trials)
+    networks, places["networks"] = _networks(fit)
     group = fit.group and {name: x for name, x in vars(fit.group).items() if name not in _ARRAYS}
     if fit.group and group and (choices := fit.group.choices):
         group["choices"] = {"truncated": choices.truncated, "shared": choices.shared}
@@ -160,6 +186,8 @@ def to_tree(fit: Estimates) -> "xarray.DataTree":
     tree["observed_data"] = xarray.Dataset(observed)
     if fit.group and (priors := fit.group.priors) is not None:
         tree["group_priors"] = xarray.Dataset({"quantiles": (("parameter", "score"), priors)})
+    if networks:
+        tree["likelihood_network"] = xarray.Dataset(networks)
     tree.attrs = {"choicefit_format": FORMAT, "choicefit_version": version("choicefit")}
     tree.attrs["choicefit"] = json.dumps(record, default=files.plain)
     tree.attrs["choicefit_checksum"] = _checksum(tree)
@@ -178,10 +206,13 @@ def _from_tree[AnyFit: Estimates](tree: "xarray.DataTree", kind: type[AnyFit]) -
     count, people = tree["posterior"].sizes["chain"] * tree["posterior"].sizes["draw"], []
     places = {(name, condition): at for name, condition, *at in record["places"]["people"]}
     total, place = tree["posterior"].sizes["participant"], 0
-    for person in record["people"]:
+    numbers = record["places"].get("networks", [None] * len(record["people"]))  # from format 3 on
+    networks = {i: _network_at(tree, i) for i in {*numbers} - {None}}
+    for person, number in zip(record["people"], numbers, strict=True):
         at = [places[tuple(label)] for label in person["labels"]]
         columns = [stored[name].reshape(count, total, -1)[:, place, j] for name, j in at]
-        people.append(records.to_person(person, np.column_stack(columns or [np.empty((0, 0))])))
+        values = np.column_stack(columns or [np.empty((0, 0))])
+        people.append(records.to_person(person, values, networks.get(number)))
         place += person["fitted"]
     if group := record["group"]:
         at = sorted(record["places"]["group"])

@@ -25,7 +25,7 @@ from choicefit.model.model import Model
 from choicefit.model.population import Population
 from choicefit.model.trials import Trials
 
-_CHECK_COLUMNS = ["participant", "trials", "method", "ok", "efficiency", "loglik", "note"]
+_CHECK_COLUMNS = ["participant", "trials", "method", "ok", "efficiency", "loglik"]
 # The most numbers in one stack of people's draws.
 _STACKED = 2**20
 
@@ -122,13 +122,16 @@ class Estimates:
         Returns:
             A row for each `participant`, with their number of `trials`, the `method`, whether the
                 fit is `ok`, the sampler's `efficiency`, the mean `loglik`, and a `note`.
+                With a neural likelihood, `moved` is how far the last round of its correction moved
+                a mean, in posterior SDs.
 
         Examples:
             >>> from choicefit import demo
             >>> demo.fit().checks.query("not ok").participant.tolist()
             []
         """
-        table = pd.DataFrame({x: [getattr(p, x) for p in self.people] for x in _CHECK_COLUMNS})
+        columns = [*_CHECK_COLUMNS, *["moved"] * self._neural, "note"]
+        table = pd.DataFrame({x: [getattr(p, x) for p in self.people] for x in columns})
         undetermined = self.group.undetermined if self.group else []
         if means := [name for name in undetermined if name.startswith(f"{MEAN}(")]:
             caution = f"; in the population, the priors decide: {listing(means, 6)}"
@@ -172,6 +175,7 @@ class Estimates:
             words = f"All checks passed for {total} and their population ({self.group.note})."
         else:
             words = f"All checks passed for {total}."
+        words += " The likelihood was neural." * self._neural
         return " ".join([words, *(self.group.cautions if self.group else [])])
 
     @property
@@ -225,7 +229,9 @@ class Estimates:
             posterior, person = self._posterior(i), self.people[i]
             design, bins = posterior.design, posterior.bins
             values = self._cell_parameters(i, design, np.array([person.best]))
-            sums = [np.sum(bins.residuals(x, design.family, values) ** 2) for x in STATISTICS]
+            sums = [
+                np.sum(bins.residuals(x, posterior.distribution, values) ** 2) for x in STATISTICS
+            ]
             rows.append((person.participant, *sums, bins.freedom(design.outputs.rank)))
         return pd.DataFrame(rows, columns=["participant", *STATISTICS, "df"])
 
@@ -343,6 +349,15 @@ class Estimates:
     def _title(self) -> str:
         return f"{'Hierarchical fit' if self.group else 'Fit'} of the {self.model.family.title}"
 
+    @property
+    def _neural(self) -> bool:
+        """Whether the likelihood was a network's."""
+        return any(person.network for person in self.people)
+
+    @property
+    def _has_likelihood(self) -> bool:
+        return self._neural or bool(self.model.family.likelihood)
+
     @cached_property
     def _fitted(self) -> list[int]:
         """The indices in `people` of those who have estimates."""
@@ -392,8 +407,9 @@ class Estimates:
         return self._separate_designs(self.trials.people[person].factors)
 
     def _posterior(self, person: int) -> Posterior:
-        trials = self.trials
-        return posterior_of(self.model, trials, trials.people[person], self._design(person))
+        trials, design = self.trials, self._design(person)
+        distribution = self.people[person].distribution(design.family)
+        return posterior_of(self.model, trials, trials.people[person], design, distribution)
 
     def _thinned(self, count: int) -> Array:
         """The indices of `count` draws at even steps. They repeat if there are too few."""

@@ -23,6 +23,7 @@ from choicefit.model.model import Model
 from choicefit.model.outputs import Label
 from choicefit.model.priors import SCORES, Link, Prior
 from choicefit.model.trials import Person, Trials
+from choicefit.networks.neural_likelihood import Weights
 
 Record = dict[str, Any]
 
@@ -131,10 +132,10 @@ def to_trials(record: Record, arrays: dict[str, Array]) -> Trials:
 def of_person(person: PersonFit) -> Record:
     """A person's fit without its draws."""
     record = {name: getattr(person, name) for name in (*_PERSON, "labels", "references")}
-    return record | {"fitted": person.error is None, "chains": person.chains}
+    return record | {"fitted": person.error is None, "chains": person.chains, "moved": person.moved}
 
 
-def to_person(record: Record, values: Array) -> PersonFit:
+def to_person(record: Record, values: Array, network: Weights | None = None) -> PersonFit:
     return PersonFit(
         **{name: record[name] for name in _PERSON},
         labels=[Label(*label) for label in record["labels"]],
@@ -142,6 +143,8 @@ def to_person(record: Record, values: Array) -> PersonFit:
         values=values,
         error=None if record["fitted"] else InputError(record["note"]),
         chains=record.get("chains", 1),  # not in format 1
+        network=network,
+        moved=record.get("moved", math.nan),  # not before format 3
     )
 
 

@@ -4,6 +4,7 @@ If the weights are even enough to reach the target in one step, this is importan
 ``sample`` first tries that, fitting the proposal again after each try, and only then tempers.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from choicefit.compiled import Array
 from choicefit.samplers.moves import CrankNicolson, accept, crossover
 from choicefit.samplers.protocols import Draws, Generator, LogDensity, Proposal, State, Target
+from choicefit.samplers.triangular import TriangularMap
 from choicefit.samplers.tuning import TUNING
 from choicefit.samplers.weights import (
     PARETO_LIMIT,
@@ -194,6 +196,17 @@ def converge(particles: Particles, target: Target, rng: Generator) -> Draws:
             return Draws(particles.state.points, size)
     failure = f"the particles had not converged (correlation with their start {correlation:.2f})"
     return Draws(particles.state.points, size * (1 - correlation) / (1 + correlation), failure)
+
+
+def reweighted(draws: Draws, log_weights: Array, target: Target, rng: Generator) -> Draws:
+    """Draws from a nearby ``target``: resampled by their weights, and then moved apart again."""
+    chosen = resample(weights := normalised(log_weights), len(draws.points), rng)
+    points, proposal = draws.points[chosen], TriangularMap.matching(draws.points, weights)
+    particles = Particles(State(points, target.log_prob(points)), proposal)
+    particles, change = _mix(particles, target, TUNING.moves, TUNING.rough_correlation, rng)
+    # Moves win back some of what uneven weights lost.
+    loss = change.correlation**2 * (len(points) / effective_size(log_weights) - 1)
+    return replace(draws, points=particles.state.points, ess=draws.ess / (1 + loss))
 
 
 def sample(

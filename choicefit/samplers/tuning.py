@@ -82,6 +82,18 @@ class Tuning:
     )
     """Its draws, least efficiency and largest shift. Whoever fails the first gets the second."""
 
+    # Correcting a neural likelihood by simulation
+    widening: float = 3.0
+    """The factor on a posterior's SDs within which cells are simulated."""
+    most_widening: float = 0.3
+    """The most that this adds in any direction, in SDs of the training prior."""
+    rounds: int = 4
+    """The most rounds. Each after the first doubles the simulations."""
+    settled_move: float = 0.2
+    """Rounds go on until the last has moved no mean by more than this many posterior SDs."""
+    most_move: float = 0.3
+    """A fit fails if its last round moved a mean by more."""
+
     # An emulator of a costly likelihood
     prior_moves: int = 40
     """Steps that spread copies of one valid point over the prior."""
@@ -110,6 +122,14 @@ class Tuning:
     """Sampling goes on until every mean's effective size is this share of the draws."""
     emulator_budgets: tuple[float, ...] = (2, 2.5, 3, 3.5, 4, 5, 6, 8, 11, 15, 25)
     """In place of ``budgets``. One round of training costs about as much as the draws asked for."""
+
+    def decisions(self, trials: float) -> float:
+        """Those simulated in a first round. A mean's error goes as the root of trials over these."""
+        return min(1000 * max(trials, 200), 2e7)
+
+    def simulated_rows(self, people: int) -> int:
+        """The sets of parameters among which a round's decisions are shared."""
+        return min(1000 + 200 * people, 10_000)
 
     def chains(self, dimension: int) -> int:
         """Those that run under an emulator, and so the evaluations in one of its later rounds."""

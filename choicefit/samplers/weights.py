@@ -41,6 +41,12 @@ def clustered_size(points: Array, log_weights: Array, clusters: Array) -> float:
     return float((1 - shares @ shares) * (weights @ gaps**2 / scatter).min())
 
 
+def largest_shift(means: Array, points: Array) -> Any:
+    """The largest distance of ``means`` from those of ``points`` (..., n, axes), in their SDs."""
+    gaps = np.asarray(means) - points.mean(axis=-2)
+    return np.abs(gaps / points.std(axis=-2)).max(axis=-1)
+
+
 def log_mean(log_values: Array) -> float:
     return float(special.logsumexp(log_values) - np.log(log_values.size))
 

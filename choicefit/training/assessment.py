@@ -15,7 +15,7 @@ from choicefit.data.options import Options
 from choicefit.errors import InputError
 from choicefit.families.family import Family
 from choicefit.inference import methods
-from choicefit.inference.neural import neural
+from choicefit.inference.neural import distribution_of, neural
 from choicefit.inference.posterior import Posterior
 from choicefit.likelihoods.likelihood import Cells, Window
 from choicefit.model.design import Design
@@ -26,7 +26,7 @@ from choicefit.networks.storage import Trained
 from choicefit.samplers import smc
 from choicefit.samplers.protocols import Target
 from choicefit.samplers.tuning import TUNING
-from choicefit.samplers.weights import effective_size, normalised
+from choicefit.samplers.weights import effective_size, largest_shift, normalised
 
 Generator = np.random.Generator
 
@@ -55,7 +55,9 @@ def _random_design(family: Family, layout: tuple[int, int], rng: Generator) -> D
     raise InputError(f"No model of the {family.title} could be identified from {layout} cells.")
 
 
-def _simulated_people(family: Family, rng: Generator) -> Iterator[tuple[Posterior, Array]]:
+def _simulated_people(
+    trained: Trained, family: Family, rng: Generator
+) -> Iterator[tuple[Posterior, Array]]:
     """People with random designs of 1 to 12 cells, and their true scores from the priors."""
     failures = 0
     while failures < _TRIES:
@@ -69,7 +71,7 @@ def _simulated_people(family: Family, rng: Generator) -> Iterator[tuple[Posterio
                 (response,), (rt,) = draw_trials(sized, design.values(truth), cell, window, rng)
                 cells = Cells.from_trials(cell, response, rt, sized.responses, window)
                 failures = 0
-                yield Posterior(design, cells), truth[0]
+                yield Posterior(design, cells, distribution_of(sized, trained)), truth[0]
     raise InputError(f"The priors of the {family.title} hardly ever give plausible RTs.")
 
 
@@ -89,7 +91,7 @@ def _measure(
     errors = methods.network_errors(posterior, network, points)
     return {
         "cells": posterior.design.cells,
-        "shift": methods.largest_shift(normalised(errors) @ points, points),
+        "shift": largest_shift(normalised(errors) @ points, points),
         "efficiency": effective_size(errors) / _DRAWS,
     }
 
@@ -107,7 +109,7 @@ def assess(
     Once every layout has had a design, it stops after ``budget`` seconds.
     """
     rng, rows, end = np.random.default_rng(seed), [], time.monotonic() + budget
-    people = _simulated_people(family, rng.spawn(1)[0])
+    people = _simulated_people(trained, family, rng.spawn(1)[0])
     for _ in tqdm(range(designs), "Measuring", unit="design", disable=quiet, leave=False):
         rows.append(_measure(trained, *next(people), rng))
         if time.monotonic() > end and len(rows) >= len(_LAYOUTS):

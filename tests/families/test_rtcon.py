@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 import choicefit as cf
-from choicefit.inference.methods import largest_shift
+from choicefit.samplers.weights import largest_shift
 
 from helpers import EXPERIMENT_1, RANDOM, estimates, timed
 

@@ -62,7 +62,7 @@ def _add_misfits(page: Page, fit: Estimates) -> None:
         check = PredictiveCheck.of(fit)
     except InputError as error:
         page.paragraph(str(error))
-        if fit.model.family.likelihood:
+        if fit._has_likelihood:
             page.table(fit.goodness_of_fit())
         return
     table = check.table()

@@ -11,15 +11,24 @@ METHODS = {
     "corrected with the exact likelihood by importance sampling (Vehtari, Simpson, Gelman, Yao & "
     "Gabry, 2024) or sequential Monte Carlo (Del Moral, Doucet & Jasra, 2006).",
     "npe": "Posteriors are those of neural networks trained on simulations, without correction.",
-    "demcmc": "Posteriors were sampled by differential-evolution MCMC on the exact likelihood "
+    "demcmc": "Posteriors were sampled by differential-evolution MCMC on the {kind} likelihood "
     "(Turner, Sederberg, Brown & Steyvers, 2013).",
     "ml": "Parameters were estimated by maximum likelihood.",
     "chi2": "Parameters were estimated by minimising Pearson's chi-square over quantile bins.",
     "g2": "Parameters were estimated by minimising G² over quantile bins.",
 }
 _HIERARCHICAL = (
-    "The posterior was sampled by Metropolis-Hastings moves on the exact likelihood, in partially "
+    "The posterior was sampled by Metropolis-Hastings moves on the {kind} likelihood, in partially "
     "non-centred coordinates (Papaspiliopoulos, Roberts & Sköld, 2007)."
+)
+_CORRECTED = (
+    "The model has no exact likelihood, so a neural network that was trained on simulations gave "
+    "one. That network was trained further on simulations around the posterior, in rounds, and the "
+    "last round checked how far the estimates still moved (Papamakarios, Sterratt & Murray, 2019)."
+)
+_SAMPLED = (
+    "Posteriors were sampled by importance sampling or sequential Monte Carlo (Del Moral, Doucet & "
+    "Jasra, 2006)."
 )
 _CORRELATED = (
     "Each parameter was written as a participant's level plus their effects, on its link scale. "
@@ -66,7 +75,10 @@ def describe_fit(fit: Estimates) -> list[str]:
         )
     if window.deadline < window.high:
         words.append(f"Trials without a response by {window.deadline:g} s were censored.")
-    words += [_HIERARCHICAL if fit.group and name == "auto" else METHODS[name] for name in used]
+    neural = {"auto": _SAMPLED} if fit._neural else {}
+    said = METHODS | neural | ({"auto": _HIERARCHICAL} if fit.group else {})
+    words += [_CORRECTED] * (fit._neural and "npe" not in used)
+    words += [said[name].format(kind="neural" if fit._neural else "exact") for name in used]
     if "npe" in used:
         words.append(_SPOT_CHECKED if fit.model.family.likelihood else _UNCHECKED)
     if fit.group:

@@ -1,0 +1,102 @@
+"""Correcting a neural likelihood once for everyone. See ``inference.correction``."""
+
+from dataclasses import replace
+from itertools import starmap
+from typing import NamedTuple
+
+import numpy as np
+from numpy.random import Generator
+
+from choicefit.compiled import Array
+from choicefit.hierarchy.runs import Run
+from choicefit.hierarchy.starts import FirstProposals
+from choicefit.hierarchy.target import PooledLikelihood
+from choicefit.inference import diagnostics
+from choicefit.inference.correction import OUTLINE, Corrector, failure, note, outline
+from choicefit.inference.person import PersonFit, network_of
+from choicefit.inference.posterior import Posterior
+from choicefit.inference.search import search_for
+from choicefit.networks.neural_likelihood import NeuralLikelihood, Weights
+from choicefit.samplers.optimise import Normal
+from choicefit.samplers.triangular import TriangularMap
+
+# The draws at which a further round is compared with the network that made them.
+_DRAWS = 1000
+
+
+class Check(NamedTuple):
+    """What a further round of simulations makes of a finished run."""
+
+    network: Weights | None
+    """The network that the run was made with."""
+    failure: str
+    note: str
+    """These two are about the population's figures."""
+    people_moved: list[float]
+    people_failures: list[str]
+
+    def applied(self, people: list[PersonFit]) -> list[PersonFit]:
+        """Everyone's fits, with the network and with what this check found."""
+        checked = []
+        for person, moved, why in zip(people, self.people_moved, self.people_failures, strict=True):
+            words = "; ".join(filter(None, [why or self.failure, person.note]))
+            person = replace(person, network=self.network, moved=moved)
+            checked.append(replace(person, ok=not words, note=words))
+        return checked
+
+
+def _shifts(values: Array, change: Array) -> Array:
+    """How far a small change of the log density moves each column's mean, in its SDs."""
+    scores = (values - values.mean(axis=0)) / (values.std(axis=0) + 1e-300)
+    return np.abs(change @ scores) / len(change)
+
+
+class PooledCorrector:
+    """Corrects the network of a pooled likelihood, around everyone's posteriors at once."""
+
+    def __init__(self, likelihood: PooledLikelihood, rng: Generator) -> None:
+        assert isinstance(likelihood.distribution, NeuralLikelihood)
+        self._corrector, self._rng = Corrector(likelihood.distribution), rng
+        self.likelihood = likelihood
+        """That after the latest round."""
+
+    def _improved(self, people: list[tuple[Posterior, Array]]) -> PooledLikelihood:
+        return self.likelihood.under(self._corrector.improved(people, self._rng))
+
+    def prepare(self, first: FirstProposals) -> FirstProposals:
+        """Two rounds around people's separate posteriors, which hold their hierarchical ones."""
+
+        def climb(person: int, rng: Generator) -> Normal:
+            posterior = self.likelihood.posterior(person)
+            if not (known := first.known.get(person)):
+                return first(person, posterior, rng)
+            return search_for(posterior.family).approximate(posterior, known.mean[None], 0.3)
+
+        for _ in range(2):
+            normals = self.likelihood.for_each(climb, self.likelihood.chosen, self._rng)
+            first = replace(first, known=dict(enumerate(normals)))
+            draws = (TriangularMap.around(*x).sample(OUTLINE, self._rng)[0] for x in normals)
+            people = [outline(self.likelihood.posterior(i), x) for i, x in enumerate(draws)]
+            self.likelihood = self._improved(people)
+        return first
+
+    def check(self, run: Run) -> Check:
+        """One more round, around the run's draws.
+
+        Too many values change at once for importance weights, so a move is found to first order:
+        as the covariance of a figure with the change in the log-likelihood.
+        """
+        likelihood, decisions = self.likelihood, self._corrector.decisions
+        some = self._rng.permutation(len(run.moments))[:_DRAWS]
+        positions = run.draws.positions[some]
+        coefficients = likelihood.hierarchy.coefficients(positions[:OUTLINE].T).swapaxes(0, 1)
+        people = [(likelihood.posterior(i), x) for i, x in enumerate(coefficients)]
+        self.likelihood = after = self._improved(people)
+        change = np.nan_to_num(after(positions) - run.draws.logliks[some], posinf=0, neginf=0)
+        moved = float(np.nanmax(_shifts(run.moments[some], total := change.sum(axis=1))))
+        # Each person's change adds noise to every covariance, which must not count as a move.
+        noise = 2 * total.std() / np.sqrt(min(run.ess.min(), len(some)))
+        of_people = [float(_shifts(positions[:, i], x).max()) for i, x in enumerate(change.T)]
+        failures = [*map(failure, of_people, starmap(diagnostics.outside_range, people))]
+        of_population = failure(moved - noise, []), note(decisions, moved)
+        return Check(network_of(likelihood.distribution), *of_population, of_people, failures)

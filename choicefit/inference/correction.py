@@ -1,0 +1,155 @@
+"""Correcting a neural likelihood with the simulator, where there is no exact one to do it.
+
+This is sequential neural likelihood estimation (Papamakarios, Sterratt & Murray 2019), in which
+each round simulates around the latest posterior. The first round corrects the network. Each later
+one has new simulations, and so shows how far the answer still moves.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from choicefit.compiled import Array
+from choicefit.errors import InputError, listing
+from choicefit.inference import diagnostics
+from choicefit.inference.modes import Effort
+from choicefit.inference.neural import Neural
+from choicefit.inference.posterior import Posterior
+from choicefit.inference.search import Start, search_for
+from choicefit.networks import correction
+from choicefit.networks.neural_likelihood import NeuralLikelihood
+from choicefit.samplers import smc
+from choicefit.samplers.optimise import Normal
+from choicefit.samplers.protocols import Draws, Generator, Target
+from choicefit.samplers.tuning import TUNING
+from choicefit.samplers.weights import (
+    effective_size,
+    flattened,
+    largest_shift,
+    normalised,
+    resample,
+)
+
+# Draws that outline a posterior, and the most cells of one person that are simulated.
+OUTLINE, _MOST_CELLS = 128, 500
+
+
+def outline(posterior: Posterior, scores: Array) -> tuple[Posterior, Array]:
+    """A posterior and some of its draws, as ``Corrector.improved`` takes them."""
+    return posterior, posterior.design.scoring.coefficients(scores[:OUTLINE])
+
+
+def _around(
+    network: NeuralLikelihood, posterior: Posterior, draws: Array, rows: int, rng: Generator
+) -> Array:
+    """Parameters (slots, rows) from the widened posterior of cells, by their shares of trials.
+
+    A posterior is often much narrower than the network's errors are long, so its own draws would
+    say little about their slope. In directions that are wide already, the widening is limited.
+    """
+    family, design, trials = network.family, posterior.design, posterior.trials
+    chosen = resample(trials / trials.sum(), min(rows, _MOST_CELLS), rng)
+    cells, cell = np.unique(np.resize(chosen, rows), return_inverse=True)
+    values = family.clip(design.parameter_map.stacked(cells).values(draws))
+    points = network.scores(values).swapaxes(0, 1)
+    centred = points - points.mean(axis=1, keepdims=True)
+    variances, axes = np.linalg.eigh(centred.mT @ centred / draws.shape[1])
+    sds = np.sqrt((TUNING.widening**2 - 1) * variances.clip(0)).clip(max=TUNING.most_widening)
+    steps = np.matvec(axes[cell], sds[cell] * rng.standard_normal(sds[cell].shape))
+    coordinates = family.to_coordinates(values[:, cell, rng.integers(draws.shape[1], size=rows)])
+    coordinates[: steps.shape[1]] += (steps * network.weights.prior[1]).T
+    return family.from_coordinates(coordinates)
+
+
+class Corrector:
+    """Trains copies of a network on ever more simulations."""
+
+    def __init__(self, network: NeuralLikelihood) -> None:
+        self._network, self._rounds = network, list[correction.Simulated]()
+        self.decisions = 0
+        """How many the latest copy was trained on."""
+
+    def improved(
+        self, people: Sequence[tuple[Posterior, Array]], rng: Generator
+    ) -> NeuralLikelihood:
+        """The network after one more round, around each person's posterior.
+
+        Args:
+            people: Each posterior, and about ``OUTLINE`` draws of its coefficients.
+        """
+        trials = np.array([posterior.trials.sum() for posterior, _ in people])
+        rows = np.ceil(TUNING.simulated_rows(len(people)) * trials / trials.sum()).astype(int)
+        values = [
+            _around(self._network, posterior, draws, count, rng)
+            for (posterior, draws), count in zip(people, rows.tolist(), strict=True)
+        ]
+        # With as many again, the move that a round causes is as large as the error that is left.
+        each = math.ceil(max(TUNING.decisions(trials.sum()), self.decisions) / rows.sum())
+        self._rounds.append(correction.simulate(self._network, np.hstack(values), each, rng))
+        self.decisions += each * int(rows.sum())
+        return correction.trained(self._network, correction.Simulated.joined(self._rounds))
+
+
+def note(decisions: int, moved: float) -> str:
+    return (
+        f"neural likelihood, corrected with {decisions / 1e6:.1f} million simulated decisions; "
+        f"the last round moved a mean by {moved:.2f} SD"
+    )
+
+
+def failure(moved: float, outside: list[str]) -> str:
+    """Why a corrected fit cannot be trusted, if it cannot."""
+    found = {
+        "the answer still moves when the network is corrected again": moved > TUNING.most_move,
+        f"values beyond the network's range ({listing(outside)})": bool(outside),
+    }
+    return "; ".join(finding for finding, holds in found.items() if holds)
+
+
+class Corrected(NamedTuple):
+    """A posterior under a corrected network, and its draws."""
+
+    posterior: Posterior
+    draws: Draws
+    moved: float
+    """The largest change of a mean in the last round, in posterior SDs."""
+
+
+def _sample(posterior: Posterior, near: Array, count: int, rng: Generator) -> Draws:
+    search = search_for(posterior.family)
+    mode = Normal.of(near) if search.costly else search.approximate(posterior, near[:1])
+    draws = search.sample(posterior, Start.at(mode, Effort.SURVEY_IF_RUGGED), count, rng)
+    if not len(draws.points):
+        raise InputError(f"Sampling failed: {draws.failure}.")
+    return draws
+
+
+def correct(network: Neural, count: int, rng: Generator) -> Corrected:
+    """Correct a person's network until their posterior stops moving, or the rounds run out."""
+    posterior = network.posterior
+    assert isinstance(posterior.distribution, NeuralLikelihood)
+    corrector, (points, log_weights) = Corrector(posterior.distribution), network.adapted(rng)[1]
+    # The first round needs only to know roughly where the posterior is.
+    rough = points[resample(flattened(log_weights, OUTLINE / 2), OUTLINE, rng)]
+    posterior = posterior.under(corrector.improved([outline(posterior, rough)], rng))
+    size, likeliest = max(count, TUNING.fewest_draws), np.argsort(-posterior.density()(rough))
+    draws, moved = _sample(posterior, rough[likeliest], size, rng), math.inf
+    for _ in range(TUNING.rounds - 1):
+        if moved <= TUNING.settled_move:
+            break
+        before = posterior.density()(points := draws.points)
+        posterior = posterior.under(corrector.improved([outline(posterior, points)], rng))
+        log_weights = (target := Target(posterior.density())).log_prob(points) - before
+        if effective_size(log_weights) > TUNING.efficient * size:
+            moved = largest_shift(normalised(log_weights) @ points, points)
+            draws = smc.reweighted(draws, log_weights, target, rng)
+        else:
+            draws = _sample(posterior, points[np.argsort(-log_weights - before)], size, rng)
+            moved = largest_shift(draws.points.mean(axis=0), points)
+    outside = diagnostics.outside_range(*outline(posterior, draws.points))
+    reasons = "; ".join(filter(None, [draws.failure, failure(moved, outside)]))
+    draws = replace(draws.first(count), failure=reasons).noting(note(corrector.decisions, moved))
+    return Corrected(posterior, draws, float(moved))
