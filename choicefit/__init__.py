@@ -22,6 +22,9 @@ if TYPE_CHECKING:  # for type checkers, editors and the API reference, which do 
     from choicefit.families.distributions import MixtureSDT as MixtureSDT
     from choicefit.families.distributions import Race as Race
     from choicefit.families.distributions import TwoHighThreshold as TwoHighThreshold
+    from choicefit.families.simulated import LCA as LCA
+    from choicefit.families.simulated import RTCON2 as RTCON2
+    from choicefit.families.simulated import Levy as Levy
     from choicefit.fitting import Fit as Fit
     from choicefit.fitting import fit as fit
     from choicefit.fitting import load as load
@@ -39,6 +42,7 @@ _MODULE_OF = {
         ("DDM", "LBA", "Race", "RTCON", "SDT", "DualProcess", "MixtureSDT", "TwoHighThreshold"),
         "families.distributions",
     ),
+    **dict.fromkeys(("RTCON2", "LCA", "Levy"), "families.simulated"),
     **dict.fromkeys(("Fit", "fit", "load"), "fitting"),
     **dict.fromkeys(("define_family", "parameter"), "model.custom"),
     **dict.fromkeys(("normal", "uniform"), "simulators.custom"),

@@ -11,7 +11,10 @@ from pathlib import Path
 import choicefit
 from choicefit.errors import InputError
 
-_FAMILIES = "ddm, lba, race, rtcon, sdt, dpsd, mixture-sdt, 2ht, or a custom family's .py file"
+_FAMILIES = (
+    "ddm, lba, race, rtcon, rtcon2, lca, levy, sdt, dpsd, mixture-sdt, 2ht, "
+    "or a custom family's .py file"
+)
 
 
 def _names(text: str) -> list[str]:
@@ -207,7 +210,7 @@ def _add_train(parser: argparse.ArgumentParser) -> None:
         "--responses",
         type=_names,
         metavar="N",
-        help="how many, or their labels in order; default: 2, or 6 for rtcon",
+        help="how many, or their labels in order; default: 2, or 6 for rtcon and rtcon2",
     )
     add("--recipe", help="quick (default on a CPU), long, or full (default on a GPU)")
     add("--minutes", type=float, help="a time budget, to which the recipe is shortened")

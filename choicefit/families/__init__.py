@@ -1,7 +1,7 @@
 """One short declaration for each family, and the registry of them all."""
 
 from choicefit.errors import unknown
-from choicefit.families import accumulators, ddm, ratings, rtcon
+from choicefit.families import accumulators, ddm, lca, levy, ratings, rtcon, rtcon2
 from choicefit.families.family import FAMILIES, Family
 
 _BUILT_IN = (
@@ -9,6 +9,9 @@ _BUILT_IN = (
     accumulators.LBA,
     accumulators.RACE,
     rtcon.FAMILY,
+    rtcon2.FAMILY,
+    lca.FAMILY,
+    levy.FAMILY,
     ratings.SDT,
     ratings.DUAL_PROCESS,
     ratings.MIXTURE,

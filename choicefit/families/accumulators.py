@@ -24,10 +24,8 @@ from choicefit.likelihoods.accumulators import (
 )
 from choicefit.likelihoods.likelihood import Likelihood
 from choicefit.likelihoods.smooth import smooth
-from choicefit.simulators.accumulators import decide_lba, decide_race
+from choicefit.simulators.accumulators import MOST_ACCUMULATORS, decide_lba, decide_race
 from choicefit.simulators.trials import Simulator
-
-_MOST_ACCUMULATORS = 32
 
 
 def _accumulator(drift_power: float, distance_power: float) -> tuple[Parameter, ...]:
@@ -90,7 +88,7 @@ LBA = timed_family(
     title="linear ballistic accumulator",
     source="Brown & Heathcote, 2008",
     convention="Starts are uniform on (0, A), thresholds are A + B, and drifts are positive.",
-    most_responses=_MOST_ACCUMULATORS,
+    most_responses=MOST_ACCUMULATORS,
     parameters=(
         *_accumulator(0, 1),
         Parameter(
@@ -113,7 +111,7 @@ RACE = timed_family(
     title="race of noisy accumulators",
     source="Osth, Bora, Dennis & Heathcote, 2017",
     convention=f"{LBA.convention} Within-trial noise is 1.",
-    most_responses=_MOST_ACCUMULATORS,
+    most_responses=MOST_ACCUMULATORS,
     parameters=(
         *_accumulator(-0.5, 0.5),
         Parameter(

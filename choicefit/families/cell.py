@@ -178,7 +178,8 @@ class Distribution(Cell):
             The log densities. A trial that is impossible has minus infinity.
 
         Raises:
-            InputError: If a response is not one of the model's, or an RT is NaN.
+            InputError: If a response is not one of the model's, an RT is NaN, or the model has only
+                a simulator.
 
         Examples:
             >>> import choicefit as cf
@@ -198,7 +199,8 @@ class Distribution(Cell):
             The probabilities. At an infinite `rt`, they are those of the responses.
 
         Raises:
-            InputError: If a response is not one of the model's, or an RT is NaN.
+            InputError: If a response is not one of the model's, an RT is NaN, or the model has only
+                a simulator.
 
         Examples:
             >>> import choicefit as cf
@@ -208,7 +210,7 @@ class Distribution(Cell):
         return self._evaluate("cdf", response, rt)
 
     def _evaluate(self, kind: str, response: ArrayLike, rt: ArrayLike) -> Array:
-        family = self.family
+        family, likelihood = self.family, self.family.exact
         try:
             response, rt = np.broadcast_arrays(response, np.asarray(rt, dtype=float))
         except ValueError as error:
@@ -217,12 +219,10 @@ class Distribution(Cell):
             ) from None
         if np.isnan(rt).any():
             raise InputError("rt contains NaN.")
-        assert isinstance(family.likelihood, Likelihood)
+        assert isinstance(likelihood, Likelihood)
         out = np.empty(rt.shape)
         for r, rows in enumerate(self._rows_of_each(response)):
-            out[rows] = family.likelihood.of_trials(
-                kind, self.values, r, family.responses, rt[rows]
-            )
+            out[rows] = likelihood.of_trials(kind, self.values, r, family.responses, rt[rows])
         if kind == "logpdf":
             out[np.isinf(rt)] = -np.inf
         return out[()]

@@ -159,8 +159,13 @@ def cached(path: str | os.PathLike[str], family: Family) -> Trained:
     return _loaded(path, family, version)
 
 
+def shipped_name(family: Family) -> str:
+    """The stem of a shipped network's files, such as ``lba`` or ``rtcon2-6``."""
+    name, responses = family.training_family.name, family.training_family.responses
+    return name if responses == 2 else f"{name}-{responses}"
+
+
 def shipped(family: Family) -> Trained | None:
     """The network that comes with the package, if there is one for this number of responses."""
-    name, responses = family.training_family.name, family.training_family.responses
-    path = PRETRAINED / f"{name}{responses if responses > 2 else ''}.safetensors"
+    path = PRETRAINED / f"{shipped_name(family)}.safetensors"
     return cached(path, family.training_family) if path.exists() else None

@@ -8,6 +8,8 @@ from choicefit.simulators.streams import State, normals, passage_time, uniform
 
 Finish = Callable[[State, float, float, float], tuple[State, float]]
 
+MOST_ACCUMULATORS = 32
+
 # Each try succeeds with probability 0.3 or more, so only non-finite input gets this far.
 _TRIES = 200
 # The decision parameters are these vectors, each with an element for every accumulator.

@@ -37,11 +37,17 @@ class Parameters(NamedTuple):
 
 
 @inline
+def with_vectors(p: Array, d_range: Any, sigma: Any, k: Any, scale: Any) -> Parameters:
+    """The parameters of the match and the criteria, which ``p`` holds, with those of the race."""
+    vectors = p[FIRST_CRITERION:]
+    c, d = vectors[: len(vectors) // 2], vectors[len(vectors) // 2 :]
+    return Parameters(p[_MU], p[_SD], c, d, d_range, sigma, k, scale)
+
+
+@inline
 def unpack(p: Array) -> Parameters:
     """The decision parameters by name. ``families.rtcon`` declares their meanings."""
-    vectors = p[FIRST_CRITERION:_D_RANGE]
-    c, d = vectors[: len(vectors) // 2], vectors[len(vectors) // 2 :]
-    return Parameters(p[_MU], p[_SD], c, d, p[_D_RANGE], p[_SIGMA], p[_K], p[_SCALE])
+    return with_vectors(p[:_D_RANGE], p[_D_RANGE], p[_SIGMA], p[_K], p[_SCALE])
 
 
 @inline
@@ -51,24 +57,42 @@ def dynamics(p: Parameters, step: float) -> tuple[float, float, float]:
     return 1 - p.scale * p.k * dt, p.scale * dt, p.sigma * math.sqrt(dt)
 
 
+@inline
+def draw_race(
+    state: State,
+    p: Parameters,
+    c_sd: float,
+    gain: float,
+    per_unit: float,
+    drift: Array,
+    threshold: Array,
+) -> State:
+    """Fill in one trial's drifts times ``gain``, and its decision criteria times ``per_unit``."""
+    state, z = normal(state)
+    count, match, below = p.d.size, p.mu + p.sd * z, 0.0
+    c = drift  # each criterion is read before a drift takes its place
+    for i in range(count - 1):
+        state, z = normal(state) if c_sd else (state, 0.0)
+        c[i] = p.c[i] + c_sd * z
+        for j in range(i if c_sd else 0, 0, -1):  # criteria that cross change places
+            c[j - 1], c[j] = min(c[j - 1], c[j]), max(c[j - 1], c[j])
+    for i in range(count):
+        through = 0.5 * math.erfc((match - c[i]) * math.sqrt(0.5)) if i < count - 1 else 1.0
+        state, u = uniform(state)
+        drift[i], below = (through - below) * gain, through
+        threshold[i] = (p.d[i] + p.d_range * (u - 0.5)) * per_unit
+    return state
+
+
 @routine
 def _decide(state: State, row: Array, step: float, c_sd: float) -> tuple[State, int, float]:
     p = unpack(row)
     count, (keep, gain, noise) = p.d.size, dynamics(p, step)
     x, drift = stack_memory(MOST_RATINGS, step), stack_memory(MOST_RATINGS, step)
     threshold = stack_memory(MOST_RATINGS, step)
-    state, z = normal(state)
-    match, below = p.mu + p.sd * z, 0.0
-    for i in range(count - 1):
-        state, z = normal(state) if c_sd else (state, 0.0)
-        x[i] = p.c[i] + c_sd * z
-        for j in range(i if c_sd else 0, 0, -1):  # criteria that cross change places
-            x[j - 1], x[j] = min(x[j - 1], x[j]), max(x[j - 1], x[j])
+    state = draw_race(state, p, c_sd, gain / noise, 1 / noise, drift, threshold)
     for i in range(count):
-        through = 0.5 * math.erfc((match - x[i]) * math.sqrt(0.5)) if i < count - 1 else 1.0
-        state, u = uniform(state)
-        x[i], drift[i], below = 0.0, (through - below) * (gain / noise), through
-        threshold[i] = (p.d[i] + p.d_range * (u - 0.5)) * (1 / noise)
+        x[i] = 0.0
     steps, last, finished = 0, int(LAST_STEP * STEP / step + 0.5), 0
     while not finished and steps < last:
         steps += 1

@@ -108,6 +108,17 @@ def normal(state: State) -> tuple[State, float]:
 
 
 @inline
+def uniform_and_normal(state: State) -> tuple[State, float, float]:
+    """A uniform of 24 bits on (0, 1) and a standard normal, for the cost of the normal alone.
+
+    Those bits are the lowest of the normal's own draw, which move it by less than 2e-9.
+    """
+    spare = (_mix(state + _INCREMENT) >> np.uint64(8)) & np.uint64(2**24 - 1)
+    state, x = normal(state)
+    return state, (float(np.int64(spare)) + 0.5) * 2.0**-24, x
+
+
+@inline
 def passage_time(state: State, distance: float, drift: float, normal: float) -> tuple[State, float]:
     """When a unit-noise diffusion with ``drift`` >= 0 first covers ``distance``.
 
