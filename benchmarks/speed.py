@@ -18,6 +18,7 @@ from clock import Row
 
 PARTS = (
     "kernels",
+    "simulators",
     "rtcon",
     "gpu",
     "methods",

@@ -26,9 +26,9 @@ from choicefit.families.parameter import (
 )
 from choicefit.families.ratings import CRITERIA, MEAN
 from choicefit.families.trends import trend_axes, trends
-from choicefit.likelihoods.leaky import OVERSHOOT
 from choicefit.likelihoods.likelihood import Likelihood
 from choicefit.likelihoods.rtcon import DECISIONS
+from choicefit.simulators.bridges import OVERSHOOT
 from choicefit.simulators.rtcon import (
     MOST_RATINGS,
     STEP,

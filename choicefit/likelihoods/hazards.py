@@ -10,10 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from choicefit.compiled import Array, inline, routine
-from choicefit.likelihoods.leaky import OVERSHOOT, probits
+from choicefit.likelihoods.leaky import probits
 from choicefit.likelihoods.normal import PEAK, mills
 from choicefit.likelihoods.quadrature import MOST_NODES, RULES, lagrange
 from choicefit.likelihoods.vector_math import SIMD_WIDTH, exp, log, log1p
+from choicefit.simulators.bridges import OVERSHOOT
 from choicefit.simulators.rtcon import STEP, Parameters, dynamics
 
 # The first steps are knots themselves. Later knots are evenly spaced in log time.

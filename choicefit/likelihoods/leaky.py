@@ -18,9 +18,7 @@ from choicefit.compiled import Array, inline, routine
 from choicefit.likelihoods.normal import PEAK, survivor_probit, upper_tail
 from choicefit.likelihoods.quadrature import RULES
 from choicefit.likelihoods.vector_math import SIMD_WIDTH, exp, expm1, log, log1p, multiply
-
-OVERSHOOT = 0.5825971579
-"""β = -ζ(1/2) / √(2π), the mean overshoot of a normal random walk without drift."""
+from choicefit.simulators.bridges import OVERSHOOT
 
 # Under a higher threshold, the chance of finishing at the first step would underflow.
 _WIDEST = 35.0

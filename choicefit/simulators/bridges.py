@@ -10,6 +10,9 @@ import math
 from choicefit.compiled import inline, routine
 from choicefit.simulators.streams import State, normal, passage_time, uniform
 
+OVERSHOOT = 0.5825971579
+"""β = -ζ(1/2) / √(2π), the mean overshoot of a normal random walk without drift."""
+
 # A bridge with a lower chance than exp(-12) of touching a bound is not worth a random number.
 _UNLIKELY = 12.0
 

@@ -21,9 +21,9 @@ LEAK, INHIBITION = range(-2, 0)
 # most this share of the fastest time constant,
 _OF_TIME_CONSTANT = 1 / 3
 # its noise has at most this share of B² as variance, so that it seldom meets both 0 and B,
-_OF_SQUARED_THRESHOLD = 0.06
+_OF_SQUARED_THRESHOLD = 0.05
 # and its input covers at most this share of B.
-_OF_THRESHOLD = 0.4
+_OF_THRESHOLD = 0.25
 # Heun's step lacks the term of next order, whose factor would be 1/3 without the floor at 0.
 _NEXT_ORDER = 0.2
 
