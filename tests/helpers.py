@@ -74,6 +74,25 @@ def random_rtcon(seed):
     )
 
 
+def random_rtcon2(seed):
+    rng, count = np.random.default_rng(seed), 2 + seed % 9
+    c, d = np.sort(rng.normal(0.5, 1.2, count - 1)), rng.uniform(1, 3, count)
+    race = rng.uniform([0, 0.07, 0.03], [2, 0.15, 0.15])
+    return cf.RTCON2(rng.normal(), rng.uniform(0.2, 1.5), c, d, *race, 0.4, 0.1, 0.02)
+
+
+def random_lca(seed):
+    rng, count = np.random.default_rng(seed), 2 + seed % 3
+    thresholds, (leak, inhibition) = rng.uniform(0.6, 1.5, count), rng.uniform(0, 6, 2)
+    v = leak * thresholds + rng.uniform(0, 4, count)
+    return cf.LCA(v, thresholds, leak, inhibition, 0.3, 0.1, 0.02)
+
+
+def random_levy(seed):
+    rng = np.random.default_rng(seed)
+    return cf.Levy(*rng.uniform([-4, 0.5, 0.2, 1], [4, 3, 0.8, 2]), 0.3, 0.1, 0.02)
+
+
 def random_ratings(kind, seed):
     rng = np.random.default_rng(seed)
     cuts, (first, second) = np.sort(rng.random(1 + seed % 9)), rng.random(2)
@@ -89,6 +108,9 @@ RANDOM = {
     "lba": partial(random_accumulators, cf.LBA),
     "race": partial(random_accumulators, cf.Race),
     "rtcon": random_rtcon,
+    "rtcon2": random_rtcon2,
+    "lca": random_lca,
+    "levy": random_levy,
     "sdt": partial(random_ratings, cf.SDT),
     "dpsd": partial(random_ratings, cf.DualProcess),
     "mixture-sdt": partial(random_ratings, cf.MixtureSDT),
@@ -96,7 +118,10 @@ RANDOM = {
 }
 """For each family, a function from a seed to a distribution anywhere in its range."""
 
-TIMED = [name for name, family in FAMILIES.items() if family.timed]
+EXACT = [name for name, family in FAMILIES.items() if family.likelihood]
+SIMULATED = [name for name in FAMILIES if name not in EXACT]
+TIMED = [name for name in EXACT if FAMILIES[name].timed]
+"""The families with RTs and a likelihood."""
 
 
 def rated(cells, n=400, seed=0):

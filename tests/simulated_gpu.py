@@ -13,7 +13,7 @@ from choicefit import gpu
 from choicefit.data.options import Options
 from choicefit.families import FAMILIES
 from choicefit.likelihoods import vector_math
-from choicefit.simulators import rtcon
+from choicefit.simulators import lca, rtcon, rtcon2
 from choicefit.training import stream
 from choicefit.training.designs import Experiment
 
@@ -53,7 +53,8 @@ def pretend_to_have_a_gpu():
     cuda.as_cuda_array, gpu._BLOCK = as_cuda_array, BLOCK
     # These two exist only as machine code.
     vector_math._reinterpret = reinterpret
-    rtcon.stack_memory = lambda size, like: np.zeros(size, type(like))
+    for module in (lca, rtcon, rtcon2):
+        module.stack_memory = lambda size, like: np.zeros(size, type(like))
     return shared
 
 

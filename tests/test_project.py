@@ -61,7 +61,7 @@ def test_the_readmes_command_runs(folder):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_manual_lists_the_declared_priors(family):
     pages = {"ddm": "ddm.md", "lba": "accumulators.md", "race": "accumulators.md"}
-    pages["rtcon"] = "rtcon.md"
+    pages |= {name: f"{name}.md" for name in ("rtcon", "rtcon2", "lca", "levy")}
     page = ROOT / "docs" / pages.get(family, "ratings.md")
     model = Model(family)
     for p in model.family.parameters:
@@ -190,7 +190,7 @@ def test_each_familys_kernels_have_names_of_their_own():
     """Cached code from different processes is told apart by name alone."""
     timed = [family for family in FAMILIES.values() if family.timed]
     for kernels in (
-        [x.likelihood.later_than for x in timed],
+        [x.likelihood.later_than for x in timed if x.likelihood],
         [x.simulator._fill_trials for x in timed],
     ):
-        assert len({kernel.py_func.__qualname__ for kernel in kernels}) == len(timed)
+        assert len({kernel.py_func.__qualname__ for kernel in kernels}) == len(kernels)

@@ -115,7 +115,7 @@ class Levy(Distribution):
         >>> import choicefit as cf
         >>> levy = cf.Levy(v=1, a=2, alpha=1.5, t0=0.3)
         >>> print(levy.sample(10_000, seed=1).response.mean().round(1))
-        0.8
+        0.9
     """
 
     def __init__(

@@ -17,8 +17,8 @@ from choicefit.simulators.streams import State, uniform_and_normal
 # The vectors v and B come before these, each with an element for every accumulator.
 LEAK, INHIBITION = range(-2, 0)
 
-# The next four constants are the loosest that keep the error given in docs/lca.md. A step is at
-# most this share of the fastest time constant,
+# The next four constants are tuned to keep the error given in docs/lca.md. A step is at most
+# this share of the fastest time constant,
 _OF_TIME_CONSTANT = 1 / 3
 # its noise has at most this share of B² as variance, so that it seldom meets both 0 and B,
 _OF_SQUARED_THRESHOLD = 0.05

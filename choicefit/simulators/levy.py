@@ -17,8 +17,8 @@ from choicefit.simulators.streams import State, normal, uniform
 V, A, Z, ALPHA = range(4)
 """The place of each decision parameter. ``families.levy`` declares their meanings."""
 
-# The next three constants are the loosest that keep the error given in docs/levy.md. The cutoff is
-# at most this share of the distance to the nearer boundary,
+# The next four constants are tuned to keep the error given in docs/levy.md. The cutoff is at most
+# this share of the distance to the nearer boundary,
 _OF_DISTANCE = 0.15
 # and cutoff^alpha is at most this share of the noise in the time that the drift takes to finish.
 _OF_NOISE = 0.12

@@ -27,7 +27,7 @@ MILLISECOND = 0.001
 
 # As long as RTCON's race may last. The accumulator nearest to its criterion then wins.
 _LAST_STEP = round(LAST_STEP * STEP / MILLISECOND)
-# The next three constants are the loosest that keep the error given in docs/rtcon2.md. A block ends
+# The next three constants are tuned to keep the error given in docs/rtcon2.md. A block ends
 # this many of its SDs short of every criterion, and one step's noise more, on average.
 _SAFE_SDS, _MARGIN = 1.8, 1.0
 # It picks each accumulator at least this often, on average.

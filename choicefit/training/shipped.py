@@ -34,8 +34,10 @@ def main(argv: Sequence[str] | None = None) -> None:
             new = train(
                 old["family"], out, responses=count, recipe=given.recipe, minutes=given.minutes
             )
-            before, now = (card["accuracy"]["median_efficiency"] for card in (old, new))
-            print(f"{name}: median efficiency {now}, where the shipped one has {before}.")
+            # A card's first figure is its efficiency or, without a likelihood, its coverage.
+            figure = next(key for key in new["accuracy"] if key != "method")
+            before, now = (card["accuracy"].get(figure) for card in (old, new))
+            print(f"{name}: {figure.replace('_', ' ')} {now}, where the shipped one has {before}.")
     except InputError as error:
         parser.error(str(error))
 

@@ -7,12 +7,12 @@ from scipy import integrate, stats
 
 import choicefit as cf
 from choicefit.families import FAMILIES
-from choicefit.simulators import accumulators, ddm, rtcon
+from choicefit.simulators import accumulators, ddm, lca, levy, rtcon, rtcon2
 from choicefit.simulators.trials import decision_part, observation_part
 
-from helpers import EXPERIMENT_1, RANDOM, TIMED, total_cdf
+from helpers import EXACT, EXPERIMENT_1, RANDOM, TIMED, total_cdf
 
-each_family = pytest.mark.parametrize("family", FAMILIES)
+each_exact_family = pytest.mark.parametrize("family", EXACT)
 
 
 def observed_and_expected(distribution, n, seed):
@@ -32,7 +32,7 @@ def total(distribution):
     return np.exp(distribution.logpdf(range(distribution.family.responses))).sum()
 
 
-@each_family
+@each_exact_family
 def test_simulator_matches_the_cdf_across_the_parameter_range(family):
     p_values = []
     for seed in range(40):
@@ -44,7 +44,7 @@ def test_simulator_matches_the_cdf_across_the_parameter_range(family):
     assert stats.kstest(p_values, "uniform").pvalue > 0.01
 
 
-@each_family
+@each_exact_family
 @pytest.mark.parametrize("seed", range(12))
 def test_density_integrates_to_the_cdf_and_to_one(family, seed):
     distribution = RANDOM[family](seed)
@@ -56,7 +56,7 @@ def test_density_integrates_to_the_cdf_and_to_one(family, seed):
             assert area == pytest.approx(np.diff(distribution.cdf(r, rt[[0, -1]]))[0], abs=1e-5)
 
 
-@each_family
+@pytest.mark.parametrize("family", FAMILIES)
 def test_a_seed_gives_one_result_at_any_thread_count(family, monkeypatch):
     distribution = RANDOM[family](4)
     monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", 3)
@@ -66,12 +66,17 @@ def test_a_seed_gives_one_result_at_any_thread_count(family, monkeypatch):
     np.testing.assert_equal(vars(one), vars(many))
     other = distribution.sample(1000, seed=6)
     assert not np.array_equal(other.response, one.response[:1000])
-    assert family not in TIMED or not np.isin(other.rt, one.rt).any()
+    assert not distribution.family.timed or not np.isin(other.rt, one.rt).any()
 
 
 def unpack_accumulators(p):
     each = [accumulators.accumulator(p, i) for i in range(accumulators.accumulators(p))]
     return dict(zip(("v", "A", "B", "sv"), np.transpose(each), strict=True))
+
+
+def unpack_lca(p):
+    v, thresholds = lca.inputs_and_thresholds(p)
+    return {"v": v, "B": thresholds, "leak": p[lca.LEAK], "inhibition": p[lca.INHIBITION]}
 
 
 @pytest.mark.parametrize(
@@ -81,8 +86,11 @@ def unpack_accumulators(p):
         ("rtcon", lambda p: rtcon.unpack(p)._asdict()),
         ("lba", unpack_accumulators),
         ("race", unpack_accumulators),
+        ("rtcon2", lambda p: {k: x for k, x in rtcon2.unpack(p)._asdict().items() if k != "k"}),
+        ("lca", unpack_lca),
+        ("levy", lambda p: {x.lower(): p[getattr(levy, x)] for x in ("V", "A", "Z", "ALPHA")}),
     ],
-    ids=["ddm", "rtcon", "lba", "race"],
+    ids=["ddm", "rtcon", "lba", "race", "rtcon2", "lca", "levy"],
 )
 def test_kernels_find_each_parameter_where_it_is_declared(name, unpack):
     family = RANDOM[name](3).family
