@@ -23,6 +23,7 @@ PARTS = (
     "gpu",
     "methods",
     "design",
+    "correction",
     "hierarchy",
     "recovery",
     "files",

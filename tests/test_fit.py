@@ -56,9 +56,11 @@ def test_the_network_alone_is_close_on_simulated_data(reference):
 
 @pytest.mark.parametrize("error", [0.15, 1.5])
 def test_a_wrong_network_is_flagged_by_npe_and_repaired_by_auto(reference, monkeypatch, error):
-    original = NeuralLikelihood.__call__
+    original = NeuralLikelihood._run
     offset = np.array([0, error, 0, 0, 0, error / 5, 0, 0])[:, None, None]
-    monkeypatch.setattr(NeuralLikelihood, "__call__", lambda self, u: original(self, u + offset))
+    monkeypatch.setattr(
+        NeuralLikelihood, "_run", lambda self, u, *x, **y: original(self, u + offset, *x, **y)
+    )
     with pytest.warns(UserWarning, match="FAILED"):
         assert "spot check" in fit(method="npe").checks.note[0]
     result = fit()

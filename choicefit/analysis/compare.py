@@ -74,6 +74,8 @@ class Comparison(pd.DataFrame):
         words = [f"{self['model'].iloc[0]} has the best WAIC, {clearly}."]
         if not self["ok"].all():
             words.insert(0, f"Checks FAILED for the fit of {listing(self['model'][~self['ok']])}.")
+        if len(neural := self["model"][self["likelihood"] == "neural"]):
+            words.append(f"The likelihood of {listing(neural)} was neural.")
         if high_k := int(self["high_k"].max()):
             words.append(f"Up to {high_k} trials have Pareto k over 0.7, so their part is rough.")
         return " ".join(words)
@@ -252,7 +254,8 @@ def compare(fits: Mapping[str, Any], *, jobs: int | None = None) -> Comparison:
             keys = {"model": name, "participant": person.participant}
             person_rows.append(keys | _totals(x, *marginal))
         pointwise, ok = np.hstack(by_person), all(person.ok for person in fit._fitted_people)
-        rows.append({"model": name, **_totals(pointwise, *np.sum(marginals, axis=0)), "ok": ok})
+        about = {"ok": ok, "likelihood": "neural" if fit._neural else "exact"}
+        rows.append({"model": name, **_totals(pointwise, *np.sum(marginals, axis=0)), **about})
         lpd, p_waic, loo, _ = pointwise
         deviances.append(-2 * np.array([lpd - p_waic, loo]))
     table, people = pd.DataFrame(rows), pd.DataFrame(person_rows)

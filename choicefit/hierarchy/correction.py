@@ -19,6 +19,7 @@ from choicefit.inference.search import search_for
 from choicefit.networks.neural_likelihood import NeuralLikelihood, Weights
 from choicefit.samplers.optimise import Normal
 from choicefit.samplers.triangular import TriangularMap
+from choicefit.samplers.weights import linear_shifts
 
 # The draws at which a further round is compared with the network that made them.
 _DRAWS = 1000
@@ -45,18 +46,12 @@ class Check(NamedTuple):
         return checked
 
 
-def _shifts(values: Array, change: Array) -> Array:
-    """How far a small change of the log density moves each column's mean, in its SDs."""
-    scores = (values - values.mean(axis=0)) / (values.std(axis=0) + 1e-300)
-    return np.abs(change @ scores) / len(change)
-
-
 class PooledCorrector:
     """Corrects the network of a pooled likelihood, around everyone's posteriors at once."""
 
     def __init__(self, likelihood: PooledLikelihood, rng: Generator) -> None:
         assert isinstance(likelihood.distribution, NeuralLikelihood)
-        self._corrector, self._rng = Corrector(likelihood.distribution), rng
+        self._corrector, self._rng = Corrector(likelihood.distribution, likelihood.mapper), rng
         self.likelihood = likelihood
         """That after the latest round."""
 
@@ -93,10 +88,12 @@ class PooledCorrector:
         people = [(likelihood.posterior(i), x) for i, x in enumerate(coefficients)]
         self.likelihood = after = self._improved(people)
         change = np.nan_to_num(after(positions) - run.draws.logliks[some], posinf=0, neginf=0)
-        moved = float(np.nanmax(_shifts(run.moments[some], total := change.sum(axis=1))))
+        total = change.sum(axis=1)
+        moved = float(np.nanmax(np.abs(linear_shifts(run.moments[some], total))))
         # Each person's change adds noise to every covariance, which must not count as a move.
         noise = 2 * total.std() / np.sqrt(min(run.ess.min(), len(some)))
-        of_people = [float(_shifts(positions[:, i], x).max()) for i, x in enumerate(change.T)]
+        shifts = map(linear_shifts, positions.swapaxes(0, 1), change.T)
+        of_people = [float(np.abs(x).max()) for x in shifts]
         failures = [*map(failure, of_people, starmap(diagnostics.outside_range, people))]
         of_population = failure(moved - noise, []), note(decisions, moved)
         return Check(network_of(likelihood.distribution), *of_population, of_people, failures)

@@ -40,7 +40,7 @@ class PooledLikelihood:
         chosen: Array | None = None,
         distribution: Distribution | None = None,
     ) -> None:
-        self.hierarchy, self._map, design = hierarchy, mapper, hierarchy.design
+        self.hierarchy, self.mapper, design = hierarchy, mapper, hierarchy.design
         self.distribution = distribution or design.family.exact
         self.chosen = np.arange(len(hierarchy.people)) if chosen is None else chosen
         self.people, self.dimension = self.chosen.size, design.dimension
@@ -68,14 +68,16 @@ class PooledLikelihood:
 
     def under(self, distribution: Distribution, chosen: Array | None = None) -> "PooledLikelihood":
         window, chosen = self._cells.window, self.chosen if chosen is None else chosen
-        return PooledLikelihood(self.hierarchy, window, self._map, chosen, distribution)
+        return PooledLikelihood(self.hierarchy, window, self.mapper, chosen, distribution)
 
     def for_each(
         self, work: Callable[[int, Generator], Any], people: Array, rng: Generator
     ) -> list[Any]:
         """`work` for each of these people, with random numbers that threads do not affect."""
         seed = int(rng.integers(2**63))
-        return list(self._map(lambda i: work(i, np.random.default_rng([seed, i])), people.tolist()))
+        return list(
+            self.mapper(lambda i: work(i, np.random.default_rng([seed, i])), people.tolist())
+        )
 
     def posterior(self, person: int) -> Posterior:
         """One person's posterior under the model's priors, as in a separate fit."""
@@ -106,7 +108,7 @@ class PooledLikelihood:
             cells, likelihood = task
             return likelihood(nearest.take(cells, axis=1))
 
-        parts = (self._map if len(self._tasks) > 1 else map)(of_task, self._tasks)
+        parts = (self.mapper if len(self._tasks) > 1 else map)(of_task, self._tasks)
         logliks = np.where(valid, np.concatenate(list(parts)), -np.inf)
         totals = np.add.reduceat(logliks, self._first_cells[:-1]).T
         return np.where(totals < np.inf, totals, -np.inf)

@@ -8,6 +8,7 @@ one has new simulations, and so shows how far the answer still moves.
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +30,7 @@ from choicefit.samplers.weights import (
     effective_size,
     flattened,
     largest_shift,
+    linear_shifts,
     normalised,
     resample,
 )
@@ -67,8 +69,10 @@ def _around(
 class Corrector:
     """Trains copies of a network on ever more simulations."""
 
-    def __init__(self, network: NeuralLikelihood) -> None:
+    def __init__(self, network: NeuralLikelihood, mapper: correction.Mapper = map) -> None:
+        self._simulate = partial(correction.simulate, network, mapper=mapper)
         self._network, self._rounds = network, list[correction.Simulated]()
+        self._alternatives = list[NeuralLikelihood]()
         self.decisions = 0
         """How many the latest copy was trained on."""
 
@@ -88,9 +92,21 @@ class Corrector:
         ]
         # With as many again, the move that a round causes is as large as the error that is left.
         each = math.ceil(max(TUNING.decisions(trials.sum()), self.decisions) / rows.sum())
-        self._rounds.append(correction.simulate(self._network, np.hstack(values), each, rng))
+        self._rounds.append(self._simulate(np.hstack(values), each, rng))
         self.decisions += each * int(rows.sum())
-        return correction.trained(self._network, correction.Simulated.joined(self._rounds))
+        simulated = correction.Simulated.joined(self._rounds)
+        best, *self._alternatives = correction.trained(self._network, simulated, rng)
+        return best
+
+    def error(self, posterior: Posterior, points: Array) -> float:
+        """The largest standard error that the simulations leave in a mean, in posterior SDs.
+
+        Two rounds can agree by chance. This asks many networks that the simulations would allow.
+        """
+        some = points[: 2 * OUTLINE]
+        others = np.array([posterior.under(x).density()(some) for x in self._alternatives])
+        shifts = linear_shifts(some, others - posterior.density()(some))
+        return float(np.sqrt((shifts**2).mean(axis=0)).max())
 
 
 def note(decisions: int, moved: float) -> str:
@@ -100,10 +116,11 @@ def note(decisions: int, moved: float) -> str:
     )
 
 
-def failure(moved: float, outside: list[str]) -> str:
+def failure(moved: float, outside: list[str], error: float = 0.0) -> str:
     """Why a corrected fit cannot be trusted, if it cannot."""
     found = {
         "the answer still moves when the network is corrected again": moved > TUNING.most_move,
+        f"the simulations leave a mean uncertain by {error:.2f} SD": error > TUNING.most_error,
         f"values beyond the network's range ({listing(outside)})": bool(outside),
     }
     return "; ".join(finding for finding, holds in found.items() if holds)
@@ -136,10 +153,8 @@ def correct(network: Neural, count: int, rng: Generator) -> Corrected:
     rough = points[resample(flattened(log_weights, OUTLINE / 2), OUTLINE, rng)]
     posterior = posterior.under(corrector.improved([outline(posterior, rough)], rng))
     size, likeliest = max(count, TUNING.fewest_draws), np.argsort(-posterior.density()(rough))
-    draws, moved = _sample(posterior, rough[likeliest], size, rng), math.inf
+    draws = _sample(posterior, rough[likeliest], size, rng)
     for _ in range(TUNING.rounds - 1):
-        if moved <= TUNING.settled_move:
-            break
         before = posterior.density()(points := draws.points)
         posterior = posterior.under(corrector.improved([outline(posterior, points)], rng))
         log_weights = (target := Target(posterior.density())).log_prob(points) - before
@@ -149,7 +164,10 @@ def correct(network: Neural, count: int, rng: Generator) -> Corrected:
         else:
             draws = _sample(posterior, points[np.argsort(-log_weights - before)], size, rng)
             moved = largest_shift(draws.points.mean(axis=0), points)
+        error = corrector.error(posterior, draws.points)
+        if moved <= TUNING.settled_move and error <= TUNING.settled_error:
+            break
     outside = diagnostics.outside_range(*outline(posterior, draws.points))
-    reasons = "; ".join(filter(None, [draws.failure, failure(moved, outside)]))
+    reasons = "; ".join(filter(None, [draws.failure, failure(moved, outside, error)]))
     draws = replace(draws.first(count), failure=reasons).noting(note(corrector.decisions, moved))
     return Corrected(posterior, draws, float(moved))

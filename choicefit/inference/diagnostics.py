@@ -47,7 +47,7 @@ def _names(family: Family, axes: Array) -> list[str]:
 
 
 def outside_range(posterior: Posterior, coefficients: Array) -> list[str]:
-    """The parameters whose draws pass the end of the network's inputs, where nothing corrects it."""
+    """The parameters whose draws pass the end of the network's range, where it is flat."""
     values = posterior.family.clip(posterior.design.parameter_map.values(coefficients))
     beyond = (_distances(posterior, values) > FARTHEST).mean(axis=1)
     return _names(posterior.family, beyond.max(axis=0) > _BEYOND)

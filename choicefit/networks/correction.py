@@ -6,14 +6,16 @@ multinomial, and their Fisher information is nearly a Kronecker product (Martens
 with which L-BFGS converges in about twenty steps.
 """
 
+from collections.abc import Callable, Iterable
 from functools import cache
 from itertools import batched
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import optimize, special
 
-from choicefit.compiled import Array
+from choicefit.compiled import Array, kernel
+from choicefit.likelihoods.vector_math import exp, log
 from choicefit.networks.neural_likelihood import (
     LEVEL,
     MEDIAN,
@@ -22,7 +24,10 @@ from choicefit.networks.neural_likelihood import (
     SLOPES,
     NeuralLikelihood,
 )
-from choicefit.simulators.streams import key_from
+from choicefit.simulators.streams import State, key_from
+
+type Mapper = Callable[..., Iterable[Any]]
+"""``map``, or that of a pool of threads."""
 
 # The bins between two knots. With two, the density's slope was fitted visibly worse.
 _SPLIT = 4
@@ -33,8 +38,12 @@ _PRIOR_DECISIONS = 1e4
 _RIDGE, _SMOOTHING = 1e-3, 0.1
 # Training ends after so many steps, or once a step gains under a tenth of a nat.
 _STEPS, _GAIN = 20, 0.1
-# The decisions that are held at once, and the points that stand for the training prior.
-_MOST_DECISIONS, _PRIOR_POINTS = 500_000, 4000
+# Within these limits, single precision tells neighbouring edges apart, and no bin is impossible.
+_LOG_SLOPES, _LEAST_CHANCE = (-6, 4), 1e-100
+# Enough to give an SD to within a fifth.
+_ALTERNATIVES = 12
+# The decisions in one thread's task, and the points that stand for the training prior.
+_TASK, _PRIOR_POINTS = 32_768, 4000
 
 
 class Simulated(NamedTuple):
@@ -51,16 +60,20 @@ class Simulated(NamedTuple):
 
 
 def simulate(
-    likelihood: NeuralLikelihood, values: Array, each: int, rng: np.random.Generator
+    likelihood: NeuralLikelihood,
+    values: Array,
+    each: int,
+    rng: np.random.Generator,
+    mapper: Mapper = map,
 ) -> Simulated:
     """``each`` decisions for every column of ``values`` (slots, rows)."""
     family, head = likelihood.family, likelihood.weights.head
     bins = _SPLIT * (head.shape[1] - SLOPES - 1) + 2
 
-    def some(values: Array) -> Simulated:
+    def some(values: Array, key: State) -> Simulated:
         features, rows = likelihood.features(likelihood.scores(values)), values.shape[1]
         p, row = family.decisions_only(values).T.copy(), np.arange(rows).repeat(each)
-        response, time = family.simulator.trials(p, row, family.responses, key_from(rng))
+        response, time = family.simulator.trials(p, row, family.responses, key)
         median, rate = head[:, MEDIAN] @ features.T, _SPLIT * np.exp(head[:, RATE] @ features.T)
         at, log_time = response * rows + row, np.log(np.fmax(time, 1e-9), dtype=np.float32)
         place = ((log_time - median.take(at)) * rate.take(at) + bins // 2).clip(0, bins - 1)
@@ -68,40 +81,55 @@ def simulate(
         counts = np.bincount(index, minlength=family.responses * bins * rows)
         return Simulated(features, counts.reshape(-1, bins, rows).astype(np.float32))
 
-    groups = batched(range(values.shape[1]), max(_MOST_DECISIONS // each, 1))
-    return Simulated.joined([some(values[:, group]) for group in groups])
+    tasks = [values[:, rows] for rows in batched(range(values.shape[1]), max(_TASK // each, 1))]
+    return Simulated.joined([*mapper(some, tasks, [key_from(rng) for _ in tasks])])
 
 
 @cache
 def _integrals(knots: int) -> Array:
-    """(edges, knots): a spline's rise from its middle to each edge, for a unit slope at one knot."""
+    """(edges, knots): a spline's rise from its middle to each edge, per unit of a slope."""
     past = (np.arange(_SPLIT * (knots - 1) + 1)[:, None] / _SPLIT - np.arange(knots)).clip(-1, 1)
     rise = past - 0.5 * past * np.abs(past)
     return np.asarray(rise - rise[len(rise) // 2], np.float32)
 
 
-def log_likelihood(out: Array, counts: Array) -> tuple[float, Array]:
-    """That of ``Simulated.counts``, and its gradient, for outputs (responses, outputs, rows).
+@kernel
+def _of_bins(logits: Array, counts: Array) -> float:
+    """The log-likelihood of ``counts`` between these ``logits``, which become its gradient."""
+    (responses, bins, rows), total = counts.shape, np.zeros(counts.shape[2])
+    # At the last edge: the CDF, its complement, and the count over the chance of the bin before.
+    below, above, pull, gradient = np.empty(rows), np.empty(rows), np.empty(rows), np.empty(rows)
+    for r in range(responses):
+        below[:], above[:], pull[:] = 0.0, 1.0, 0.0
+        for k in range(bins):
+            edge, earlier = logits[r, min(k, bins - 2)], logits[r, max(k - 1, 0)]
+            end, count = (np.inf if k == bins - 1 else -np.inf), counts[r, k]
+            for i in range(rows):
+                odds = exp(min(max(float(edge[i]), end, -300.0), 300.0))
+                after = 1 / (1 + odds)
+                # This form of the difference of two CDFs is exact in both tails.
+                chance = max((odds * above[i] - below[i]) * after, _LEAST_CHANCE)
+                total[i] += count[i] * log(chance)
+                now = count[i] / chance
+                gradient[i] = below[i] * above[i] * (pull[i] - now)
+                below[i], above[i], pull[i] = odds * after, after, now
+            if k:
+                for i in range(rows):
+                    earlier[i] = gradient[i]
+    return float(total.sum())
 
-    A bin from logit a to logit b has the chance expit(b) expit(-a) (1 - exp(a - b)). The limits on
-    slopes and logits keep that within single precision.
-    """
-    slopes = np.exp(out[:, SLOPES:].clip(-12, 4))
+
+def log_likelihood(out: Array, counts: Array) -> tuple[float, Array]:
+    """That of ``Simulated.counts``, and its gradient, for outputs (responses, outputs, rows)."""
+    slopes = np.exp(out[:, SLOPES:].clip(*_LOG_SLOPES))
     integrals, totals = _integrals(slopes.shape[1]), counts.sum(axis=1)
-    logits, widths = (out[:, LEVEL, None] + integrals @ slopes).clip(-60, 60), np.diff(integrals.T)
-    odds, growth = np.exp(logits), np.expm1((widths.T @ slopes).clip(max=60))
-    below, inner, beside = counts[:, :-1], counts[:, 1:-1], counts[:, :-1] + counts[:, 1:]
-    log_shares = special.log_softmax(out[:, SHARE], axis=0)
-    terms = (
-        below * logits - beside * np.log1p(odds),
-        -inner * np.log1p(1 / growth),
-        totals * log_shares,
-    )
-    by_logit, gradient = below - beside * (odds / (1 + odds)), np.zeros_like(out)
+    logits, log_shares = integrals @ slopes, special.log_softmax(out[:, SHARE], axis=0)
+    logits += out[:, LEVEL, None]
+    value = _of_bins(logits, counts) + float((totals * log_shares).sum(dtype=float))
+    gradient = np.zeros_like(out)
     gradient[:, SHARE] = totals - totals.sum(axis=0) * np.exp(log_shares)
-    gradient[:, LEVEL] = by_logit.sum(axis=1)
-    gradient[:, SLOPES:] = slopes * (integrals.T @ by_logit + widths @ (inner / growth))
-    return sum(float(x.sum(dtype=float)) for x in terms), gradient
+    gradient[:, LEVEL], gradient[:, SLOPES:] = logits.sum(axis=1), slopes * (integrals.T @ logits)
+    return value, gradient
 
 
 def _information(out: Array) -> Array:
@@ -122,9 +150,13 @@ def _whitener(matrices: Array) -> Array:
     return np.linalg.inv(np.linalg.cholesky(matrices))
 
 
-def trained(likelihood: NeuralLikelihood, simulated: Simulated) -> NeuralLikelihood:
-    """A copy whose last layer has been fitted to these decisions.
+def trained(
+    likelihood: NeuralLikelihood, simulated: Simulated, rng: np.random.Generator
+) -> list[NeuralLikelihood]:
+    """A copy whose last layer is fitted to these decisions, then others that they would allow.
 
+    The others are draws from a Laplace approximation of that layer's posterior (Ritter, Botev &
+    Barber 2018).
     The change has a normal prior, in which outputs count by their information, and features by
     their size over the training prior.
     """
@@ -150,5 +182,6 @@ def trained(likelihood: NeuralLikelihood, simulated: Simulated) -> NeuralLikelih
     # The tolerance is relative, and the loss is about four nats a decision.
     options = {"maxiter": _STEPS, "ftol": _GAIN / (4 * totals.sum())}
     best = optimize.minimize(loss, np.zeros(head.size), (), "L-BFGS-B", True, options=options).x
-    head = (head + left @ best.reshape(head.shape) @ right).astype(np.float32)
-    return NeuralLikelihood(likelihood.family, likelihood.weights._replace(head=head))
+    noise = np.insert(rng.standard_normal((_ALTERNATIVES, *head.shape)), 0, 0, axis=0)
+    heads = (head + left @ (best.reshape(head.shape) + noise) @ right).astype(np.float32)
+    return [NeuralLikelihood(likelihood.family, likelihood.weights._replace(head=x)) for x in heads]

@@ -41,8 +41,9 @@ _POSITION = LEVEL
 
 # A group's width in spreads at the leading edge, and its growth with the distance from there.
 _NARROWEST, _GROWTH = 0.15, 0.8
-# A group's error goes as its width to the fourth, so groups shrink beyond this many trials.
-_TRIALS = 150
+# A group's error goes as its width to the fourth, so groups shrink beyond this many trials. They
+# shrink sooner where no exact likelihood will correct the result.
+_TRIALS, _TRIALS_IF_FINAL = 150, 15
 
 
 class Spline(NamedTuple):
@@ -83,7 +84,8 @@ class NeuralLikelihood(TimedLikelihood):
         return self._run(values, _every_trial(cells), each, False)
 
     def given(self, cells: Cells) -> Callable[[Array], Array]:
-        data = *quadrature_nodes(cells.rt, cells.edges), cells.censored, cells.windows
+        few = _TRIALS if self.family.likelihood else _TRIALS_IF_FINAL
+        data = *quadrature_nodes(cells.rt, cells.edges, few), cells.censored, cells.windows
         return partial(self._run, data=data, each=NO_TERMS, later=False)
 
     def later_than(
@@ -95,7 +97,7 @@ class NeuralLikelihood(TimedLikelihood):
         return each.T[sorted_places(cell, response, rt)]
 
     def scores(self, values: Array) -> Array:
-        """The network's inputs (..., axes) in SDs of its training prior, for values (slots, ...)."""
+        """The inputs (..., axes) in SDs of the training prior, for values (slots, ...)."""
         (mean, sd), inputs = self.weights.prior, self.family.decision_coordinates(values)
         return np.asarray((np.moveaxis(inputs, 0, -1) - mean) / sd)
 
@@ -311,7 +313,7 @@ def _gauss(times: Array, rt: Array, weight: Array) -> int:
 
 
 @kernel
-def quadrature_nodes(times: Array, edges: Array) -> tuple[Array, Array, Array]:
+def quadrature_nodes(times: Array, edges: Array, few: int) -> tuple[Array, Array, Array]:
     """A few weighted RTs that stand for all of a cell's trials in a sum of log densities.
 
     Neighbouring trials form groups, and each group is replaced by its two-point Gauss rule.
@@ -319,6 +321,7 @@ def quadrature_nodes(times: Array, edges: Array) -> tuple[Array, Array, Array]:
     Args:
         times: The RTs of ``Cells``.
         edges: Their edges.
+        few: The groups of a cell with more trials than this are narrower.
 
     Returns:
         The nodes' RTs, their weights, and their edges by cell and response.
@@ -331,7 +334,7 @@ def quadrature_nodes(times: Array, edges: Array) -> tuple[Array, Array, Array]:
         if n == 0:
             continue
         bulk, spread = pooled[35 * n // 100], pooled[7 * n // 10] - pooled[n // 10]
-        fineness = min(_TRIALS / n, 1.0) ** 0.25
+        fineness = min(few / n, 1.0) ** 0.25
         for r in range(edges.shape[1] - 1):
             first, last = edges[cell, r], edges[cell, r + 1]
             while first < last:

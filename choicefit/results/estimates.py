@@ -227,11 +227,9 @@ class Estimates:
         rows = []
         for i in self._fitted:
             posterior, person = self._posterior(i), self.people[i]
-            design, bins = posterior.design, posterior.bins
+            design, bins, likelihood = posterior.design, posterior.bins, posterior.distribution
             values = self._cell_parameters(i, design, np.array([person.best]))
-            sums = [
-                np.sum(bins.residuals(x, posterior.distribution, values) ** 2) for x in STATISTICS
-            ]
+            sums = [np.sum(bins.residuals(x, likelihood, values) ** 2) for x in STATISTICS]
             rows.append((person.participant, *sums, bins.freedom(design.outputs.rank)))
         return pd.DataFrame(rows, columns=["participant", *STATISTICS, "df"])
 

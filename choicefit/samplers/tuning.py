@@ -90,9 +90,12 @@ class Tuning:
     rounds: int = 4
     """The most rounds. Each after the first doubles the simulations."""
     settled_move: float = 0.2
-    """Rounds go on until the last has moved no mean by more than this many posterior SDs."""
+    settled_error: float = 0.1
+    """Rounds go on while the last moved a mean by more, or the simulations leave a larger standard
+    error in one. Both are in posterior SDs."""
     most_move: float = 0.3
-    """A fit fails if its last round moved a mean by more."""
+    most_error: float = 0.15
+    """Over either of these, the fit fails. The worst of many means is off by about two errors."""
 
     # An emulator of a costly likelihood
     prior_moves: int = 40
@@ -124,7 +127,7 @@ class Tuning:
     """In place of ``budgets``. One round of training costs about as much as the draws asked for."""
 
     def decisions(self, trials: float) -> float:
-        """Those simulated in a first round. A mean's error goes as the root of trials over these."""
+        """Those of a first round. A mean's error goes as the root of the trials over these."""
         return min(1000 * max(trials, 200), 2e7)
 
     def simulated_rows(self, people: int) -> int:

@@ -47,6 +47,12 @@ def largest_shift(means: Array, points: Array) -> Any:
     return np.abs(gaps / points.std(axis=-2)).max(axis=-1)
 
 
+def linear_shifts(points: Array, changes: Array) -> Array:
+    """How far small ``changes`` (..., n) of the log density move the points' means, in SDs."""
+    scores = (points - points.mean(axis=0)) / (points.std(axis=0) + 1e-300)
+    return np.asarray(np.nan_to_num(changes, posinf=0, neginf=0) @ scores / len(points))
+
+
 def log_mean(log_values: Array) -> float:
     return float(special.logsumexp(log_values) - np.log(log_values.size))
 

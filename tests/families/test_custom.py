@@ -75,7 +75,10 @@ def fit(model, data, network):
     return cf.fit(model, data, network=network, seed=1)
 
 
-def test_the_uncorrected_fit_says_so_and_is_near_the_exact_one(fit, with_likelihood, data, network):
+def test_the_uncorrected_fit_says_so_and_is_near_the_exact_one(
+    model, with_likelihood, data, network
+):
+    fit = cf.fit(model, data, network=network, method="npe", seed=1)
     (checks,) = fit.checks.itertuples()
     assert checks.ok and checks.method == "npe" and "uncorrected" in checks.note
     exact = cf.fit(with_likelihood, data, network=network, seed=1)
@@ -109,7 +112,9 @@ def test_a_fit_allows_for_trials_that_were_too_slow(model, with_likelihood, netw
 )
 def test_strange_data_are_flagged(model, data, network, change, finding):
     with pytest.warns(FailedChecks):
-        fit = cf.fit(model, data.assign(rt=change(data)), network=network, rt_unit="s", seed=1)
+        fit = cf.fit(
+            model, data.assign(rt=change(data)), network=network, rt_unit="s", method="npe", seed=1
+        )
     assert fit.checks.note.str.contains(finding).all()
 
 
@@ -122,33 +127,47 @@ def test_a_covariate_needs_no_cells(model, data, network):
 
 
 def test_recovery_is_calibrated(model, network):
-    study = cf.recover(model, DESIGN, n=24, trials=100, network=network, draws=200, seed=1)
+    study = cf.recover(
+        model, DESIGN, n=24, trials=100, network=network, method="npe", draws=200, seed=1
+    )
     assert study.summary()["coverage"].mean() > 0.88 and study.checks["ok"].mean() > 0.9
     # The prior's intervals would cover as well, but its means would not follow the truth.
     assert study.summary().query("parameter == 'lean'")["correlation"].min() > 0.9
 
 
-def test_what_needs_a_likelihood_or_a_network_says_so(model, data, network, fit):
-    with pytest.raises(cf.InputError, match="needs a network"):
-        cf.fit(model, data)
-    for how in ({"method": "demcmc"}, {"hierarchical": True}):
-        with pytest.raises(cf.InputError, match="needs a likelihood"):
-            cf.fit(model, data, network=network, **how)
-    with pytest.raises(cf.InputError, match="needs a likelihood"):
-        cf.compare({"a": fit, "b": fit})
+def test_the_corrected_fit_is_the_exact_one(fit, with_likelihood, data):
+    exact = cf.fit(with_likelihood, data, seed=1)
+    found, truth = estimates(fit), estimates(exact)
+    assert fit.ok and (abs(found["mean"] - truth["mean"]) / truth["sd"]).max() < 0.25
+    assert cf.compare({"neural": fit, "exact": exact}).waic_diff.max() < 1.5
+
+
+def test_values_that_no_correction_can_reach_are_flagged(model, data, network):
+    slow = cf.Model(model.family, "lean ~ stimulus", priors={"pace": "lognorm(1, scale=5)"})
+    with pytest.warns(FailedChecks):
+        fit = cf.fit(slow, data[::4].assign(rt=20 * data.rt), network=network, rt_unit="s", seed=1)
+    assert "beyond the network's range (pace" in fit.checks.note[0]
+
+
+def test_a_fit_without_a_network_says_so(model, data):
+    for how in ({}, {"method": "demcmc"}):
+        with pytest.raises(cf.InputError, match="needs the family's networks"):
+            cf.fit(model, data, **how)
 
 
 def test_a_saved_fit_opens_with_or_without_its_code(fit, tmp_path, monkeypatch):
     fit.save(tmp_path / "fit.nc")
     again = cf.load(tmp_path / "fit.nc")
     assert again.predict(2).equals(fit.predict(2))
-    assert "no likelihood" in again.report(tmp_path / "fit.html").read_text("utf-8")
+    assert "no exact likelihood" in again.report(tmp_path / "fit.html").read_text("utf-8")
     monkeypatch.setattr(custom, "DEFINED", {})
     bare = cf.load(tmp_path / "fit.nc")
     assert bare.summary().equals(fit.summary()) and bare.report(tmp_path / "bare.html").exists()
     bare.save(tmp_path / "again.nc")
     with pytest.raises(cf.InputError, match="needs the code of toy"):
         cf.load(tmp_path / "again.nc").predict()
+    with pytest.raises(cf.InputError, match="needs the code of toy"):
+        bare.goodness_of_fit()
 
 
 def test_a_family_reaches_other_processes_by_its_recipe(model):

@@ -48,7 +48,8 @@ def test_both_statistics_are_chi_square_distributed_at_the_truth(family, limit):
             window, response = Window(deadline=high), np.where(rt > high, -1, response)
         cells = Cells.from_trials(0 * response, response, rt, cell.family.responses, window)
         bins, values = Bins.of_trials(cells, True), cell.values[:, None, None]
-        sums = [np.sum(bins.residuals(name, cell.family, values) ** 2) for name in ("g2", "chi2")]
+        exact = cell.family.exact
+        sums = [np.sum(bins.residuals(name, exact, values) ** 2) for name in ("g2", "chi2")]
         p_values.append(stats.chi2.sf(sums, bins.freedom(0)))
     assert stats.kstest(p_values, "uniform").pvalue.min() > 0.003
 

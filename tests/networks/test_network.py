@@ -120,7 +120,7 @@ def test_the_neural_likelihood_is_near_the_exact_one(name, window):
     cell = np.arange(30).repeat(200)
     (response,), (rt,) = draw_trials(family, values, cell, window, rng)
     cells = Cells.from_trials(cell, response, rt, family.responses, window)
-    neural = NeuralLikelihood(storage.shipped(family).decisions, family, cells)
+    neural = NeuralLikelihood(family, storage.shipped(family).decisions.weights).given(cells)
     errors = neural(values) - family.likelihood.of_cells(values, cells)
     assert np.median(np.abs(errors)) < (0.6 if name == "rtcon" else 0.3)
 
@@ -133,7 +133,7 @@ def test_both_likelihoods_end_each_cells_window_where_it_says():
     network = storage.shipped(FAMILY).decisions
     for likelihood in (
         lambda cells: FAMILY.likelihood.of_cells(values, cells),
-        lambda cells: NeuralLikelihood(network, FAMILY, cells)(values),
+        lambda cells: NeuralLikelihood(FAMILY, network.weights).given(cells)(values),
     ):
         apart = [likelihood(Cells.from_trials(*data, Window(0, ends[i])))[i] for i in range(2)]
         together = likelihood(Cells.from_trials(*data, Window())._replace(highs=ends))
@@ -146,7 +146,7 @@ def test_the_compiled_likelihood_is_the_networks():
     values = FAMILY.decisions_only(values)
     response, rt = np.arange(12) % 2, np.geomspace(0.03, 5, 12)
     cells = Cells.from_trials(np.arange(12), response, rt, 2, Window())
-    compiled = NeuralLikelihood(network, FAMILY, cells)(values[:, None].repeat(12, 1))
+    compiled = NeuralLikelihood(FAMILY, network.weights).given(cells)(values[:, None].repeat(12, 1))
     trials = torch.tensor(response).repeat(70, 1), torch.tensor(rt).log().float().repeat(70, 1)
     expected = network.log_prob(
         torch.tensor(FAMILY.decision_coordinates(values).T).float(), *trials
@@ -161,7 +161,7 @@ def test_nodes_stand_for_all_of_the_trials(size):
     trials = cell.sample(size, 0)
     rt = trials.rt.round(3)
     cells = Cells.from_trials(np.zeros(size, int), trials.response, rt, 2, Window())
-    nodes, weights, edges = quadrature_nodes(cells.rt, cells.edges)
+    nodes, weights, edges = quadrature_nodes(cells.rt, cells.edges, 150)
     response = np.repeat([0, 1], np.diff(edges[0]))
     assert weights.sum() == pytest.approx(size) and nodes.size < 250
     assert weights @ cell.logpdf(response, nodes) == pytest.approx(
