@@ -299,7 +299,8 @@ def fit(
         deadline: The time in seconds from which on no response was recorded.
         method: `"auto"` (the network, corrected with the exact likelihood), `"npe"` (the
             network alone), `"demcmc"` (the reference), `"ml"` (maximum likelihood), or
-            `"chi2"` or `"g2"` (the minimum of that statistic over quantile bins).
+            `"chi2"` or `"g2"` (the minimum of that statistic over quantile bins). In a family
+            without a likelihood, a network that the simulator has corrected takes its place.
         hierarchical: Fit everyone together. `"osth2017"` or a `Population` changes how people
             vary. A column that is constant within each person then forms groups, or a covariate.
         network: A file from `train`, to use instead of the shipped network. The network of a design

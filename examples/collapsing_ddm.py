@@ -62,7 +62,8 @@ def main() -> None:
     print(fit.summary().round(3).to_string(), fit.checks.note[0], sep="\n")
     fit.report(given.folder / "fit.html", overwrite=True)
 
-    study = cf.recover(MODEL, DESIGN, n=given.people, trials=200, network=network, seed=1)
+    how = {"network": network, "method": "npe", "seed": 1}
+    study = cf.recover(MODEL, DESIGN, n=given.people, trials=200, **how)
     print(study.summary().round(3).to_string(), study.verdict, sep="\n")
     study.report(given.folder / "recovery.html", overwrite=True)
 

@@ -37,11 +37,18 @@ from choicefit.samplers.weights import (
 
 # Draws that outline a posterior, and the most cells of one person that are simulated.
 OUTLINE, _MOST_CELLS = 128, 500
+# The simulations reach about this many of their SDs.
+_COVERED = 3.5
 
 
 def outline(posterior: Posterior, scores: Array) -> tuple[Posterior, Array]:
     """A posterior and some of its draws, as ``Corrector.improved`` takes them."""
     return posterior, posterior.design.scoring.coefficients(scores[:OUTLINE])
+
+
+def _widening(sds: Array) -> Array:
+    """The SDs of the noise that is added to draws with these SDs."""
+    return np.asarray(np.minimum(math.sqrt(TUNING.widening**2 - 1) * sds, TUNING.most_widening))
 
 
 def _around(
@@ -59,11 +66,18 @@ def _around(
     points = network.scores(values).swapaxes(0, 1)
     centred = points - points.mean(axis=1, keepdims=True)
     variances, axes = np.linalg.eigh(centred.mT @ centred / draws.shape[1])
-    sds = np.sqrt((TUNING.widening**2 - 1) * variances.clip(0)).clip(max=TUNING.most_widening)
+    sds = _widening(np.sqrt(variances.clip(0)))
     steps = np.matvec(axes[cell], sds[cell] * rng.standard_normal(sds[cell].shape))
-    coordinates = family.to_coordinates(values[:, cell, rng.integers(draws.shape[1], size=rows)])
-    coordinates[: steps.shape[1]] += (steps * network.weights.prior[1]).T
-    return family.from_coordinates(coordinates)
+    result = values[:, cell, rng.integers(draws.shape[1], size=rows)]
+    centres, change = family.to_coordinates(result), (steps * network.weights.prior[1]).T
+    # A step past the end of a range is taken the other way, since a simulator may fail at the end.
+    for sign in (-1, 1):
+        wanted = centres.copy()
+        wanted[: len(change)] += sign * change
+        moved = family.from_coordinates(wanted)
+        inside = np.abs(family.to_coordinates(moved) - wanted).max(axis=0) < 1e-4
+        result[:, inside] = moved[:, inside]
+    return result
 
 
 class Corrector:
@@ -133,6 +147,20 @@ class Corrected(NamedTuple):
     draws: Draws
     moved: float
     """The largest change of a mean in the last round, in posterior SDs."""
+
+    def covers(self, points: Array) -> bool:
+        """Whether the mean of ``points`` lies where the simulations were, as a maximum need not."""
+        posterior = self.posterior
+        network = posterior.distribution
+        assert isinstance(network, NeuralLikelihood)
+        known, found = (
+            network.scores(posterior.family.clip(posterior.design.values(x[:OUTLINE])))
+            for x in (self.draws.points, points)
+        )
+        sds = np.hypot(sds := known.std(axis=1), _widening(sds))
+        return bool(
+            (np.abs(found.mean(axis=1) - known.mean(axis=1)) <= _COVERED * sds + 1e-6).all()
+        )
 
 
 def _sample(posterior: Posterior, near: Array, count: int, rng: Generator) -> Draws:

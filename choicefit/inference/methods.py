@@ -35,6 +35,7 @@ from choicefit.samplers.weights import (
 )
 
 SPOT_FAILURE = "the spot check finds the network off for these data; use method='auto'"
+_NOT_COVERED = "the estimate lies where the network was not corrected; use method='auto'"
 _LAPLACE = "started from a Laplace approximation"
 
 
@@ -231,10 +232,11 @@ def run(
     if posterior.family.likelihood or method == "npe":
         return posterior, METHODS[method](posterior, network, count, rng)
     assert network
-    posterior, draws, moved = correct(network, count if method == "auto" else 1, rng)
+    posterior, draws, moved = corrected = correct(network, count if method == "auto" else 1, rng)
     if method == "auto":
         return posterior, Outcome(draws, method, moved=moved)
     outcome = METHODS[method](posterior, None, count, rng)
-    failure = "; ".join(filter(None, [outcome.draws.failure, draws.failure]))
+    astray = "" if corrected.covers(outcome.draws.points) else _NOT_COVERED
+    failure = "; ".join(filter(None, [outcome.draws.failure, draws.failure, astray]))
     found = replace(outcome.draws, failure=failure).noting(draws.notes[0])
     return posterior, replace(outcome, draws=found, moved=moved)

@@ -127,6 +127,14 @@ def test_every_method_runs_on_the_corrected_network(method, spoiled):
     assert found.checks.method[0] == method and "neural" in found.checks.note[0]
 
 
+def test_a_maximum_far_from_the_simulations_is_flagged():
+    """The posterior keeps to this narrow prior, and the maximum does not."""
+    model = cf.Model(HIDDEN, "v ~ stimulus", priors={"a": "norm(2, 0.002)"})
+    with pytest.warns(FailedChecks):
+        note = cf.fit(model, DATA, method="ml", seed=1).checks.note[0]
+    assert "where the network was not corrected" in note
+
+
 def test_a_table_of_quantiles_is_fitted():
     groups = DATA.groupby(["stimulus", "response"]).rt
     table = groups.quantile([0.1, 0.5, 0.9]).unstack().set_axis(["q10", "q50", "q90"], axis=1)

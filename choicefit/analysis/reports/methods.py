@@ -1,5 +1,7 @@
 """The methods paragraphs, with their citations."""
 
+from collections.abc import Collection
+
 from choicefit.data.labels import text
 from choicefit.errors import listing
 from choicefit.model.model import Model
@@ -55,6 +57,15 @@ def describe_model(model: Model, trials: Trials) -> str:
     )
 
 
+def describe_methods(used: Collection[str], model: Model, hierarchical: bool = False) -> list[str]:
+    """A sentence on each of these methods, after any on the correction of a neural likelihood."""
+    kind = "exact" if model.family.likelihood else "neural"
+    said = METHODS | ({"auto": _SAMPLED} if kind == "neural" else {})
+    said |= {"auto": _HIERARCHICAL} if hierarchical else {}
+    first = [_CORRECTED] if kind == "neural" and {*used} - {"npe"} else []
+    return first + [said[name].format(kind=kind) for name in used]
+
+
 def describe_fit(fit: Estimates) -> list[str]:
     """Sentences on the data, the truncation and censoring, and how the estimates were made."""
     people, window = fit._fitted_people, fit.trials.window
@@ -75,10 +86,7 @@ def describe_fit(fit: Estimates) -> list[str]:
         )
     if window.deadline < window.high:
         words.append(f"Trials without a response by {window.deadline:g} s were censored.")
-    neural = {"auto": _SAMPLED} if fit._neural else {}
-    said = METHODS | neural | ({"auto": _HIERARCHICAL} if fit.group else {})
-    words += [_CORRECTED] * (fit._neural and "npe" not in used)
-    words += [said[name].format(kind="neural" if fit._neural else "exact") for name in used]
+    words += describe_methods(used, fit.model, bool(fit.group))
     if "npe" in used:
         words.append(_SPOT_CHECKED if fit.model.family.likelihood else _UNCHECKED)
     if fit.group:
