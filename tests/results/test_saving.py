@@ -152,6 +152,12 @@ def test_a_fit_of_format_2_opens():
     assert "c: the same for everyone" in fit.assumptions.replace(", level", "")
 
 
+def test_a_fit_of_format_3_opens_with_its_corrected_network():
+    fit = cf.load(SAVED / "fit-3.nc")
+    assert fit.ok and fit.goodness_of_fit().g2[0] == pytest.approx(6.720, abs=0.005)
+    assert cf.compare({"a": fit, "b": fit}).waic[0] == pytest.approx(30.544, abs=0.005)
+
+
 def test_a_population_with_one_value_has_no_correlations_to_save(tmp_path):
     data = pd.concat(two_stimuli(30, i).assign(id=i) for i in range(3))
     model = cf.Model("sdt", "mu ~ stimulus", "c = 0.5")
