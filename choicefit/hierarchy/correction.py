@@ -36,6 +36,11 @@ class Check(NamedTuple):
     people_moved: list[float]
     people_failures: list[str]
 
+    @property
+    def moving(self) -> bool:
+        """Whether the population or anyone in it moved too far."""
+        return bool(self.failure or failure(max(self.people_moved), []))
+
     def applied(self, people: list[PersonFit]) -> list[PersonFit]:
         """Everyone's fits, with the network and with what this check found."""
         checked = []

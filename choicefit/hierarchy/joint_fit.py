@@ -102,7 +102,7 @@ def _corrected(
     corrector = PooledCorrector(likelihood, rng.spawn(1)[0])
     first = corrector.prepare(first)
     run = _sample(corrector.likelihood, moments, first, settings, progress_file, rng)
-    if (check := corrector.check(run)).failure and run.converged and not settings.budget.spent:
+    if (check := corrector.check(run)).moving and run.converged and not settings.budget.spent:
         run = _sample(corrector.likelihood, moments, first, settings, None, rng)
         check = corrector.check(run)
     return run, check
