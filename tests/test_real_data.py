@@ -79,7 +79,7 @@ def test_three_accumulators_find_the_stroop_effect(shared, family):
     model = cf.Model(family, "v ~ match * C(cond)")
     options = {"response": "resp", "stimulus": "color", "participant": "sub", "rt_range": (0.2, 3)}
     fit = cf.fit(model, data, **options, draws=500, seed=1)
-    assert fit.checks.ok.all() and fit.checks.note.str.contains("Laplace").all()
+    assert fit.checks.ok.all() and not fit.checks.note.str.contains("Laplace").any()
     means = fit.draws().mean()
     assert (
         means["v[match=True, cond=1]"]

@@ -23,7 +23,9 @@ from helpers import TIMED
 
 FAMILY = get_family("ddm")
 SHIPPED = {name: get_family(name) for name in ("ddm", "lba", "race", "sdt")}
-RTCON = {f"rtcon{count}": get_family("rtcon").sized(count) for count in (4, 6)}
+OTHERS = {name: get_family(name) for name in ("lca", "levy")}
+for name, counts in {"rtcon": (4, 6), "rtcon2": (4, 6), "lba": (3, 4), "race": (3, 4)}.items():
+    OTHERS |= {f"{name}-{count}": get_family(name).sized(count) for count in counts}
 
 
 @pytest.fixture(scope="module")
@@ -46,11 +48,13 @@ def test_every_family_has_a_network(name):
     assert storage.shipped(get_family(name))
 
 
-@pytest.mark.parametrize(("name", "family"), (SHIPPED | RTCON).items(), ids=str)
+@pytest.mark.parametrize(("name", "family"), (SHIPPED | OTHERS).items(), ids=str)
 def test_a_shipped_card_describes_its_familys_training_prior(name, family):
     card = storage.shipped(family).card
-    for slot, axis in family.training_family.axes:
-        listed = card["prior"][family.training_family.slots[slot].name]
+    trained = family.training_family
+    # The card has one axis for each parameter: its last.
+    for parameter, axis in {trained.slots[slot].name: x for slot, x in trained.axes}.items():
+        listed = card["prior"][parameter]
         assert (listed["mean"], listed["sd"]) == (axis.mean, axis.sd)
     assert {"recipe", "seed", "hardware", "accuracy"} < card.keys()
     assert json.loads((storage.PRETRAINED / f"{name}.json").read_text()) == card
