@@ -31,7 +31,7 @@ FINENESS = {"rtcon2": math.inf, "lca": 8.0, "levy": 16.0}
 """How many times as many steps the reference takes. RTCON2's takes every millisecond singly."""
 
 RESPONSES = {"rtcon2": (6, 4, 6, 2, 10), "lca": (2, 2, 2, 3, 4), "levy": (2,)}
-TRIALS = 100_000
+TRIALS, PEER_TRIALS = 100_000, 20_000
 BAR = 0.005
 
 RTCON2 = cf.RTCON2(
@@ -110,10 +110,10 @@ def from_priors(name: str, rng: np.random.Generator) -> Iterator[Distribution]:
             yield cell
 
 
-def peer(model: str, theta: list[float], n: int, dt: float) -> Sample:
+def peer(model: str, theta: list[float], n: int) -> Sample:
     from ssms.basic_simulators.simulator import simulator
 
-    made = simulator(theta, model, n, delta_t=dt, random_state=1)
+    made = simulator(theta, model, n, random_state=1)
     return Sample(made["choices"].ravel().clip(0).astype(int), made["rts"].ravel())
 
 
@@ -122,18 +122,18 @@ def rows(folder: Path | None) -> Iterator[Row]:
     theirs = seconds(partial(finely, RTCON2, TRIALS, 1), 1)
     yield Row(f"simulate RTCON2, {TRIALS:,} trials", ours, "single steps", theirs)
     for name, (cell, model, theta) in TIMED.items():
-        row = Row(f"simulate {name}", seconds(partial(cell.sample, TRIALS, 1), 3))
+        row = Row(
+            f"simulate {name}, {TRIALS:,} trials", seconds(partial(cell.sample, TRIALS, 1), 3)
+        )
         if not find_spec("ssms"):
             yield row
             continue
-        reference = finely(cell, 10 * TRIALS, 2)
-        error = distance(cell.sample(TRIALS, 1), reference)
-        row = row._replace(work=f"{row.work} (error {error:.4f})")
-        for dt in (1e-3, 1e-4):  # its default, and a step that brings its error near ours
-            made: list[Sample] = []
-            theirs = once(lambda: made.append(peer(model, theta, TRIALS, dt)))  # noqa: B023
-            about = f"ssm-simulators at {1000 * dt:g} ms (error {distance(*made, reference):.4f})"
-            yield row._replace(baseline=about, theirs=theirs)
+        # Its default step has the larger error, so the ratio at equal error would be higher.
+        reference, made = finely(cell, TRIALS, 2), [peer(model, theta, 10)]
+        theirs = once(lambda: made.append(peer(model, theta, PEER_TRIALS)))  # noqa: B023
+        errors = [distance(x, reference) for x in (cell.sample(PEER_TRIALS, 1), made[-1])]
+        about = "ssm-simulators (error {1:.3f}, and ours {0:.3f})".format(*errors)
+        yield row._replace(baseline=about, theirs=theirs * TRIALS / PEER_TRIALS)
 
 
 def main() -> None:
