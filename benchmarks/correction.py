@@ -82,19 +82,21 @@ def of_population(family: str, given: argparse.Namespace) -> None:
         )
 
 
-def two_stimuli(family: str) -> tuple[cf.Model, dict[str, list[str]]]:
+def two_stimuli(family: str, ratings: int = 6) -> tuple[cf.Model, dict[str, list[str]]]:
     """The model in which drift, or the match, depends on the stimulus."""
     sized, stimuli = get_family(family), ["new", "old"]
     formulas = [f"{p.name} ~ stimulus" for p in sized.parameters if p.by_stimulus]
-    responses = [*range(sized.responses)] if sized.ordinal else stimuli
+    responses = [*range(ratings)] if sized.ordinal else stimuli
     return cf.Model(family, *formulas, responses=responses), {"stimulus": stimuli}
 
 
 def recovery(family: str, given: argparse.Namespace) -> None:
     how = {"n": given.people or 200, "trials": 100, "draws": 500, "seed": 1, "jobs": given.jobs}
-    study = cf.recover(*two_stimuli(family), stimulus="stimulus", progress=given.progress, **how)
+    model, design = two_stimuli(family, given.ratings)
+    study = cf.recover(model, design, stimulus="stimulus", progress=given.progress, **how)
     print(family, study.summary().round(3).to_string(), study.verdict, sep="\n")
     print(f"Mean coverage {study.summary()['coverage'].mean():.3f}", flush=True)
+    print(study.checks.loc[~study.checks["ok"], "note"].str[:40].value_counts().to_string())
 
 
 def rows(folder: Path | None) -> Iterator[Row]:
@@ -125,6 +127,7 @@ def main() -> None:
     parser.add_argument("--studies", nargs="+")
     parser.add_argument("--people", type=int, help="from each study, or to recover")
     parser.add_argument("--skip", type=int, default=0, help="people at the start of each study")
+    parser.add_argument("--ratings", type=int, default=6)
     parser.add_argument("--jobs", type=int)
     parser.add_argument("--progress", type=Path, help="a file in which a recovery keeps its work")
     given = parser.parse_args()

@@ -41,6 +41,8 @@ class Coordinate:
     latency: bool = False
     mirrored: bool = False
     """Whether swapping the two responses changes the axis's sign."""
+    flat_below: bool = False
+    """Whether trials no longer depend on the axis at its low end, where a network's range ends."""
 
 
 @dataclass(frozen=True)

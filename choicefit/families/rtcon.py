@@ -87,10 +87,12 @@ class MatchFamily(Family, ABC):
     @cached_property
     def axes(self) -> list[tuple[int, Coordinate]]:
         slot, count = [p.name for p in self.slots].index, self.responses
-        gap = Coordinate("log(gap between criteria)", math.log(2.4 / max(count - 2, 1.5)), 0.7)
+        gap = Coordinate(
+            "log(gap between criteria)", math.log(2.4 / max(count - 2, 1.5)), 0.7, flat_below=True
+        )
         return [
             (slot("mu"), Coordinate("mu - mean(c)", 0.0, 1.3, mirrored=True)),
-            (slot("sd"), Coordinate("log(sd)", -0.1, 0.5)),
+            (slot("sd"), Coordinate("log(sd)", -0.1, 0.5, flat_below=True)),
             *((slot("c") + i, gap) for i in range(1, count - 1)),
             *enumerate(trend_axes("log(w)", count, 0.4), slot("d") + 1),
             (slot("d_range"), Coordinate("d_range / 2w", 0.14, 0.16)),

@@ -39,7 +39,9 @@ def _distances(posterior: Posterior, values: Array) -> Array:
     The non-decision time and lapses are no inputs of the network, so they may be anywhere.
     """
     assert isinstance(posterior.distribution, NeuralLikelihood)
-    return np.abs(posterior.distribution.scores(values))
+    scores = posterior.distribution.scores(values)
+    flat = np.array([axis.flat_below for _, axis in posterior.family.axes])[: scores.shape[-1]]
+    return np.where(flat, scores, np.abs(scores))
 
 
 def _names(family: Family, axes: Array) -> list[str]:
