@@ -22,7 +22,7 @@ from choicefit.families import get_family
 from choicefit.samplers.weights import largest_shift
 
 import studies
-from clock import Row, seconds
+from clock import Row, once
 
 STUDIES = ("forstmann", "speed_acc", "med_dec", "kim", "malejka")
 OFF = 0.5
@@ -109,7 +109,9 @@ def rows(folder: Path | None) -> Iterator[Row]:
         for seed in range(3):
             data = cf.simulate(model, "prior", design, stimulus="stimulus", trials=500, seed=seed)
             how = {"stimulus": "stimulus", "seed": seed, "jobs": 1, "quiet": True}
-            times.append(seconds(lambda x=data, how=how: cf.fit(fitting, x, **how), 1))
+            if not seed:  # compiling and loading are not timed
+                cf.fit(fitting, data[::50], **how)
+            times.append(once(lambda x=data, how=how: cf.fit(fitting, x, **how)))
         return float(np.median(times))
 
     exact = timed("ddm", "ddm")

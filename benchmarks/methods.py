@@ -20,12 +20,13 @@ def costs(study: studies.Study, method: str) -> float:
 
 
 def rows(folder: Path | None) -> Iterator[Row]:
+    exact = {name: family for name, family in FAMILIES.items() if family.likelihood}
     cases = {"ddm, 8 cells, 1,500 trials": studies.simulated(3)}
-    for name, family in FAMILIES.items():
+    for name, family in exact.items():
         for trials in (50, 500):
             people = 1 if family.timed else 3
             cases[f"{name}, {4 * trials:,} trials"] = studies.from_prior(name, people, trials)
-    for family in FAMILIES:  # compiling and loading are not timed
+    for family in exact:  # compiling and loading are not timed
         costs(studies.from_prior(family, 1, 20), "ml" if family == "rtcon" else "auto")
     for name, study in cases.items():
         # RTCON's DE-MCMC takes many minutes; accuracy.py runs it.

@@ -139,7 +139,7 @@ def define_family(
         parameters: The declarations, each from `parameter`.
         responses: How many responses there are.
         log_density: `log_density(response, time, p)` returns the log density of such a decision.
-            Without it, a fit needs a network from `train`.
+            Without it, a fit needs a network from `train`, which `decide` then corrects.
 
     Returns:
         The family, for `Model`, `train` and `to_sbi`.

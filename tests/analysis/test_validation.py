@@ -5,15 +5,17 @@ import pytest
 import choicefit as cf
 from choicefit.analysis.validate import compare_draws
 from choicefit.cli import main
-from choicefit.families import FAMILIES
 
-from helpers import two_stimuli
+from helpers import EXACT, two_stimuli
 
 
 # Ratings go first, while another process compiles the kernels of the families with RTs.
-@pytest.mark.parametrize("family", [name for name in FAMILIES if name != "rtcon"][::-1])
+@pytest.mark.parametrize("family", ["levy", *(name for name in EXACT if name != "rtcon")][::-1])
 def test_auto_matches_demcmc_for_every_family(family):
-    """But for RTCON, whose chains take minutes: test_rtcon.py has a smaller model of it."""
+    """But for RTCON, whose chains take minutes: test_rtcon.py has a smaller model of it.
+
+    Lévy flights stand for the families without a likelihood.
+    """
     table = cf.validate(family, people=1, quiet=True).table.set_index("method")
     assert table.ok["auto"] and table.ok["demcmc"]
     assert table["shift"]["auto"] < 0.2 and table.c2st["auto"] <= 0.55

@@ -138,6 +138,32 @@ OTHERS = {
         "mu[stimulus=old]",
         1.2,
     ),
+    "rtcon2": (
+        [
+            "sd = 0.8",
+            "d = 2",
+            "d_range = 0.7",
+            "scale = 0.05",
+            "t0 = 0.4",
+            "st = 0.1",
+            "lapse = 0.02",
+        ],
+        {"c": [-0.3, 0.5, 1.3]},
+        "mu[stimulus=old]",
+        1.2,
+    ),
+    "lca": (
+        ["v ~ match", "leak = 2", "inhibition = 2", "t0 = 0.3", "st = 0.1", "lapse = 0.02"],
+        {"v[match=False]": 1.5, "B": 1},
+        "v[match=True]",
+        4.0,
+    ),
+    "levy": (
+        ["z = 0.5", "alpha = 1.6", "t0 = 0.3", "st = 0.1", "lapse = 0.02"],
+        {"v[stimulus=new]": -1.5, "a": 1.5},
+        "v[stimulus=old]",
+        2.0,
+    ),
 }
 
 
