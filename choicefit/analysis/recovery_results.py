@@ -330,7 +330,7 @@ def _report(study: Recovery) -> Page:
     page.paragraph(
         methods.describe_model(study.model, study.design),
         f"{len(study.truths)} people were simulated with true values from {source}, and fitted.",
-        *methods.describe_methods([study.method], study.model),
+        *methods.describe_methods([study.method], not study.model.family.likelihood),
         f"A value counts as not recovered if its correlation is under {_POOR}, and as rough under",
         f"{_GOOD}. Calibration follows Talts, Betancourt, Simpson, Vehtari and Gelman (2018).",
         f"The seed was {study.seed}. {written_by()}",

@@ -40,7 +40,7 @@ _CORRELATED = (
 _INDEPENDENT = "Each of a participant's values was independent of their others in the population."
 _BAYES_FACTORS = "Bayes factors are Savage-Dickey density ratios (Dickey & Lientz, 1970)."
 _SPOT_CHECKED = "They were spot-checked against the exact likelihood."
-_UNCHECKED = "With no likelihood, they were checked only for unusual data and values."
+_UNCHECKED = "With no likelihood, they were checked for unusual data, values and cells only."
 _CONVERGENCE = "Convergence was judged as in Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021)"
 
 
@@ -57,12 +57,12 @@ def describe_model(model: Model, trials: Trials) -> str:
     )
 
 
-def describe_methods(used: Collection[str], model: Model, hierarchical: bool = False) -> list[str]:
+def describe_methods(used: Collection[str], neural: bool, hierarchical: bool = False) -> list[str]:
     """A sentence on each of these methods, after any on the correction of a neural likelihood."""
-    kind = "exact" if model.family.likelihood else "neural"
-    said = METHODS | ({"auto": _SAMPLED} if kind == "neural" else {})
+    kind = "neural" if neural else "exact"
+    said = METHODS | ({"auto": _SAMPLED} if neural else {})
     said |= {"auto": _HIERARCHICAL} if hierarchical else {}
-    first = [_CORRECTED] if kind == "neural" and {*used} - {"npe"} else []
+    first = [_CORRECTED] if neural and {*used} - {"npe"} else []
     return first + [said[name].format(kind=kind) for name in used]
 
 
@@ -86,9 +86,10 @@ def describe_fit(fit: Estimates) -> list[str]:
         )
     if window.deadline < window.high:
         words.append(f"Trials without a response by {window.deadline:g} s were censored.")
-    words += describe_methods(used, fit.model, bool(fit.group))
+    neural = fit._neural or not fit.model.family.likelihood
+    words += describe_methods(used, neural, bool(fit.group))
     if "npe" in used:
-        words.append(_SPOT_CHECKED if fit.model.family.likelihood else _UNCHECKED)
+        words.append(_UNCHECKED if neural else _SPOT_CHECKED)
     if fit.group:
         words.append(_INDEPENDENT if fit.group.correlations is None else _CORRELATED)
         words.append(f"The population's priors are listed below. {_CONVERGENCE}: {fit.group.note}.")
