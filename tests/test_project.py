@@ -190,7 +190,7 @@ def test_each_familys_kernels_have_names_of_their_own():
     """Cached code from different processes is told apart by name alone."""
     timed = [family for family in FAMILIES.values() if family.timed]
     for kernels in (
-        [x.likelihood.later_than for x in timed if x.likelihood],
+        [x.likelihood._later_than for x in timed if x.likelihood],
         [x.simulator._fill_trials for x in timed],
     ):
         assert len({kernel.py_func.__qualname__ for kernel in kernels}) == len(kernels)

@@ -232,7 +232,8 @@ def run(
     if posterior.family.likelihood or method == "npe":
         return posterior, METHODS[method](posterior, network, count, rng)
     assert network
-    posterior, draws, moved = corrected = correct(network, count if method == "auto" else 1, rng)
+    wanted = count if method == "auto" else TUNING.fewest_draws
+    posterior, draws, moved = corrected = correct(network, wanted, rng)
     if method == "auto":
         return posterior, Outcome(draws, method, moved=moved)
     outcome = METHODS[method](posterior, None, count, rng)

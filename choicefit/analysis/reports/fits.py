@@ -62,7 +62,7 @@ def _add_misfits(page: Page, fit: Estimates) -> None:
         check = PredictiveCheck.of(fit)
     except InputError as error:
         page.paragraph(str(error))
-        if fit._has_likelihood:
+        with contextlib.suppress(InputError):  # there is no likelihood, or no code for it here
             page.table(fit.goodness_of_fit())
         return
     table = check.table()
