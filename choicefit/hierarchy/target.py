@@ -1,6 +1,6 @@
 """What a hierarchical sampler targets, and the state of its chains."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from choicefit.hierarchy.design import HierarchicalDesign
 from choicefit.hierarchy.population import Group
 from choicefit.inference.posterior import LogLikelihood, Posterior
 from choicefit.likelihoods.likelihood import Cells, Window
+from choicefit.networks.correction import Mapper
 from choicefit.samplers.moves import accept
 
 # The trials in one thread's task. Tasks do not depend on the threads, so neither do results.
@@ -36,7 +37,7 @@ class PooledLikelihood:
         self,
         hierarchy: HierarchicalDesign,
         window: Window,
-        mapper: Callable[..., Iterable[Any]] = map,
+        mapper: Mapper = map,
         chosen: Array | None = None,
         distribution: Distribution | None = None,
     ) -> None:

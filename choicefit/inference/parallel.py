@@ -82,8 +82,8 @@ def network_for(family: Family, settings: Settings) -> Iterator["Trained | None"
     needed = settings.method in NEURAL or not family.likelihood
     with one_core(needed):
         trained = _given(family, settings)[0] if needed else None
-        alone = not settings.population and design_network(family, settings)
-        if not (family.likelihood or trained or alone):
+        usable = family.likelihood or trained
+        if not usable and (settings.population or not design_network(family, settings)):
             raise InputError(
                 f"The {family.title} has no likelihood, so it needs the family's networks for "
                 f"{family.responses} responses. Make them with train, and give their file as "
