@@ -36,6 +36,11 @@ def listing(items: Iterable[object], limit: int = 12) -> str:
     return ", ".join(texts[:limit]) + rest
 
 
+def clauses(*findings: str) -> str:
+    """Those that are not empty, as one note."""
+    return "; ".join(filter(None, findings))
+
+
 def unknown(kind: str, name: object, choices: Iterable[object]) -> InputError:
     """The error for a name that is not among ``choices``, suggesting the nearest."""
     names = [str(choice) for choice in choices]

@@ -77,5 +77,5 @@ FAMILY = timed_family(
     constraints=rtcon.CONSTRAINTS,
     simulator=Simulator(decide, slowest=2.5),
     likelihood=None,
-    proposal="mixture",
+    proposal="emulator",
 )

@@ -1,24 +1,23 @@
 """Correcting a neural likelihood once for everyone. See ``inference.correction``."""
 
 from dataclasses import replace
-from itertools import starmap
 from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 
-from choicefit.compiled import Array
+from choicefit.errors import clauses
 from choicefit.hierarchy.runs import Run
 from choicefit.hierarchy.starts import FirstProposals
 from choicefit.hierarchy.target import PooledLikelihood
-from choicefit.inference import diagnostics
-from choicefit.inference.correction import OUTLINE, Corrector, failure, note, outline
-from choicefit.inference.person import PersonFit, network_of
-from choicefit.inference.posterior import Posterior
+from choicefit.inference.correction import Corrector, failure, note
+from choicefit.inference.outline import Outline
+from choicefit.inference.person import PersonFit
 from choicefit.inference.search import search_for
 from choicefit.networks.neural_likelihood import NeuralLikelihood, Weights
 from choicefit.samplers.optimise import Normal
 from choicefit.samplers.triangular import TriangularMap
+from choicefit.samplers.tuning import TUNING
 from choicefit.samplers.weights import linear_shifts
 
 # The draws at which a further round is compared with the network that made them.
@@ -28,24 +27,21 @@ _DRAWS = 1000
 class Check(NamedTuple):
     """What a further round of simulations makes of a finished run."""
 
-    network: Weights | None
+    network: Weights
     """The network that the run was made with."""
     failure: str
     note: str
     """These two are about the population's figures."""
     people_moved: list[float]
     people_failures: list[str]
-
-    @property
-    def moving(self) -> bool:
-        """Whether the population or anyone in it moved too far."""
-        return bool(self.failure or failure(max(self.people_moved), []))
+    improvable: bool
+    """Whether anything failed that more simulations could mend."""
 
     def applied(self, people: list[PersonFit]) -> list[PersonFit]:
         """Everyone's fits, with the network and with what this check found."""
         checked = []
         for person, moved, why in zip(people, self.people_moved, self.people_failures, strict=True):
-            words = "; ".join(filter(None, [why or self.failure, person.note]))
+            words = clauses(why or self.failure, person.note)
             person = replace(person, network=self.network, moved=moved)
             checked.append(replace(person, ok=not words, note=words))
         return checked
@@ -60,11 +56,15 @@ class PooledCorrector:
         self.likelihood = likelihood
         """That after the latest round."""
 
-    def _improved(self, people: list[tuple[Posterior, Array]]) -> PooledLikelihood:
-        return self.likelihood.under(self._corrector.improved(people, self._rng))
+    def _improve(self, people: list[Outline]) -> None:
+        self._corrector.improve(people, self._rng)
+        self.likelihood = self.likelihood.under(self._corrector.network)
 
     def prepare(self, first: FirstProposals) -> FirstProposals:
-        """Two rounds around people's separate posteriors, which hold their hierarchical ones."""
+        """Rounds around people's separate posteriors, which hold their hierarchical ones.
+
+        They go on until the check after the chains is likely to pass, since chains cost far more.
+        """
 
         def climb(person: int, rng: Generator) -> Normal:
             posterior = self.likelihood.posterior(person)
@@ -72,12 +72,18 @@ class PooledCorrector:
                 return first(person, posterior, rng)
             return search_for(posterior.family).approximate(posterior, known.mean[None], 0.3)
 
-        for _ in range(2):
+        for done in range(TUNING.rounds - 1):
             normals = self.likelihood.for_each(climb, self.likelihood.chosen, self._rng)
             first = replace(first, known=dict(enumerate(normals)))
-            draws = (TriangularMap.around(*x).sample(OUTLINE, self._rng)[0] for x in normals)
-            people = [outline(self.likelihood.posterior(i), x) for i, x in enumerate(draws)]
-            self.likelihood = self._improved(people)
+            draws = (TriangularMap.around(*x).sample(Outline.DRAWS, self._rng)[0] for x in normals)
+            people = [
+                Outline.of_scores(self.likelihood.posterior(i), x) for i, x in enumerate(draws)
+            ]
+            before = self._corrector.network
+            self._improve(people)
+            after = [self._corrector.network]
+            if done and all(x.shift(before, after) <= TUNING.most_move for x in people):
+                break
         return first
 
     def check(self, run: Run) -> Check:
@@ -86,19 +92,24 @@ class PooledCorrector:
         Too many values change at once for importance weights, so a move is found to first order:
         as the covariance of a figure with the change in the log-likelihood.
         """
-        likelihood, decisions = self.likelihood, self._corrector.decisions
+        likelihood, corrector = self.likelihood, self._corrector
+        weights, decisions = corrector.network.weights, corrector.decisions
         some = self._rng.permutation(len(run.moments))[:_DRAWS]
         positions = run.draws.positions[some]
-        coefficients = likelihood.hierarchy.coefficients(positions[:OUTLINE].T).swapaxes(0, 1)
-        people = [(likelihood.posterior(i), x) for i, x in enumerate(coefficients)]
-        self.likelihood = after = self._improved(people)
-        change = np.nan_to_num(after(positions) - run.draws.logliks[some], posinf=0, neginf=0)
-        total = change.sum(axis=1)
+        coefficients = likelihood.hierarchy.coefficients(positions[: Outline.DRAWS].T).swapaxes(
+            0, 1
+        )
+        people = [Outline(likelihood.posterior(i), x) for i, x in enumerate(coefficients)]
+        errors = [*likelihood.mapper(corrector.error, people)]
+        self._improve(people)
+        change = self.likelihood(positions) - run.draws.logliks[some]
+        total = (change := np.nan_to_num(change, posinf=0, neginf=0)).sum(axis=1)
         moved = float(np.nanmax(np.abs(linear_shifts(run.moments[some], total))))
         # Each person's change adds noise to every covariance, which must not count as a move.
         noise = 2 * total.std() / np.sqrt(min(run.ess.min(), len(some)))
         shifts = map(linear_shifts, positions.swapaxes(0, 1), change.T)
         of_people = [float(np.abs(x).max()) for x in shifts]
-        failures = [*map(failure, of_people, starmap(diagnostics.outside_range, people))]
+        failures = [*map(failure, of_people, map(corrector.outside, people), errors)]
+        improvable = bool(failure(max(moved - noise, *of_people), [], max(errors)))
         of_population = failure(moved - noise, []), note(decisions, moved)
-        return Check(network_of(likelihood.distribution), *of_population, of_people, failures)
+        return Check(weights, *of_population, of_people, failures, improvable)

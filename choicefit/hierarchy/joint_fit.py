@@ -8,7 +8,7 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from choicefit.compiled import Array
-from choicefit.errors import InputError, listing
+from choicefit.errors import InputError, clauses, listing
 from choicefit.hierarchy import demcmc, emulated, identification, runs, sampler
 from choicefit.hierarchy.checkpoint import ChainCheckpoint
 from choicefit.hierarchy.correction import Check, PooledCorrector
@@ -47,7 +47,7 @@ def _show(bar: tqdm, chains: runs.Sampler, progress: Progress) -> None:
         return
     goal = f"needs R-hat under {chains.limits.rhat} and effective size {GROUP_ESS}"
     bar.set_description("Converging", refresh=False)
-    bar.set_postfix_str("; ".join(filter(None, [progress.figures, goal])), refresh=False)
+    bar.set_postfix_str(clauses(progress.figures, goal), refresh=False)
     expected = max(progress.check, progress.expected)
     bar.update(min(100 * progress.history.steps / expected, 99) - bar.n)
 
@@ -95,15 +95,17 @@ def _corrected(
     progress_file: Checkpoint | None,
     rng: np.random.Generator,
 ) -> tuple[Run, Check]:
-    """Run the chains on a corrected network, and once more if a further round moves the answer.
+    """Run the chains on a corrected network, and once more if it proves too rough.
 
     The simulations have their own random numbers, so a resumed fit arrives at the same network.
     """
     corrector = PooledCorrector(likelihood, rng.spawn(1)[0])
     first = corrector.prepare(first)
     run = _sample(corrector.likelihood, moments, first, settings, progress_file, rng)
-    if (check := corrector.check(run)).moving and run.converged and not settings.budget.spent:
-        run = _sample(corrector.likelihood, moments, first, settings, None, rng)
+    check = corrector.check(run)
+    if check.improvable and run.converged and not settings.budget.spent:
+        again = progress_file and progress_file.part("second run")
+        run = _sample(corrector.likelihood, moments, first, settings, again, rng)
         check = corrector.check(run)
     return run, check
 
@@ -183,7 +185,7 @@ def fit_together(
     note, ok = _note(hierarchy, run, settings.budget.spent), run.converged
     if check:
         people, ok = check.applied(people), ok and not check.failure
-        note = "; ".join(filter(None, [check.failure, note, check.note]))
+        note = clauses(check.failure, note, check.note)
     group = GroupFit(
         moments.names,
         run.moments[kept],

@@ -14,6 +14,7 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from choicefit.compiled import Array
+from choicefit.errors import clauses
 from choicefit.inference import diagnostics
 from choicefit.inference.methods import SPOT_FAILURE
 from choicefit.inference.parallel import one_core, share_out
@@ -203,7 +204,7 @@ class Batch:
                     who[i].trials,
                     "auto" if exact else "npe",
                     ok=not failures[row],
-                    note="; ".join(filter(None, [str(failures[row]), note, priors[row]])),
+                    note=clauses(str(failures[row]), note, priors[row]),
                     efficiency=float(efficiency[row]),
                     loglik=float(means[row]),
                     ess=sizes[row],

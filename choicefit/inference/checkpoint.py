@@ -47,6 +47,10 @@ class Checkpoint:
         self.seed = int(earlier[0]) if earlier and seed is None else seed_from(seed)
         self._key = task, str(self.seed)
 
+    def part(self, name: str) -> "Checkpoint":
+        """That of a further task, which belongs to this one and has its seed."""
+        return Checkpoint(self._path, f"{self._key[0]}, {name}", self.seed)
+
     def damaged(self) -> InputError:
         return InputError(
             f"{self._path} is damaged, or is not a progress file. To start again, keep the "

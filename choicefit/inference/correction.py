@@ -14,12 +14,13 @@ from typing import NamedTuple
 import numpy as np
 
 from choicefit.compiled import Array
-from choicefit.errors import InputError, listing
+from choicefit.errors import InputError, clauses, listing
 from choicefit.inference import diagnostics
 from choicefit.inference.modes import Effort
 from choicefit.inference.neural import Neural
+from choicefit.inference.outline import Outline, coarsest
 from choicefit.inference.posterior import Posterior
-from choicefit.inference.search import Start, search_for
+from choicefit.inference.search import ModeSearch, Start, search_for
 from choicefit.networks import correction
 from choicefit.networks.neural_likelihood import NeuralLikelihood
 from choicefit.samplers import smc
@@ -30,20 +31,14 @@ from choicefit.samplers.weights import (
     effective_size,
     flattened,
     largest_shift,
-    linear_shifts,
     normalised,
     resample,
 )
 
-# Draws that outline a posterior, and the most cells of one person that are simulated.
-OUTLINE, _MOST_CELLS = 128, 500
+# The most cells of one person that are simulated.
+_MOST_CELLS = 500
 # The simulations reach about this many of their SDs.
 _COVERED = 3.5
-
-
-def outline(posterior: Posterior, scores: Array) -> tuple[Posterior, Array]:
-    """A posterior and some of its draws, as ``Corrector.improved`` takes them."""
-    return posterior, posterior.design.scoring.coefficients(scores[:OUTLINE])
 
 
 def _widening(sds: Array) -> Array:
@@ -51,24 +46,22 @@ def _widening(sds: Array) -> Array:
     return np.asarray(np.minimum(math.sqrt(TUNING.widening**2 - 1) * sds, TUNING.most_widening))
 
 
-def _around(
-    network: NeuralLikelihood, posterior: Posterior, draws: Array, rows: int, rng: Generator
-) -> Array:
+def _around(network: NeuralLikelihood, person: Outline, rows: int, rng: Generator) -> Array:
     """Parameters (slots, rows) from the widened posterior of cells, by their shares of trials.
 
     A posterior is often much narrower than the network's errors are long, so its own draws would
     say little about their slope. In directions that are wide already, the widening is limited.
     """
-    family, design, trials = network.family, posterior.design, posterior.trials
+    family, trials = network.family, person.posterior.trials
     chosen = resample(trials / trials.sum(), min(rows, _MOST_CELLS), rng)
     cells, cell = np.unique(np.resize(chosen, rows), return_inverse=True)
-    values = family.clip(design.parameter_map.stacked(cells).values(draws))
+    values = person.values(cells)
     points = network.scores(values).swapaxes(0, 1)
     centred = points - points.mean(axis=1, keepdims=True)
-    variances, axes = np.linalg.eigh(centred.mT @ centred / draws.shape[1])
+    variances, axes = np.linalg.eigh(centred.mT @ centred / values.shape[2])
     sds = _widening(np.sqrt(variances.clip(0)))
     steps = np.matvec(axes[cell], sds[cell] * rng.standard_normal(sds[cell].shape))
-    result = values[:, cell, rng.integers(draws.shape[1], size=rows)]
+    result = values[:, cell, rng.integers(values.shape[2], size=rows)]
     centres, change = family.to_coordinates(result), (steps * network.weights.prior[1]).T
     # A step past the end of a range is taken the other way, since a simulator may fail at the end.
     for sign in (-1, 1):
@@ -85,42 +78,37 @@ class Corrector:
 
     def __init__(self, network: NeuralLikelihood, mapper: correction.Mapper = map) -> None:
         self._simulate = partial(correction.simulate, network, mapper=mapper)
-        self._network, self._rounds = network, list[correction.Simulated]()
+        self._first, self._rounds = network, list[correction.Simulated]()
         self._alternatives = list[NeuralLikelihood]()
+        self.network = network
+        """The latest copy."""
         self.decisions = 0
-        """How many the latest copy was trained on."""
+        """How many it was trained on."""
 
-    def improved(
-        self, people: Sequence[tuple[Posterior, Array]], rng: Generator
-    ) -> NeuralLikelihood:
-        """The network after one more round, around each person's posterior.
-
-        Args:
-            people: Each posterior, and about ``OUTLINE`` draws of its coefficients.
-        """
-        trials = np.array([posterior.trials.sum() for posterior, _ in people])
+    def improve(self, people: Sequence[Outline], rng: Generator) -> None:
+        """One more round, around each person's posterior."""
+        trials = np.array([person.posterior.trials.sum() for person in people])
         rows = np.ceil(TUNING.simulated_rows(len(people)) * trials / trials.sum()).astype(int)
-        values = [
-            _around(self._network, posterior, draws, count, rng)
-            for (posterior, draws), count in zip(people, rows.tolist(), strict=True)
-        ]
+        values = [_around(self._first, *x, rng) for x in zip(people, rows.tolist(), strict=True)]
         # With as many again, the move that a round causes is as large as the error that is left.
         each = math.ceil(max(TUNING.decisions(trials.sum()), self.decisions) / rows.sum())
         self._rounds.append(self._simulate(np.hstack(values), each, rng))
         self.decisions += each * int(rows.sum())
         simulated = correction.Simulated.joined(self._rounds)
-        best, *self._alternatives = correction.trained(self._network, simulated, rng)
-        return best
+        best, *others = correction.trained(self._first, simulated, rng)
+        self.network = coarsest(best, people)
+        self._alternatives = [x.grouped(self.network.few) for x in others]
 
-    def error(self, posterior: Posterior, points: Array) -> float:
+    def error(self, person: Outline) -> float:
         """The largest standard error that the simulations leave in a mean, in posterior SDs.
 
         Two rounds can agree by chance. This asks many networks that the simulations would allow.
         """
-        some = points[: 2 * OUTLINE]
-        others = np.array([posterior.under(x).density()(some) for x in self._alternatives])
-        shifts = linear_shifts(some, others - posterior.density()(some))
-        return float(np.sqrt((shifts**2).mean(axis=0)).max())
+        return person.shift(self.network, self._alternatives)
+
+    def outside(self, person: Outline) -> list[str]:
+        """The parameters whose draws pass the end of the network's range."""
+        return diagnostics.outside_range(self.network, person.values())
 
 
 def note(decisions: int, moved: float) -> str:
@@ -144,17 +132,15 @@ class Corrected(NamedTuple):
     """A posterior under a corrected network, and its draws."""
 
     posterior: Posterior
+    network: NeuralLikelihood
     draws: Draws
     moved: float
     """The largest change of a mean in the last round, in posterior SDs."""
 
     def covers(self, points: Array) -> bool:
         """Whether the mean of ``points`` lies where the simulations were, as a maximum need not."""
-        posterior = self.posterior
-        network = posterior.distribution
-        assert isinstance(network, NeuralLikelihood)
         known, found = (
-            network.scores(posterior.family.clip(posterior.design.values(x[:OUTLINE])))
+            self.network.scores(Outline.of_scores(self.posterior, x).values())
             for x in (self.draws.points, points)
         )
         sds = np.hypot(sds := known.std(axis=1), _widening(sds))
@@ -164,7 +150,8 @@ class Corrected(NamedTuple):
 
 
 def _sample(posterior: Posterior, near: Array, count: int, rng: Generator) -> Draws:
-    search = search_for(posterior.family)
+    # An emulator learns from single trials, which a table of quantiles does not have.
+    search = ModeSearch() if posterior.tabulated else search_for(posterior.family)
     mode = Normal.of(near) if search.costly else search.approximate(posterior, near[:1])
     draws = search.sample(posterior, Start.at(mode, Effort.SURVEY_IF_RUGGED), count, rng)
     if not len(draws.points):
@@ -174,17 +161,21 @@ def _sample(posterior: Posterior, near: Array, count: int, rng: Generator) -> Dr
 
 def correct(network: Neural, count: int, rng: Generator) -> Corrected:
     """Correct a person's network until their posterior stops moving, or the rounds run out."""
-    posterior = network.posterior
-    assert isinstance(posterior.distribution, NeuralLikelihood)
-    corrector, (points, log_weights) = Corrector(posterior.distribution), network.adapted(rng)[1]
+    posterior, corrector = network.posterior, Corrector(network.likelihood)
+
+    def improved(points: Array) -> Posterior:
+        corrector.improve([Outline.of_scores(posterior, points)], rng)
+        return posterior.under(corrector.network)
+
     # The first round needs only to know roughly where the posterior is.
-    rough = points[resample(flattened(log_weights, OUTLINE / 2), OUTLINE, rng)]
-    posterior = posterior.under(corrector.improved([outline(posterior, rough)], rng))
+    points, log_weights = network.adapted(rng)[1]
+    rough = points[resample(flattened(log_weights, Outline.DRAWS / 4), Outline.DRAWS, rng)]
+    posterior = improved(rough)
     size, likeliest = max(count, TUNING.fewest_draws), np.argsort(-posterior.density()(rough))
     draws = _sample(posterior, rough[likeliest], size, rng)
     for _ in range(TUNING.rounds - 1):
         before = posterior.density()(points := draws.points)
-        posterior = posterior.under(corrector.improved([outline(posterior, points)], rng))
+        posterior = improved(points)
         log_weights = (target := Target(posterior.density())).log_prob(points) - before
         if effective_size(log_weights) > TUNING.efficient * size:
             moved = largest_shift(normalised(log_weights) @ points, points)
@@ -192,10 +183,9 @@ def correct(network: Neural, count: int, rng: Generator) -> Corrected:
         else:
             draws = _sample(posterior, points[np.argsort(-log_weights - before)], size, rng)
             moved = largest_shift(draws.points.mean(axis=0), points)
-        error = corrector.error(posterior, draws.points)
+        error = corrector.error(person := Outline.of_scores(posterior, draws.points))
         if moved <= TUNING.settled_move and error <= TUNING.settled_error:
             break
-    outside = diagnostics.outside_range(*outline(posterior, draws.points))
-    reasons = "; ".join(filter(None, [draws.failure, failure(moved, outside, error)]))
+    reasons = clauses(draws.failure, failure(moved, corrector.outside(person), error))
     draws = replace(draws.first(count), failure=reasons).noting(note(corrector.decisions, moved))
-    return Corrected(posterior, draws, float(moved))
+    return Corrected(posterior, corrector.network, draws, float(moved))

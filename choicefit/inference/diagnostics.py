@@ -33,14 +33,12 @@ _LEVELS, _SIMULATED = np.array([0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95]), 20
 _USUAL_MISFIT = 0.04
 
 
-def _distances(posterior: Posterior, values: Array) -> Array:
-    """(cells, draws, axes): how far the network's inputs are from the middle of their training.
+def _distances(family: Family, scores: Array) -> Array:
+    """How far a network's inputs (..., axes) are from the middle of their training.
 
     The non-decision time and lapses are no inputs of the network, so they may be anywhere.
     """
-    assert isinstance(posterior.distribution, NeuralLikelihood)
-    scores = posterior.distribution.scores(values)
-    flat = np.array([axis.flat_below for _, axis in posterior.family.axes])[: scores.shape[-1]]
+    flat = np.array([axis.flat_below for _, axis in family.axes])[: scores.shape[-1]]
     return np.where(flat, scores, np.abs(scores))
 
 
@@ -48,11 +46,10 @@ def _names(family: Family, axes: Array) -> list[str]:
     return [*dict.fromkeys(family.slots[family.axes[j][0]].name for j in np.flatnonzero(axes))]
 
 
-def outside_range(posterior: Posterior, coefficients: Array) -> list[str]:
+def outside_range(network: NeuralLikelihood, values: Array) -> list[str]:
     """The parameters whose draws pass the end of the network's range, where it is flat."""
-    values = posterior.family.clip(posterior.design.parameter_map.values(coefficients))
-    beyond = (_distances(posterior, values) > FARTHEST).mean(axis=1)
-    return _names(posterior.family, beyond.max(axis=0) > _BEYOND)
+    beyond = (_distances(network.family, network.scores(values)) > FARTHEST).mean(axis=1)
+    return _names(network.family, beyond.max(axis=0) > _BEYOND)
 
 
 def misfit_p_values(family: Family, values: Array, cells: Cells, rng: Generator) -> Array:
@@ -112,7 +109,8 @@ def failure(network: Neural, scores: Array, rng: Generator) -> str:
     posterior = network.posterior
     values = posterior.family.clip(posterior.design.values(scores[:100]))
     found = _of_cells(posterior, network, values, rng) if network.separate is not None else []
-    farthest = _distances(posterior, values).mean(axis=1).max(axis=0)
+    means = network.likelihood.scores(values).mean(axis=1)
+    farthest = _distances(posterior.family, means).max(axis=0)
     if names := _names(posterior.family, farthest > REACH):
         found.append(f"values unlike anything in training ({listing(names)})")
     if posterior.cells.rt.size > _MOST_TRIALS:

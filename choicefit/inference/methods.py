@@ -12,12 +12,13 @@ from functools import partial
 import numpy as np
 
 from choicefit.compiled import Array
-from choicefit.errors import listing
+from choicefit.errors import clauses, listing
 from choicefit.inference import diagnostics, modes, point_estimates
 from choicefit.inference.correction import correct
 from choicefit.inference.goodness import STATISTICS
 from choicefit.inference.modes import Effort
 from choicefit.inference.neural import Neural
+from choicefit.inference.outline import Outline, coarsest
 from choicefit.inference.posterior import Posterior
 from choicefit.inference.search import Start, other_modes, search_for
 from choicefit.samplers import mcmc, smc
@@ -169,7 +170,9 @@ def npe(posterior: Posterior, network: Neural | None, count: int, rng: Generator
 def _uncorrected(network: Neural, count: int, rng: Generator) -> Outcome:
     """The networks' posterior for a family without a likelihood, with the checks that remain."""
     start = Start.at(network.mode(rng), Effort.SURVEY_IF_RUGGED, network.posterior)
-    draws = sample(network.posterior, start, count, rng)
+    near = Outline.of_scores(network.posterior, start.proposal.sample(Outline.DRAWS, rng)[0])
+    posterior = network.posterior.under(coarsest(network.likelihood, [near]))
+    network, draws = replace(network, posterior=posterior), sample(posterior, start, count, rng)
     failure = draws.failure or diagnostics.failure(network, draws.points, rng)
     return Outcome(replace(draws, failure=failure).noting(diagnostics.NOTE), "npe")
 
@@ -233,11 +236,11 @@ def run(
         return posterior, METHODS[method](posterior, network, count, rng)
     assert network
     wanted = count if method == "auto" else TUNING.fewest_draws
-    posterior, draws, moved = corrected = correct(network, wanted, rng)
+    posterior, _, draws, moved = corrected = correct(network, wanted, rng)
     if method == "auto":
         return posterior, Outcome(draws, method, moved=moved)
     outcome = METHODS[method](posterior, None, count, rng)
     astray = "" if corrected.covers(outcome.draws.points) else _NOT_COVERED
-    failure = "; ".join(filter(None, [outcome.draws.failure, draws.failure, astray]))
+    failure = clauses(outcome.draws.failure, draws.failure, astray)
     found = replace(outcome.draws, failure=failure).noting(draws.notes[0])
     return posterior, replace(outcome, draws=found, moved=moved)

@@ -11,7 +11,7 @@ from choicefit.inference import modes
 from choicefit.inference.posterior import LogLikelihood, Posterior
 from choicefit.networks.evaluation import Density
 from choicefit.networks.features import Description
-from choicefit.networks.neural_likelihood import NeuralLikelihood
+from choicefit.networks.neural_likelihood import GROUPINGS, NeuralLikelihood
 from choicefit.networks.views import view_of
 from choicefit.samplers import optimise, smc
 from choicefit.samplers.optimise import Normal, Residuals
@@ -84,6 +84,12 @@ class Neural:
     separate: Array | None = None
     """Coordinates (pieces, axes, draws) from the posterior of each piece by itself."""
 
+    @property
+    def likelihood(self) -> NeuralLikelihood:
+        """That of the likelihood network, for a family that has one."""
+        assert isinstance(self.posterior.distribution, NeuralLikelihood)
+        return self.posterior.distribution
+
     def mode(self, rng: Generator, nats: float = 0.1) -> Normal:
         """The Laplace approximation, climbed from where the pieces' posteriors agree best."""
         posterior, f = self.posterior, self.posterior.density(soft=True)
@@ -138,7 +144,7 @@ def neural(trained: "Trained | None", posterior: Posterior, rng: Generator) -> N
         return Neural(posterior.using(composed(trained, posterior, *seen))) if seen else None
     if family.likelihood and not seen:
         return None
-    posterior = posterior.under(NeuralLikelihood(family, trained.decisions.weights))
+    posterior = posterior.under(NeuralLikelihood(family, trained.decisions.weights, GROUPINGS[0]))
     if not seen or posterior.tabulated:
         return Neural(posterior)
     return Neural(posterior, seen[0], _separate(trained, seen[1], rng))

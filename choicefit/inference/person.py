@@ -8,7 +8,7 @@ import numpy as np
 
 from choicefit.compiled import Array
 from choicefit.data.labels import pairs_of
-from choicefit.errors import InputError, listing
+from choicefit.errors import InputError, clauses, listing
 from choicefit.families.family import Distribution, Family
 from choicefit.families.parameter import CRITERION
 from choicefit.inference import methods
@@ -62,10 +62,6 @@ class PersonFit:
     def distribution(self, family: Family) -> Distribution:
         """The likelihood that they were fitted with."""
         return NeuralLikelihood(family, self.network) if self.network else family.exact
-
-
-def network_of(distribution: Distribution) -> Weights | None:
-    return distribution.weights if isinstance(distribution, NeuralLikelihood) else None
 
 
 def unfitted(person: Person, method: str, error: Exception) -> PersonFit:
@@ -174,13 +170,16 @@ def fit_person(
             *outcome.draws.notes,
             *about_priors(posterior.design, counts, scores[None]),
         ]
-        logliks = posterior.density(prior=False)(scores[:LOGLIK_DRAWS])
+        logliks, used = (
+            posterior.density(prior=False)(scores[:LOGLIK_DRAWS]),
+            posterior.distribution,
+        )
         return PersonFit(
             person.identifier,
             person.trials,
             outcome.method,
             not failure,
-            "; ".join(filter(None, notes)),
+            clauses(*notes),
             outcome.efficiency,
             math.nan if person.table else float(logliks.mean()),
             outcome.draws.ess,
@@ -190,7 +189,7 @@ def fit_person(
             posterior.design.references,
             int(logliks.argmax()),
             chains=outcome.chains,
-            network=network_of(posterior.distribution),
+            network=used.weights if isinstance(used, NeuralLikelihood) else None,
             moved=outcome.moved,
         )
     except Exception as error:  # whatever it is, the other people's results must survive it
@@ -204,6 +203,6 @@ def on_one_scale(people: list[PersonFit]) -> list[PersonFit]:
     for person in people:
         if held := [label for label in person.references if label in estimated]:
             note = f"no trials in the others' reference cell, so {listing(held)} sets the scale"
-            person = replace(person, ok=False, note="; ".join(filter(None, [note, person.note])))
+            person = replace(person, ok=False, note=clauses(note, person.note))
         checked.append(person)
     return checked

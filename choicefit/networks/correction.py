@@ -3,7 +3,7 @@
 The knots of each spline stay where the network put them. Simulated decisions are counted in bins
 between those knots, so a step of training costs the same however many there are. The counts are
 multinomial, and their Fisher information is nearly a Kronecker product (Martens & Grosse 2015),
-with which L-BFGS converges in about twenty steps.
+with which L-BFGS converges in about ten steps.
 """
 
 from collections.abc import Callable, Iterable
@@ -31,13 +31,14 @@ type Mapper = Callable[..., Iterable[Any]]
 
 # The bins between two knots. With two, the density's slope was fitted visibly worse.
 _SPLIT = 4
-# The network as it was counts like so many decisions, spread over its training prior. A stronger
-# hold would hide its errors where simulations are rare, and no later round could then show them.
-_PRIOR_DECISIONS = 1e4
+# The network as it was counts like this share of the decisions, spread over its training prior, but
+# like no more than so many. A stronger hold would hide its errors where simulations are rare, and
+# no later round could then show them. A weaker one lets in more noise.
+_PRIOR_SHARE, _PRIOR_DECISIONS = 0.05, 5e4
 # Far tails have hardly any information, so there the change is held small and smooth.
 _RIDGE, _SMOOTHING = 1e-3, 0.1
 # Training ends after so many steps, or once a step gains under a tenth of a nat.
-_STEPS, _GAIN = 20, 0.1
+_STEPS, _GAIN = 10, 0.1
 # Within these limits, single precision tells neighbouring edges apart, and no bin is impossible.
 _LOG_SLOPES, _LEAST_CHANCE = (-6, 4), 1e-100
 # Enough to give an SD to within a fifth.
@@ -168,7 +169,8 @@ def trained(
     left[:, [MEDIAN, RATE]] = 0
     everywhere = np.random.default_rng(0).standard_normal((_PRIOR_POINTS, prior.shape[1]))
     usual = likelihood.features(everywhere).astype(float)
-    hold = _PRIOR_DECISIONS * (usual.T @ usual / len(usual) + 1e-6 * np.eye(head.shape[2]))
+    strength = min(_PRIOR_SHARE * totals.sum(), _PRIOR_DECISIONS)
+    hold = strength * (usual.T @ usual / len(usual) + 1e-6 * np.eye(head.shape[2]))
     right = _whitener(features.T.astype(float) * totals[:, None] @ features + hold)
     whitened, penalty = (right @ features.T).astype(np.float32), right @ hold @ right.mT
 

@@ -41,9 +41,9 @@ _POSITION = LEVEL
 
 # A group's width in spreads at the leading edge, and its growth with the distance from there.
 _NARROWEST, _GROWTH = 0.15, 0.8
-# A group's error goes as its width to the fourth, so groups shrink beyond this many trials. They
-# shrink sooner where no exact likelihood will correct the result.
-_TRIALS, _TRIALS_IF_FINAL = 150, 15
+
+GROUPINGS = (150.0, 10.0, 0.6, 0.0)
+"""Values of ``few`` for ``quadrature_nodes``. Each halves the widths, and the last groups none."""
 
 
 class Spline(NamedTuple):
@@ -68,12 +68,20 @@ class Weights(NamedTuple):
 
 
 class NeuralLikelihood(TimedLikelihood):
-    """The likelihood that a network gives to the trials of a family."""
+    """The likelihood that a network gives to the trials of a family.
 
-    def __init__(self, family: Family, weights: Weights) -> None:
-        self.family, self.weights, (_, *hidden, head) = family, weights, weights
+    Args:
+        few: How coarsely ``given`` groups the trials: one of ``GROUPINGS``. Groups are far off
+            where a wide non-decision range and quick decisions give the density a sharp end.
+    """
+
+    def __init__(self, family: Family, weights: Weights, few: float = 0.0) -> None:
+        self.family, self.weights, self.few, (_, *hidden, head) = family, weights, few, weights
         last = np.ascontiguousarray(head[..., :-1]).reshape(-1, head.shape[-1] - 1)
         self._layers, self._bias = (*hidden, last), head[..., -1].astype(float)
+
+    def grouped(self, few: float) -> "NeuralLikelihood":
+        return NeuralLikelihood(self.family, self.weights, few)
 
     def _run(self, values: Array, data: tuple[Array, ...], each: Array, later: bool) -> Array:
         inputs = np.ascontiguousarray(self.family.decision_coordinates(values))
@@ -84,8 +92,7 @@ class NeuralLikelihood(TimedLikelihood):
         return self._run(values, _every_trial(cells), each, False)
 
     def given(self, cells: Cells) -> Callable[[Array], Array]:
-        few = _TRIALS if self.family.likelihood else _TRIALS_IF_FINAL
-        data = *quadrature_nodes(cells.rt, cells.edges, few), cells.censored, cells.windows
+        data = *quadrature_nodes(cells.rt, cells.edges, self.few), cells.censored, cells.windows
         return partial(self._run, data=data, each=NO_TERMS, later=False)
 
     def later_than(
@@ -313,7 +320,7 @@ def _gauss(times: Array, rt: Array, weight: Array) -> int:
 
 
 @kernel
-def quadrature_nodes(times: Array, edges: Array, few: int) -> tuple[Array, Array, Array]:
+def quadrature_nodes(times: Array, edges: Array, few: float) -> tuple[Array, Array, Array]:
     """A few weighted RTs that stand for all of a cell's trials in a sum of log densities.
 
     Neighbouring trials form groups, and each group is replaced by its two-point Gauss rule.
@@ -321,7 +328,8 @@ def quadrature_nodes(times: Array, edges: Array, few: int) -> tuple[Array, Array
     Args:
         times: The RTs of ``Cells``.
         edges: Their edges.
-        few: The groups of a cell with more trials than this are narrower.
+        few: The groups of a cell with more trials than this are narrower, since a group's error
+            goes as its width to the fourth.
 
     Returns:
         The nodes' RTs, their weights, and their edges by cell and response.

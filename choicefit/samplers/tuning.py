@@ -87,6 +87,9 @@ class Tuning:
     """The factor on a posterior's SDs within which cells are simulated."""
     most_widening: float = 0.3
     """The most that this adds in any direction, in SDs of the training prior."""
+    grouping_error: float = 0.1
+    """In nats, the largest root mean square error from grouping trials. No mean then moves by more
+    than as many posterior SDs."""
     rounds: int = 4
     """The most rounds. Each after the first doubles the simulations."""
     settled_move: float = 0.2

@@ -10,6 +10,8 @@ import choicefit as cf
 from choicefit import estimation
 from choicefit.errors import FailedChecks
 from choicefit.families import get_family
+from choicefit.hierarchy import sampler
+from choicefit.hierarchy.correction import PooledCorrector
 from choicefit.likelihoods.likelihood import Window
 from choicefit.networks import correction, storage
 from choicefit.networks.neural_likelihood import MEDIAN, SHARE, SLOPES, NeuralLikelihood
@@ -90,6 +92,16 @@ def test_a_corrected_fit_is_the_exact_one_and_says_that_it_is_neural(exact, neur
 
 
 @pytest.mark.filterwarnings("ignore::choicefit.errors.FailedChecks")
+@pytest.mark.parametrize("method", ["auto", "npe"])
+def test_a_density_with_a_sharp_end_is_fitted_trial_by_trial(method):
+    """Decisions take about 40 ms here, so the RTs end as abruptly as the non-decision range."""
+    data = two_stimuli(500, a=0.4, t0=0.5, st=0.5, lapse=0.03)
+    truth, found = fit(DDM, data, "z = 0.5"), fit(HIDDEN, data, "z = 0.5", method=method)
+    times = truth.summary().parameter.isin(["t0", "st"])
+    assert shift(found.summary()[times], truth.summary()[times]) < 0.3
+
+
+@pytest.mark.filterwarnings("ignore::choicefit.errors.FailedChecks")
 def test_the_simulator_repairs_a_wrong_network(exact, spoiled):
     assert shift(fit(HIDDEN, deadline=1.0, method="npe").summary(), exact.summary()) > 1
     corrected = fit(HIDDEN, deadline=1.0)
@@ -158,6 +170,18 @@ def test_a_hierarchical_fit_is_the_exact_one(spoiled, tmp_path):
     assert (
         "Metropolis-Hastings moves on the neural" in found.report(tmp_path / "r.html").read_text()
     )
+
+
+def test_a_second_run_of_the_chains_is_resumed_too(tmp_path, monkeypatch):
+    check, steps = PooledCorrector.check, []
+    monkeypatch.setattr(PooledCorrector, "check", lambda *x: check(*x)._replace(improvable=True))
+    data = pd.concat(two_stimuli(30, i).assign(id=i) for i in range(4))
+    fixed = "st = 0.12", "lapse = 0.02", "z = 0.5", "t0 = 0.25"
+    how = {"participant": "id", "hierarchical": True, "progress": tmp_path / "progress.sqlite"}
+    first = fit(HIDDEN, data, *fixed, **how)
+    monkeypatch.setattr(sampler.Sampler, "step", steps.append)
+    assert fit(HIDDEN, data, *fixed, **how).group_summary().equals(first.group_summary())
+    assert not steps
 
 
 def test_each_persons_network_survives_an_interruption_and_saving(tmp_path, monkeypatch):

@@ -124,7 +124,7 @@ def test_the_neural_likelihood_is_near_the_exact_one(name, window):
     cell = np.arange(30).repeat(200)
     (response,), (rt,) = draw_trials(family, values, cell, window, rng)
     cells = Cells.from_trials(cell, response, rt, family.responses, window)
-    neural = NeuralLikelihood(family, storage.shipped(family).decisions.weights).given(cells)
+    neural = NeuralLikelihood(family, storage.shipped(family).decisions.weights, 150).given(cells)
     errors = neural(values) - family.likelihood.of_cells(values, cells)
     assert np.median(np.abs(errors)) < (0.6 if name == "rtcon" else 0.3)
 
