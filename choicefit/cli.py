@@ -76,6 +76,10 @@ def _add_trials(add: Callable[..., object]) -> None:
     add("--deadline", type=float, metavar="SECONDS", help="censor trials with no response by then")
 
 
+def _add_withheld(add: Callable[..., object]) -> None:
+    add("--withheld", metavar="LABEL", help="go/no-go: the response given by not responding")
+
+
 def _add_model_and_data(parser: argparse.ArgumentParser) -> None:
     _add_model(parser)
     add = parser.add_argument_group("data").add_argument
@@ -85,6 +89,7 @@ def _add_model_and_data(parser: argparse.ArgumentParser) -> None:
     add("--confidence-levels", type=_names, metavar="A,B", help="least sure first; default: sorted")
     add("--columns", type=_names, metavar="NAMES", help="all of them, for a file without a header")
     _add_trials(add)
+    _add_withheld(add)
     add("--pool", action="store_true", help="fit everyone's trials as those of one person")
     add(
         "--count",
@@ -104,6 +109,7 @@ def _add_model_and_design(parser: argparse.ArgumentParser) -> Callable[..., obje
     add = parser.add_argument_group("design").add_argument
     add("--factor", action="append", metavar="NAME=A,B", help="its levels; may be repeated")
     _add_trials(add)
+    _add_withheld(add)
     add = parser.add_argument_group("simulation").add_argument
     add("--set", action="append", metavar="NAME=VALUE", help="such as 'v[s=old]=1' or 'c=-1,0,1'")
     add("--truths", metavar="FILE", help="a table of values or a saved fit; default: the priors")

@@ -51,6 +51,16 @@ def fit(model: cf.Model = SDT_MODEL, hierarchical: bool = False) -> cf.Fit:
     )
 
 
+@cache
+def conflict_fit() -> cf.Fit:
+    """A DDM of one person's accuracy and RTs, with congruent and with incongruent flankers."""
+    model = cf.Model("ddm", "v ~ flankers", "sv = 0", "st = 0")
+    truth = {"v[flankers=congruent]": 3.5, "v[flankers=incongruent]": 2, "a": 1.2, "t0": 0.3}
+    design = {"flankers": ["congruent", "incongruent"]}
+    data = cf.simulate(model, truth, design, accuracy_coded=True, trials=TRIALS, seed=1)
+    return cf.fit(model, data, accuracy_coded=True, seed=1, quiet=True)
+
+
 def hierarchical_fit() -> cf.Fit:
     """A hierarchical fit of `detection_trials`."""
     return fit(hierarchical=True)

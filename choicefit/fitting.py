@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import pandas as pd
 
-from choicefit.analysis import arviz, predictive
+from choicefit.analysis import arviz, distributional, predictive
 from choicefit.analysis.reports import fits as reports
 from choicefit.data.options import Options
 from choicefit.data.reading import inputs_of
@@ -139,15 +139,66 @@ class Fit(Estimates):
         """
         return predictive.PredictiveCheck.of(self, participant, by).table()
 
+    def delta_function(
+        self,
+        contrast: str | None = None,
+        levels: Sequence[Any] | None = None,
+        participant: Any = None,
+        by: Any = None,
+    ) -> pd.DataFrame:
+        """The difference between two conditions at each decile of correct RTs, and its prediction.
+
+        Args:
+            contrast: The column of those conditions, if the formulas have several.
+            levels: The two levels. The first is subtracted from the second. By default, they are
+                the fastest and the slowest.
+            participant: One participant. By default, each difference is averaged over everyone.
+            by: The columns that get separate functions. By default, the others in the formulas.
+
+        Returns:
+            A row for each `condition` and `quantile`, with the columns of `misfits` for the
+                difference in seconds. `observed_rt` and `predicted_rt` are the mean of the two
+                quantiles.
+
+        Examples:
+            >>> from choicefit import demo
+            >>> demo.conflict_fit().delta_function().contrast[0]
+            'flankers: incongruent minus congruent'
+        """
+        return distributional.delta_function(self, contrast, levels, participant, by)
+
+    def conditional_accuracy(
+        self, bins: int = 5, participant: Any = None, by: Any = None
+    ) -> pd.DataFrame:
+        """The proportion correct among ever slower responses, and its prediction.
+
+        Args:
+            bins: Into how many equal groups each person's responses in a cell are split by RT.
+            participant: One participant. By default, each proportion is averaged over everyone.
+            by: The columns that form the cells. By default, those in the formulas but the stimulus.
+
+        Returns:
+            A row for each `condition` and `bin`, with the columns of `misfits` for the proportion.
+                `observed_rt` and `predicted_rt` are the bin's mean RT.
+
+        Examples:
+            >>> from choicefit import demo
+            >>> len(demo.conflict_fit().conditional_accuracy())
+            10
+        """
+        return distributional.conditional_accuracy(self, bins, participant, by)
+
     def plot(self, kind: str | None = None, participant: Any = None, **options: Any) -> "Figure":
         """Plot predictions over data, ROCs, or estimates.
 
         Args:
-            kind: For predictions over data: `"rates"`, `"ratings"`, `"distributions"` or
-                `"quantiles"`. For ROCs: `"roc"` or `"zroc"`. For estimates: `"estimates"`,
-                `"people"` or `"pairs"`. By default, whichever of the first two suits the data.
+            kind: For predictions over data: `"rates"`, `"ratings"`, `"distributions"`,
+                `"quantiles"`, `"delta"` or `"accuracy"`. For ROCs: `"roc"` or `"zroc"`. For
+                estimates: `"estimates"`, `"people"` or `"pairs"`. By default, whichever of the
+                first two suits the data.
             participant: One participant. By default, everyone.
-            **options: Predictions take `by`, as `misfits` does. ROCs take the arguments of `roc`.
+            **options: Predictions take `by`, as `misfits` does. `"delta"` and `"accuracy"` take the
+                arguments of `delta_function` and `conditional_accuracy`, and ROCs those of `roc`.
                 Estimates take `parameters`, the names of the values to show.
 
         Returns:
@@ -261,6 +312,7 @@ def fit(
     rt_unit: str | None = None,
     rt_range: tuple[float | None, float | None] | None = None,
     deadline: float | None = None,
+    withheld: Any = None,
     method: str = "auto",
     hierarchical: bool | str | Population = False,
     network: File | None = None,
@@ -297,6 +349,8 @@ def fit(
         rt_unit: `"s"` or `"ms"`. Without it, the median RT decides.
         rt_range: `(low, high)` in seconds. Drops trials outside it and renormalises.
         deadline: The time in seconds from which on no response was recorded.
+        withheld: For a go/no-go task: the response that is given by not responding. It needs a
+            `deadline`. Rows with this label, and misses, are such trials.
         method: `"auto"` (the network, corrected with the exact likelihood), `"npe"` (the
             network alone), `"demcmc"` (the reference), `"ml"` (maximum likelihood), or
             `"chi2"` or `"g2"` (the minimum of that statistic over quantile bins). In a family

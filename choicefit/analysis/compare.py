@@ -157,13 +157,15 @@ def _data_difference(first: Estimates, second: Estimates) -> str:
     """How the data of two fits differ, if they do."""
     if first.model.family.timed != second.model.family.timed:
         return "one models response times and the other does not"
-    if first.trials.window != second.trials.window:
+    if first.trials.window.times != second.trials.window.times:
         return "their rt_range or deadline differs"
     people = [[fit.trials.people[i] for i in fit._fitted] for fit in (first, second)]
     if [text(p.identifier) for p in people[0]] != [text(p.identifier) for p in people[1]]:
         return "they have estimates for different participants"
     # The last label is that of a trial without a response.
     labels = [np.array([*map(key, fit.trials.responses), ""]) for fit in (first, second)]
+    if labels[0][first.trials.window.withheld] != labels[1][second.trials.window.withheld]:
+        return "their withheld response differs"
     for a, b in zip(*people, strict=True):
         if a.rt.size != b.rt.size:
             return f"participant {a.identifier} has {a.rt.size} trials and {b.rt.size}"

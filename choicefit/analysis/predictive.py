@@ -5,8 +5,9 @@ It gives replications of the data, each trial's log-likelihood, and posterior pr
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise, starmap
 from typing import Any
 
 import numpy as np
@@ -59,7 +60,7 @@ def predict(fit: Estimates, draws: int | None) -> pd.DataFrame:
         factors = person.factors.drop(columns=CORRECT, errors="ignore")
         rows = factors.iloc[np.tile(np.arange(len(factors)), draws)].reset_index(drop=True)
         keys = {"participant": person.identifier, "draw": np.arange(draws).repeat(len(factors))}
-        columns = response_columns(fit.model, fit.trials.responses, *replicate(fit, i, draws))
+        columns = response_columns(fit.model, fit.trials, *replicate(fit, i, draws))
         frames.append(pd.concat([pd.DataFrame(keys), rows.assign(**columns)], axis=1))
     return pd.concat(frames, ignore_index=True)
 
@@ -95,7 +96,7 @@ def factor_table(trials: Trials, people: list[int]) -> pd.DataFrame:
     return factors
 
 
-def _cells(factors: pd.DataFrame, by: Sequence[str] | str | None) -> tuple[Array, list[str]]:
+def cells_by(factors: pd.DataFrame, by: Sequence[str] | str | None) -> tuple[Array, list[str]]:
     """The index of each trial's cell, and the cells' names."""
     names = list(factors) if by is None else [find_column(factors, name) for name in as_list(by)]
     for name in names:
@@ -107,14 +108,14 @@ def _cells(factors: pd.DataFrame, by: Sequence[str] | str | None) -> tuple[Array
     return index, [", ".join(parts) for parts in conditions(factors, names, first)]
 
 
-def _quantiles(bucket: Array, rt: Array, counts: Array) -> Array:
+def rt_quantiles(bucket: Array, rt: Array, counts: Array, levels: Array = LEVELS) -> Array:
     """The RT quantiles (data sets, buckets, levels) of trials (data sets, trials).
 
     Adding a multiple of the bucket's number to each RT lets one sort order all buckets at once.
     """
     span = 2 * np.nanmax(rt, initial=1.0)
     ordered = np.sort(bucket * span + np.nan_to_num(rt), axis=1) % span
-    ranks = (counts.cumsum(axis=1) - counts)[..., None] + (counts[..., None] - 1) * LEVELS
+    ranks = (counts.cumsum(axis=1) - counts)[..., None] + (counts[..., None] - 1) * levels
     rows, ranks = np.arange(len(rt))[:, None, None], ranks.clip(0, rt.shape[1] - 1)
     low, high = (ordered[rows, rounded(ranks).astype(int)] for rounded in (np.floor, np.ceil))
     return np.asarray(low + (high - low) * (ranks % 1))
@@ -143,13 +144,43 @@ def _statistics(
     trials = np.where(trials, trials, np.nan)
     quantiles, densities = np.full((*full, LEVELS.size), np.nan), np.empty((*full, 0))
     if edges is not None:
-        found = _quantiles(bucket, rt, counts.reshape(len(rt), -1)).reshape(quantiles.shape)
+        found = rt_quantiles(bucket, rt, counts.reshape(len(rt), -1)).reshape(quantiles.shape)
         quantiles = np.where((counts > 0) & (counts[0] >= _MIN_RESPONSES), found, np.nan)
         inside = (edges[0] <= rt) & (rt < edges[-1])
         bins = every[inside] * _BINS + edges.searchsorted(rt[inside], "right") - 1
         found = np.bincount(bins, minlength=math.prod(full) * _BINS).reshape(*full, _BINS)
         densities = found / (trials * (edges[1] - edges[0]))
     return np.concatenate([counts / trials, quantiles, densities], axis=-1)[:, :, :-1]
+
+
+def mean_over_people(
+    fit: Estimates, people: list[int], statistics: Callable[[slice, Array, Array], Array]
+) -> Array:
+    """Statistics of each person's data and of its replications, averaged over those who have them.
+
+    Args:
+        statistics: It gets a person's rows in `factor_table`, and their responses and RTs
+            (1 + replications, trials) with the observed ones first.
+    """
+    ends = np.cumsum([0, *(fit.trials.people[i].rt.size for i in people)]).tolist()
+    replications = int(np.clip(_SIMULATED_TRIALS // ends[-1], *_REPLICATIONS))
+    totals: Any = 0
+    counted: Any = 0
+    for i, rows in zip(people, starmap(slice, pairwise(ends)), strict=True):
+        person, (response, rt) = fit.trials.people[i], replicate(fit, i, replications)
+        response = fit.trials.window.outcomes(np.vstack([person.response, response]))
+        found = statistics(rows, response, np.vstack([person.rt, rt]))
+        totals, counted = totals + np.nan_to_num(found), counted + np.isfinite(found)
+    return np.asarray(totals / np.where(counted, counted, np.nan))
+
+
+def beside_predictions(table: pd.DataFrame, values: Array) -> pd.DataFrame:
+    """A row for each of `values` (1 + replications, ...) that was observed, with its prediction."""
+    predicted = pd.DataFrame(values[1:].reshape(len(values) - 1, -1))
+    table = table.assign(observed=values[0].ravel(), predicted=predicted.mean())
+    table["lower"], table["upper"] = predicted.quantile(INTERVAL).to_numpy()
+    table["z"] = (table["observed"] - table["predicted"]) / predicted.std().clip(lower=1e-3)
+    return table.dropna(subset="observed").reset_index(drop=True)
 
 
 @dataclass(frozen=True)
@@ -171,21 +202,18 @@ class PredictiveCheck:
     def of(cls, fit: Estimates, participant: Any = None, by: Any = None) -> "PredictiveCheck":
         indices = fit._select(participant)
         people = [fit.trials.people[i] for i in indices]
-        index, cells = _cells(factor_table(fit.trials, indices), by)
-        replications = int(np.clip(_SIMULATED_TRIALS // index.size, *_REPLICATIONS))
+        index, cells = cells_by(factor_table(fit.trials, indices), by)
         low, high = np.nanquantile(np.concatenate([person.rt for person in people]), [0.002, 0.99])
         edges = np.linspace(0.8 * low, high + 1e-3, _BINS + 1)
         shape = len(cells), len(fit.trials.responses)
-        ends = np.cumsum([person.rt.size for person in people])
-        totals: Any = 0
-        counted: Any = 0
-        for i, person, cell in zip(indices, people, np.split(index, ends[:-1]), strict=True):
-            response, rt = replicate(fit, i, replications)
-            trials = cell, np.vstack([person.response, response]), np.vstack([person.rt, rt])
-            found = _statistics(*trials, shape, edges if fit.model.family.timed else None)
-            totals, counted = totals + np.nan_to_num(found), counted + np.isfinite(found)
-        means = totals / np.where(counted, counted, np.nan)
+        bins = edges if fit.model.family.timed else None
+        means = mean_over_people(
+            fit, indices, lambda rows, *trials: _statistics(index[rows], *trials, shape, bins)
+        )
         proportions, quantiles, densities = np.split(means, [1, 1 + LEVELS.size], axis=-1)
+        if fit.trials.window.go_no_go:
+            for x in (quantiles, densities):
+                x[:, :, fit.trials.window.withheld] = np.nan
         labels = list(map(text, fit.trials.responses))
         return cls(cells, labels, len(people), proportions[..., 0], quantiles, densities, edges)
 
@@ -194,9 +222,5 @@ class PredictiveCheck:
         values = np.concatenate([self.proportions[..., None], self.quantiles], axis=-1)
         names = ["proportion", *(f"RT quantile {level:g}" for level in LEVELS)]
         index = pd.MultiIndex.from_product([self.cells, self.responses, names])
-        predicted = pd.DataFrame(values[1:].reshape(len(values) - 1, -1))
         table = index.to_frame(False, ["condition", "response", "statistic"])
-        table["observed"], table["predicted"] = values[0].ravel(), predicted.mean()
-        table["lower"], table["upper"] = predicted.quantile(INTERVAL).to_numpy()
-        table["z"] = (table["observed"] - table["predicted"]) / predicted.std().clip(lower=1e-3)
-        return table.dropna(subset="observed").reset_index(drop=True)
+        return beside_predictions(table, values)

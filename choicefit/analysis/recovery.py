@@ -81,9 +81,11 @@ class _Experiment:
             except InputError:  # a truth from the prior that rt_range shuts out is drawn again
                 if self.truths.sets or attempt == _TRIES - 1:
                     raise
-        if not self.fitted.model.family.timed and (response < 0).any():
+        if self.fitted.model.family.timed:
+            return truth, response[0], rt[0]
+        if ((response := trials.window.outcomes(response)) < 0).any():
             raise InputError("A model without response times cannot use a deadline.")
-        return truth, response[0], rt[0] * self.fitted.model.family.timed
+        return truth, response[0], np.zeros(rt[0].size)
 
     def _outcome(self, run: int, generating: Design, truth: Array, fit: PersonFit) -> _Outcome:
         truths = dict(zip(generating.labels, generating.outputs.values(truth)[0], strict=True))
@@ -200,6 +202,7 @@ def recover(
     accuracy_coded: bool = False,
     rt_range: tuple[float | None, float | None] | None = None,
     deadline: float | None = None,
+    withheld: Any = None,
     method: str = "auto",
     network: File | None = None,
     draws: int = 500,
@@ -226,6 +229,7 @@ def recover(
         accuracy_coded: The response is wrong or right, so there is no bias.
         rt_range: `(low, high)` in seconds, for both the simulation and the fit.
         deadline: A time in seconds, after which a trial is censored.
+        withheld: For a go/no-go task: the response that is given by not responding.
         method: As in `fit`.
         network: A file from `train`, to use instead of the shipped network.
         draws: Posterior draws for each person.

@@ -233,7 +233,7 @@ def _lures(trials: Trials, people: list[int], stimuli: pd.Series, given: Any) ->
     is_lure = matches(stimuli.to_numpy(), lures)
     if is_lure.all() or not is_lure.any():
         raise InputError(f"Say which of {listing(map(text, levels))} are the lures, with lure=.")
-    response = np.concatenate([trials.people[i].response for i in people])
+    response = trials.window.outcomes(np.concatenate([trials.people[i].response for i in people]))
     if are_reversed(is_lure, response):
         raise InputError(
             f"The lures, {listing(map(text, lures))}, get the higher responses. List responses= "
@@ -247,10 +247,12 @@ def _response_probabilities(fit: Estimates, person: int, design: Design) -> Arra
     window = fit.trials.people[person].within(fit.trials.window)
     values, family = fit._cell_parameters(person, design, fit._thinned(_DRAWS)), design.family
     likelihood: Any = family.likelihood
-    if likelihood is None:
+    if likelihood is None or window.go_no_go:
         rows = np.arange(design.cells).repeat(_SIMULATED)
         response = draw_trials(family, values, rows, window, np.random.default_rng(0))[0]
-        each = response.reshape(_DRAWS, design.cells, -1, 1) == np.arange(family.responses)
+        each = window.outcomes(response).reshape(_DRAWS, design.cells, -1, 1) == np.arange(
+            family.responses
+        )
         chances = each.sum(axis=2) / each.sum(axis=(2, 3))[..., None].clip(1)
     elif family.timed:
         cell, response, end = np.indices((design.cells, family.responses, 2)).reshape(3, -1)
@@ -327,10 +329,9 @@ def roc(
     rng, kinds = np.random.default_rng(0), len(trials.responses)
     for i in people:
         person, factors = trials.people[i], factor_table(trials, [i])
-        (index, first), answered = group(factors, named), person.response >= 0
-        flat = np.bincount(
-            (index * kinds + person.response)[answered], minlength=first.size * kinds
-        )
+        response = trials.window.outcomes(person.response)
+        (index, first), answered = group(factors, named), response >= 0
+        flat = np.bincount((index * kinds + response)[answered], minlength=first.size * kinds)
         totals = (counts := flat.reshape(-1, kinds)).sum(axis=1)
         # The data's intervals come from a bootstrap of each cell's trials.
         resampled = rng.multinomial(totals, counts / totals.clip(1)[:, None], (_DRAWS, first.size))

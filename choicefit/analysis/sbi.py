@@ -206,7 +206,7 @@ class DesignEstimator(CellEstimator):
     def _features(self, x: Tensor) -> Tensor:
         family, x = self._held.design.family, x.detach().reshape(-1, *self.condition_shape)
         response, rt = _checked(x.double().numpy(), family.responses)
-        windows = np.tile(Window(), (len(x), 1))
+        windows = np.tile(Window().times, (len(x), 1))
         cells = ((self._cell == cell).numpy() for cell in self._cell.unique())
         each = ((response[:, at].copy(), rt[:, at].copy()) for at in cells)
         return torch.cat([view_of(family).whole(*x, windows, family.responses) for x in each], 1)

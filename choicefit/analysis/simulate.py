@@ -21,15 +21,19 @@ from choicefit.model.design import Design
 from choicefit.model.model import Model, check_model
 from choicefit.model.outputs import Label
 from choicefit.model.plans import plan
+from choicefit.model.trials import Trials
 from choicefit.model.true_values import draw_scores, draw_trials
 from choicefit.results import archive
 from choicefit.results.estimates import Estimates
 
 
-def response_columns(model: Model, labels: list[Any], response: Array, rt: Array) -> dict[str, Any]:
-    """Simulated responses and RTs as a table's columns. Both are empty where a deadline passed."""
-    labelled = pd.Series(labels).reindex(response.ravel()).to_numpy()
-    return {"response": labelled} | ({"rt": rt.ravel()} if model.family.timed else {})
+def response_columns(model: Model, trials: Trials, response: Array, rt: Array) -> dict[str, Any]:
+    """Simulated responses and RTs as a table's columns. Both are empty where a deadline passed.
+
+    In a go/no-go task, such a trial has the withheld response instead, and no RT.
+    """
+    labelled = pd.Series(trials.responses).reindex(trials.window.outcomes(response.ravel()))
+    return {"response": labelled.to_numpy()} | ({"rt": rt.ravel()} if model.family.timed else {})
 
 
 @dataclass(frozen=True)
@@ -131,6 +135,7 @@ def simulate(
     accuracy_coded: bool = False,
     rt_range: tuple[float | None, float | None] | None = None,
     deadline: float | None = None,
+    withheld: Any = None,
     seed: int | None = None,
 ) -> pd.DataFrame:
     """Simulate trials from a model, in a table that `fit` can read.
@@ -149,6 +154,8 @@ def simulate(
         accuracy_coded: The response is wrong or right, so there is no bias.
         rt_range: `(low, high)` in seconds. A trial outside it is drawn again.
         deadline: A time in seconds. A trial that takes longer has neither response nor RT.
+        withheld: For a go/no-go task: the response that is given by not responding. It needs a
+            `deadline`. Trials without a response get this label, and no RT.
         seed: One seed gives one table.
 
     Returns:
@@ -181,7 +188,7 @@ def simulate(
             bound.parameter_map.values(truths.coefficients(i, bound, labels, rng))
         )
         response, rt = draw_trials(bound.family, values, bound.cell, window, rng)
-        frame = rows.assign(**response_columns(model, labels, response, rt))
+        frame = rows.assign(**response_columns(model, planned.trials, response, rt))
         if not participant and (people is not None or len(sets) > 1):
             frame = frame.drop(columns="participant", errors="ignore")
             frame.insert(0, "participant", who)

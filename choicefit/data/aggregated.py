@@ -95,7 +95,7 @@ def weigh(sheet: Sheet, options: Options) -> None:
     sheet.data["trials"] = count
 
 
-def time_rows(sheet: Sheet, options: Options) -> Window:
+def time_rows(sheet: Sheet, options: Options, withheld: int) -> Window:
     """Put the quantiles in seconds, in columns named by their levels."""
     names = quantile_columns(options)
     times = np.stack([columns.numbers(sheet.column(name), name) for name in names], axis=1)
@@ -105,7 +105,7 @@ def time_rows(sheet: Sheet, options: Options) -> Window:
     per_second, note = unit(times[given], people, options.rt_unit)
     sheet.notes.append(note)
     times = times / per_second
-    window = options.window(typical := float(np.median(times[given])))
+    window = options.window(typical := float(np.median(times[given])))._replace(withheld=withheld)
     falling = np.fmax.accumulate(times, axis=1) > times
     sheet.refuse(falling.any(axis=1), "The quantiles fall", "Correct them.")
     outside = (times <= window.low) | (times > min(window.high, window.deadline))
@@ -121,7 +121,7 @@ def time_rows(sheet: Sheet, options: Options) -> Window:
             "Many trials have no response,",
             "Dropping them would bias the fit, so give their deadline (--deadline).",
         )
-    if not window.deadline < window.high:
+    if not window.censors:
         sheet.drop(missed, "with no response")
     return window
 

@@ -6,10 +6,11 @@ from dataclasses import dataclass, fields
 from numbers import Real
 from typing import Any, Literal, NamedTuple
 
-from choicefit.data.labels import EMPTY, key
-from choicefit.errors import InputError
+from choicefit.data.labels import EMPTY, key, text
+from choicefit.errors import InputError, listing
 from choicefit.families.family import Family
 from choicefit.likelihoods.likelihood import Window
+from choicefit.simulators.trials import NO_RESPONSE
 
 # A deadline or upper limit this long was surely meant as milliseconds, unless RTs come near it.
 _SUSPICIOUS = 100.0
@@ -51,6 +52,7 @@ class Options:
     rt_unit: str | None = None
     rt_range: tuple[float | None, float | None] | None = None
     deadline: float | None = None
+    withheld: Any = None
 
     def __post_init__(self) -> None:
         # Columns that are given by their numbers have those as their names.
@@ -60,6 +62,11 @@ class Options:
                 object.__setattr__(self, "columns", self.columns or [])
         if self.participant is True:
             raise InputError("participant must name a column, or be False to pool everyone.")
+        if self.withheld is not None and (self.accuracy_coded or self.confidence):
+            raise InputError(
+                "withheld needs the responses as they were given, such as go and nogo. Leave out "
+                "accuracy_coded and confidence."
+            )
 
     @classmethod
     def of(cls, arguments: Mapping[str, Any]) -> "Options":
@@ -75,6 +82,28 @@ class Options:
     def selects_by_rt(self) -> bool:
         return self.rt_range is not None or self.deadline is not None
 
+    def check_withheld(self, family: Family) -> None:
+        if self.withheld is None:
+            return
+        if len(as_list(self.withheld)) != 1 or isinstance(self.withheld, list | tuple):
+            raise InputError(f"withheld must be the label of one response, not {self.withheld!r}.")
+        if family.timed and self.deadline in (None, math.inf):
+            raise InputError(
+                "withheld needs the time in seconds for which a response could be given. Pass it "
+                "as deadline= (--deadline)."
+            )
+
+    def withheld_among(self, responses: list[Any]) -> int:
+        """The number of the withheld response, or ``NO_RESPONSE`` if there is none."""
+        if self.withheld is None:
+            return NO_RESPONSE
+        if key(self.withheld) not in (keys := [*map(key, responses)]):
+            raise InputError(
+                f"withheld is {self.withheld!r}, but the responses are "
+                f"{listing(map(text, responses))}. Name them with responses=[...] (--responses)."
+            )
+        return keys.index(key(self.withheld))
+
     def window(self, median_rt: float) -> Window:
         """The range and deadline, checked against the typical RT in seconds."""
         ends = [None, None] if self.rt_range is None else as_list(self.rt_range)
@@ -87,7 +116,7 @@ class Options:
         if not isinstance(deadline, Real) or not low < float(deadline):
             raise InputError(f"deadline must be a time in seconds after {low:g}, not {deadline!r}.")
         window = Window(low, high, float(deadline))
-        for name, limit in zip(("rt_range", "rt_range", "deadline"), window, strict=True):
+        for name, limit in zip(("rt_range", "rt_range", "deadline"), window.times, strict=True):
             if max(_SUSPICIOUS, 50 * median_rt) <= limit < math.inf:
                 raise InputError(
                     f"{name} is in seconds, but has {limit:g} where the median RT is "

@@ -271,6 +271,23 @@ def _join_confidence(
     return [f"{text(label)} {text(level)}" for label, half in halves for level in half]
 
 
+def with_misses_as(label: pd.Series, missed: Array, options: Options) -> pd.Series:
+    """The labels, with that of any withheld response for each miss. Otherwise a miss has none."""
+    if options.withheld is None:
+        return label.mask(missed)
+    written = label[matches(label.to_numpy(), [options.withheld])]
+    if len(written):
+        return label.mask(missed, written.iloc[0])
+    return label.astype(object).mask(missed, options.withheld)
+
+
+def withheld_first(responses: list[Any], options: Options) -> list[Any]:
+    """Of two inferred responses, a withheld one is the lower boundary, so that drift favours go."""
+    if len(responses) > 2 or options.withheld is None:
+        return responses
+    return sorted(responses, key=lambda label: key(label) != key(options.withheld))
+
+
 def respond(sheet: Sheet, model: Expected, options: Options) -> list[Any]:
     """Number the responses of rows that `rows.classify` has seen, and return their labels."""
     missed = sheet.data["miss"].to_numpy()
@@ -279,14 +296,24 @@ def respond(sheet: Sheet, model: Expected, options: Options) -> list[Any]:
         return labels
     if missed.all():
         raise InputError(f"Column {options.response!r} has no responses, but only misses.")
-    column = sheet.understood(sheet.data["label"].mask(missed), options.response)
+    if options.withheld is not None and not missed.any():
+        raise InputError(
+            f"No trial has the withheld response {options.withheld!r}, or lacks a response. A "
+            "go/no-go fit needs those trials, so keep their rows."
+        )
+    column = sheet.understood(
+        with_misses_as(sheet.data["label"], missed, options), options.response
+    )
     counts = range(2, 3) if options.confidence else model.family.response_counts
     responses = model.responses or (
         infer_scale(column, counts)
         if model.family.ordinal and not options.confidence
         else infer_responses(column, counts, options.accuracy_coded)
     )
-    sheet.data["response"] = number_responses(column, responses, options.response)
+    responses = model.responses or withheld_first(responses, options)
+    options.withheld_among(responses)
+    numbers = number_responses(column, responses, options.response)
+    sheet.data["response"] = np.where(missed, NO_RESPONSE, numbers)
     if options.confidence:
         responses = _join_confidence(sheet, model, responses, options)
     sheet.notes.append(

@@ -5,6 +5,7 @@ could be either a miss or something else, and that would change the fit, the dat
 """
 
 import copy
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -103,13 +104,21 @@ def mark(
         words=words.mask(means_no_response(words)).to_numpy(),
         silent=label.isna().to_numpy() | word,
     )
-    sheet.data["miss"] = _declared(sheet, responses, options)
+    withheld = matches(label.to_numpy(), as_list(options.withheld))
+    sheet.data["miss"] = _declared(sheet, responses, options) | withheld
 
 
-def not_trials(sheet: Sheet, options: Options) -> tuple[Array, list[non_trials.Unclear]]:
-    """Which marked rows are surely not trials, and which may not be."""
+def not_trials(
+    sheet: Sheet, options: Options, factors: Sequence[str] = ()
+) -> tuple[Array, list[non_trials.Unclear]]:
+    """Which marked rows are surely not trials, and which may not be.
+
+    In a go/no-go task, it is no sign of that if a level of the ``factors`` never has a response.
+    """
+    ignored = {*map(key, factors)} if options.withheld is not None else set()
+    table = sheet.table.loc[:, [key(name) not in ignored for name in sheet.table.columns]]
     silent = (sheet.data["silent"] & ~sheet.data["miss"]).to_numpy()
-    other, unclear = non_trials.find(sheet.table, silent, options)
+    other, unclear = non_trials.find(table, silent, options)
     for case in unclear:  # such as a row of units
         other |= case.rows & sheet.data["words"].notna().to_numpy()
     return other | (silent & sheet.data["person"].isna().to_numpy()), unclear
@@ -120,7 +129,7 @@ def _drop_other_rows(sheet: Sheet, model: Expected, options: Options, censoring:
         raise InputError(f"Column {options.response!r} has no responses.")
     source = reading.sources(sheet.table)
     sheet.drop(~np.isin(source, source[answered]), "in a file without responses", "row")
-    other, unclear = not_trials(sheet, options)
+    other, unclear = not_trials(sheet, options, model.factors)
     for case in unclear if censoring and not options.empty_is_missing else ():
         rows = case.rows & ~other
         for name in filter(sheet.has, model.factors):
@@ -183,8 +192,8 @@ def _refuse_withheld(sheet: Sheet, options: Options) -> None:
         raise InputError(
             f"Only the response {text(data['label'][timed].iloc[0])!r} has RTs, and "
             f"{(~timed).sum()} trials have none. That looks like a go/no-go task, where a response "
-            "is withheld. A model of RTs cannot fit that yet, but 'sdt' can, if both responses are "
-            "named with responses=[...] (--responses)."
+            "is withheld. If so, name it and the deadline, as in withheld='nogo', deadline=1.5 "
+            "(--withheld, --deadline)."
         )
 
 
@@ -213,8 +222,8 @@ def _responses_without_rt(sheet: Sheet, model: Expected, options: Options, censo
         sheet.refuse(
             empty,
             "A response has no RT",
-            f"{_COUNT_THEM} If their RTs were lost, pass {keep}. Responses that are withheld, as "
-            "in a go/no-go task, cannot be fitted with RTs yet.",
+            f"{_COUNT_THEM} If their RTs were lost, pass {keep}. If this response is given by "
+            "doing nothing, as in a go/no-go task, name it with withheld= (--withheld).",
         )
     if _many(lost):
         sheet.cut_short.update(data["person"][lost])
@@ -231,7 +240,10 @@ def _by_time(sheet: Sheet, options: Options) -> Window:
     data["written"] = data["rt"]
     rt = times.unsigned(sheet, answered, options.rt)
     if not (timed := answered & (rt > 0)).any():
-        raise InputError(f"Column {options.rt!r} has no positive response times.")
+        others = f" apart from {options.withheld!r}, which is withheld" * (
+            options.withheld is not None
+        )
+        raise InputError(f"Column {options.rt!r} has no positive response times{others}.")
     per_second, note = times.unit(rt[timed], data["person"].to_numpy()[timed], options.rt_unit)
     sheet.notes.append(note)
     data["rt"] = rt = rt / per_second
@@ -286,12 +298,14 @@ def classify(sheet: Sheet, model: Expected, options: Options) -> Window | None:
     _drop_other_rows(sheet, model, options, censoring)
     _refuse_blank_keys(sheet, options)
     if not timed:
-        _withheld_responses(sheet, responses)
+        if options.withheld is None:
+            _withheld_responses(sheet, responses)
         sheet.data["miss"] |= sheet.data["silent"]
         _labels_for_misses(sheet, responses, False)
         return None
     window = _by_time(sheet, options)
-    _refuse_withheld(sheet, options)
+    if options.withheld is None:
+        _refuse_withheld(sheet, options)
     _labels_for_misses(sheet, responses, censoring)
     _responses_without_rt(sheet, model, options, censoring)
     if options.count is None:

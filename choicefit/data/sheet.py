@@ -1,5 +1,7 @@
 """A user's table while it is being filtered."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -36,7 +38,7 @@ def _totals(table: pd.DataFrame) -> Array:
     return found
 
 
-def _remarks(table: pd.DataFrame) -> Array:
+def _remarks(table: pd.DataFrame, go_no_go: bool) -> Array:
     """Which rows have only some text in their first cell, of a kind that no full row has there."""
     filled = _stored_cells(table).notna().to_numpy()
     if filled.shape[1] < 2 or not (alone := filled[:, 0] & ~filled[:, 1:].any(axis=1)).any():
@@ -44,9 +46,10 @@ def _remarks(table: pd.DataFrame) -> Array:
     first = table.iloc[:, 0]
     usual = first[~alone].dropna()
     unusual = alone & ~first.isin(usual).to_numpy() & columns.parse(first.where(alone))[1]
-    # In a column of items, every row has a different text. And a response may lack its RT.
+    # In a column of items, every row has a different text. And a response may lack its RT, or a
+    # stimulus may never get a response.
     items = usual.nunique() > len(usual) / 5 and columns.parse(usual)[1].any()
-    if items or filled.shape[1] == 2:
+    if items or filled.shape[1] == 2 or go_no_go:
         prose = first.map(lambda cell: str(cell).count(" ") > 1 or str(cell)[0] in "`-=*")
         unusual &= prose.to_numpy(bool)
     comments = first.map(lambda cell: str(cell)[0] == "#").to_numpy(bool)
@@ -88,7 +91,12 @@ class Sheet:
 
     def __init__(self, table: pd.DataFrame, options: Options) -> None:
         self.notes: list[str] = [*table.attrs.get(reading.NOTES, [])]
-        kinds = {"a remark": _remarks, "totals": _totals, "the header again": _headers}
+        remarks = partial(_remarks, go_no_go=options.withheld is not None)
+        kinds: dict[str, Callable[[pd.DataFrame], Array]] = {
+            "a remark": remarks,
+            "totals": _totals,
+            "the header again": _headers,
+        }
         for what, rows in kinds.items():
             if (skipped := rows(table)).any():
                 self.notes.append(f"Skipped {what}, in {columns.rows_of(table[skipped])}.")

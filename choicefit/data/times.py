@@ -189,12 +189,12 @@ def check_deadline(sheet: Sheet, window: Window, factors: list[str]) -> None:
     """Refuse misses that were cut off well before the end that the likelihood would give them."""
     missed = (sheet.data["response"] == NO_RESPONSE).to_numpy()
     rt, (share, count) = sheet.data["rt"].mask(missed).reset_index(drop=True), _MANY_MISSES
-    if window.deadline < window.high and not missed.any() and _is_cut_off(rt):
+    if window.censors and not missed.any() and _is_cut_off(rt):
         sheet.cut_short.update(sheet.data["person"])  # the misses have been deleted
     if missed.sum() < count:
         return
     groups: dict[str, Array] = {}
-    if window.deadline < window.high:
+    if window.censors:
         groups[""] = np.arange(len(rt))
         groups |= {f" of participant {who}": rows for who, rows in sheet.people().items()}
     for name in filter(sheet.has, factors):
@@ -208,7 +208,7 @@ def check_deadline(sheet: Sheet, window: Window, factors: list[str]) -> None:
             continue
         slowest = rt.iloc[rows].max()
         cut_off = slowest < end / _EARLIER and _is_cut_off(rt.iloc[rows])
-        if cut_off or (not which and slowest < end / 2):
+        if cut_off or (not which and slowest < end / 2 and not window.go_no_go):
             advice = (
                 "Trials with different deadlines must be fitted apart, with where and deadline."
                 if which
@@ -227,7 +227,7 @@ def select(sheet: Sheet, window: Window, options: Options) -> None:
     sheet.data.loc[missed, "rt"] = np.nan
     if window.deadline == math.inf:
         sheet.cut_short.update(sheet.data["person"][missed])
-    if not window.deadline < window.high:
+    if not window.censors:
         sheet.drop(missed, "with no response")
     sheet.drop(sheet.data["rt"] > window.high, "slower than rt_range")
     if options.rt_range is not None:

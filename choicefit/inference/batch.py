@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from choicefit.networks.storage import Trained
 
 OUT_OF_RANGE = "a cell's trial count is outside the range of the design's network"
+_WITHHELD = "the design's network was not trained with a withheld response"
 TOO_FAR_OFF = "the design's network was too far off"
 
 # A batch's people times their draws, and times their trials. More would only fill the memory.
@@ -226,6 +227,8 @@ def batches(
         cell: The network's cell for each of everyone's trials.
         count: The draws that each person is to get.
     """
+    if trials.window.go_no_go:
+        return
     people, size, family = trials.people, layout.cells.size, layout.design.family
     person = np.arange(len(people)).repeat([x.rt.size for x in people])
     response, rt = (np.concatenate(x) for x in zip(*((x.coded, x.rt) for x in people), strict=True))
@@ -260,7 +263,8 @@ def fit_at_once(
         with one_core(True), np.errstate(over="ignore", invalid="ignore", divide="ignore"):
             return batch.fit(settings.method, settings.draws, settings.seed, who)
 
-    results = list[PersonFit | str]([OUT_OF_RANGE] * len(trials.people))
+    reason = _WITHHELD if trials.window.go_no_go else OUT_OF_RANGE
+    results = list[PersonFit | str]([reason] * len(trials.people))
     found = [*batches(trained, layout, trials, cell, settings.draws, settings.seed)]
     tasks = [(batch, [trials.people[i] for i in at], at is found[0][0]) for at, batch in found]
     with tqdm(None, "Fitting", len(results), False, unit="person", disable=settings.quiet) as bar:

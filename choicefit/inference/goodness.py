@@ -93,10 +93,13 @@ class Bins:
         end = min(window.high, window.deadline)
         found: list[_Bin] = []
         for c in range(censored.size):
-            for r in range(responses):
+            for r in (r for r in range(responses) if r != window.withheld):
                 found += _between_quantiles(table, rows.get((c, r), []), c, r, window.low, end)
-            if end < window.high:
-                late = [(r, end, window.high) for r in range(responses)]
+            if window.censors:
+                starts = [
+                    0.0 if r == window.withheld else window.deadline for r in range(responses)
+                ]
+                late = [(r, start, np.inf) for r, start in enumerate(starts)]
                 found.append(_Bin(float(censored[c]), c, 1.0, late))
         # A range's chance is that of a response after its start, less that of one after its end.
         points: dict[tuple[int, int, float], int] = {}

@@ -162,7 +162,8 @@ def fit_person(
         scores, failure = outcome.draws.points, outcome.draws.failure
         if not len(scores):
             raise InputError(f"Sampling failed: {failure}.")
-        counts = posterior.cells.counts.sum(axis=0)[None]
+        given = trials.window.outcomes(person.coded)
+        counts = np.bincount(given[given >= 0], minlength=posterior.family.responses)[None]
         general = reason and f"took the general route: {reason}"
         notes = [
             failure,

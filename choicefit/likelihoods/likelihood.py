@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,6 +32,25 @@ class Window(NamedTuple):
     low: float = 0.0
     high: float = math.inf
     deadline: float = math.inf
+    withheld: int = NO_RESPONSE
+    """In a go/no-go task, the response that is given by doing nothing. Its trials are censored."""
+
+    @property
+    def times(self) -> tuple[float, float, float]:
+        return self.low, self.high, self.deadline
+
+    @property
+    def go_no_go(self) -> bool:
+        return self.withheld != NO_RESPONSE
+
+    @property
+    def censors(self) -> bool:
+        """Whether trials without a response are kept."""
+        return self.deadline < self.high or self.go_no_go
+
+    def outcomes(self, response: Array) -> Array:
+        """The responses as they are reported: in a go/no-go task, no response is one of them."""
+        return np.where(response == NO_RESPONSE, self.withheld, response)
 
 
 class Cells(NamedTuple):
@@ -73,7 +92,7 @@ class Cells(NamedTuple):
     @property
     def windows(self) -> Array:
         """The window (low, high, deadline) of each cell, which is the form that kernels take."""
-        windows = np.full((len(self.edges), len(self.window)), self.window, dtype=float)
+        windows = np.full((len(self.edges), 3), self.window.times, dtype=float)
         if self.highs is not None:
             windows[:, Window._fields.index("high")] = self.highs
         return windows
@@ -133,7 +152,7 @@ class Likelihood(TimedLikelihood):
 
     def __init__(self, decisions: Decisions, cache: bool = True) -> None:
         workspace, prepare, *_, shares_work = decisions
-        log_densities, probability, probability_between = add_observation(decisions)
+        log_densities, probability, window_chances = add_observation(decisions)
         self._shares_work, compiled = shares_work, partial(kernel, cache=cache)
 
         @compiled
@@ -151,26 +170,26 @@ class Likelihood(TimedLikelihood):
                     result[i + j] = out[0, j]
 
         @compiled
-        def of_cells(values: Array, data: tuple[Array, ...], order: Array, each: Array) -> Array:
-            (slots, cells, draws), (rt, edges, censored, windows) = values.shape, data
+        def of_cells(values: Array, data: tuple[Any, ...], order: Array, each: Array) -> Array:
+            (slots, cells, draws), (rt, edges, censored, windows, withheld) = values.shape, data
             result, p, out = np.empty((cells, draws)), np.empty(slots), np.empty((2, BLOCK))
             responses, work, latest = edges.shape[1] - 1, workspace(), np.empty(cells)
             for cell in range(cells):
                 low, high, deadline = windows[cell]
-                latest[cell] = max(
-                    high if high < math.inf else low, deadline if censored[cell] else 0.0
-                )
+                needed = censored[cell] or withheld != NO_RESPONSE
+                latest[cell] = max(high if high < math.inf else low, deadline if needed else 0.0)
                 for i in range(edges[cell, 0], edges[cell, -1]):
                     latest[cell] = max(latest[cell], rt[i])
             if shares_work:
                 latest[:] = latest.max()
             for draw, place in np.ndindex(draws, cells):
-                cell = int(order[place])
-                (low, high, deadline), total = windows[cell], 0.0
+                cell, total = int(order[place]), 0.0
                 for slot in range(slots):
                     p[slot] = values[slot, cell, draw]
                 prepare(decision_part(p), latest[cell], _SAMPLING, work)
-                kept, late = probability_between(p, responses, low, high, work), 0.0
+                kept, late = window_chances(
+                    p, responses, windows[cell], withheld, censored[cell], work
+                )
                 for r in range(responses):
                     for i in range(edges[cell, r], edges[cell, r + 1], BLOCK):
                         times = rt[i : min(i + BLOCK, edges[cell, r + 1])]
@@ -179,10 +198,8 @@ class Likelihood(TimedLikelihood):
                             total += out[0, j]
                         for j in range(times.size if each.size else 0):
                             each[draw, i + j] = out[0, j] + log_window_term(kept, late, 1.0, 0.0)
-                if censored[cell]:
-                    late = probability_between(p, responses, deadline, high, work)
-                    if each.size:
-                        each[draw, rt.size + cell] = log_window_term(kept, late, 0.0, 1.0)
+                if censored[cell] and each.size:
+                    each[draw, rt.size + cell] = log_window_term(kept, late, 0.0, 1.0)
                 answered = edges[cell, -1] - edges[cell, 0]
                 total += log_window_term(kept, late, answered, censored[cell])
                 result[cell, draw] = total if total < math.inf else -math.inf
@@ -223,5 +240,5 @@ class Likelihood(TimedLikelihood):
         order = np.arange(values.shape[1])
         if self._shares_work and values.size:
             order = np.lexsort(decision_part(values)[..., 0])
-        data = cells.rt, cells.edges, cells.censored, cells.windows
+        data = cells.rt, cells.edges, cells.censored, cells.windows, cells.window.withheld
         return self._of_cells(np.ascontiguousarray(values), data, order, each)

@@ -1,6 +1,6 @@
 """The observation layer: from any distribution of decisions to the likelihood of observed trials.
 
-A decision has a response r and a time t, with the density f(r, t). Four things stand between it and
+A decision has a response r and a time t, with the density f(r, t). Five things stand between it and
 the data:
 
 - The non-decision time, uniform from t0 - st / 2 to t0 + st / 2 (Ratcliff & Tuerlinckx 2002).
@@ -8,6 +8,8 @@ the data:
 - Lapses. A share ``lapse`` of trials are guesses, with any response and a half-t RT.
 - The RT window. Trials outside it were dropped, so the others are renormalised (truncation).
 - The deadline. A later trial has no response, and counts by the chance of being late (censoring).
+- A withheld response, in a go/no-go task. It is never seen, so a trial without a response counts by
+  the chance of no other response by the deadline (Gomez, Ratcliff & Perea 2007).
 
 The first functions below state each of these for one number. ``add_observation`` applies them to an
 exact distribution, and ``networks.neural_likelihood`` to a network's. The counterpart in simulation
@@ -20,7 +22,12 @@ from typing import Any, NamedTuple
 
 from choicefit.compiled import Array, inline, routine
 from choicefit.likelihoods.vector_math import SIMD_WIDTH, exp, log
-from choicefit.simulators.trials import decision_part, non_decision_time, observation_part
+from choicefit.simulators.trials import (
+    NO_RESPONSE,
+    decision_part,
+    non_decision_time,
+    observation_part,
+)
 
 # A narrower non-decision range is as good as none: its effect is of order st².
 _NO_RANGE = 1e-7
@@ -64,10 +71,10 @@ def log_window_term(kept: float, late: float, answered: float, censored: float) 
     """What the window and the deadline add to the sum of a cell's log densities.
 
     Args:
-        kept: The chance of an RT inside the window.
-        late: The chance of one inside the window, but after the deadline.
+        kept: The chance that a trial is not dropped.
+        late: The chance that it is kept, but has no response.
         answered: The number of trials with a response.
-        censored: The number of trials that passed the deadline.
+        censored: The number of trials without one.
     """
     return (censored * log(late) if censored else 0.0) - (answered + censored) * log(kept)
 
@@ -99,7 +106,7 @@ class Decisions(NamedTuple):
 
 
 def add_observation(decisions: Decisions) -> tuple[Any, Any, Any]:
-    """The routines ``log_densities``, ``probability`` and ``probability_between`` of observed RTs.
+    """The routines ``log_densities``, ``probability`` and ``window_chances`` of observed RTs.
 
     Each takes a whole row of parameters, with the non-decision time and lapses.
     """
@@ -195,4 +202,34 @@ def add_observation(decisions: Decisions) -> tuple[Any, Any, Any]:
                 return 1 - at_low - at_high
             after, negligible = (at_low > at_high, at_low > at_high), 0.0
 
-    return log_densities, probability, probability_between
+    @routine
+    def no_response_by(row: Array, responses: int, withheld: int, rt: float, work: Any) -> float:
+        """The chance of no response but the ``withheld`` one by ``rt``."""
+        chance = 1.0
+        for r in range(responses if rt > 0 else 0):
+            chance -= (
+                probability(row, r, responses, rt, False, 1e-6, work) if r != withheld else 0.0
+            )
+        if chance > 0.1:  # otherwise the difference has lost too many digits
+            return chance
+        chance = probability(row, withheld, responses, rt, False, 0.0, work)
+        return chance + float(probability_between(row, responses, rt, math.inf, work))
+
+    @routine
+    def window_chances(
+        row: Array, responses: int, window: Array, withheld: int, censored: int, work: Any
+    ) -> tuple[float, float]:
+        """The ``kept`` of ``log_window_term``, and its ``late`` if any trial is ``censored``."""
+        (low, high, deadline), late = window, 0.0
+        if withheld == NO_RESPONSE:
+            if censored:
+                late = probability_between(row, responses, deadline, high, work)
+            return probability_between(row, responses, low, high, work), late
+        kept = no_response_by(row, responses, withheld, low, work)
+        if censored or high < deadline:
+            late = no_response_by(row, responses, withheld, deadline, work)
+        if high < deadline:
+            kept -= no_response_by(row, responses, withheld, high, work) - late
+        return kept, late
+
+    return log_densities, probability, window_chances

@@ -14,7 +14,7 @@ from choicefit.data import columns, reading, repeats
 from choicefit.data.delimited import Layout
 from choicefit.data.limits import MOST_CELLS, MOST_ROWS
 from choicefit.data.options import Options, as_list
-from choicefit.data.responses import infer_responses, infer_scale
+from choicefit.data.responses import infer_responses, infer_scale, with_misses_as, withheld_first
 from choicefit.data.rows import mark, not_trials
 from choicefit.data.sheet import Sheet
 from choicefit.errors import InputError, listing, whole_number
@@ -53,12 +53,11 @@ def _table(model: Model, design: Any, options: Options) -> pd.DataFrame:
 
 
 def _responses(sheet: Sheet, model: Model, options: Options, count: int | None) -> list[Any]:
-    """The model's, or else those in the design, or else numbers."""
+    """Those in the design, or else numbers."""
     family, counts = model.family, model.family.response_counts
-    if model.responses:
-        return model.responses
     if sheet.has(options.response):
-        given = sheet.understood(sheet.data["label"].mask(sheet.data["silent"]), options.response)
+        labels = with_misses_as(sheet.data["label"], sheet.data["silent"].to_numpy(), options)
+        given = sheet.understood(labels, options.response)
         return infer_scale(given, counts) if family.ordinal else infer_responses(given, counts)
     rules = model.rules(options.stimulus)
     if options.stimulus and any(MATCH in model.columns_of(rule) for rule in rules):
@@ -93,12 +92,17 @@ def plan(
         filter_rows(sheet, options)
     if sheet.has(options.response):  # the design is a file of data
         mark(sheet, None, options, sheet.column(options.response))
-        sheet.drop(not_trials(sheet, options)[0], "without a trial", "row")
+        named_columns = models[0].columns(models[0].rules(options.stimulus))
+        sheet.drop(not_trials(sheet, options, named_columns)[0], "without a trial", "row")
     sheet.data["response"] = 0
     if options.selects_by_rt and not models[0].family.timed:
         raise InputError(f"The {models[0].family.title} has no RTs for a range or a deadline.")
+    options.check_withheld(models[0].family)
     named = next((model for model in models if model.responses), models[0])
-    labels = _responses(sheet, named, options, responses)
+    labels = named.responses or withheld_first(
+        _responses(sheet, named, options, responses), options
+    )
+    withheld = options.withheld_among(labels)
     for model in models:
         if len(labels) not in model.family.response_counts or (model.responses or labels) != labels:
             raise InputError(f"Both models must have the responses {listing(labels)}, in order.")
@@ -113,11 +117,15 @@ def plan(
     for who, at in chosen.items() if trials is not None else []:
         chosen[who] = at[_resized(group(cells.iloc[at], list(cells))[0], trials)]
     rows = [sheet.table.iloc[at].reset_index(drop=True) for at in chosen.values()]
-    window, plans = options.window(1.0) if models[0].family.timed else Window(), []
+    window, plans = (
+        options.window(1.0)._replace(withheld=withheld) if models[0].family.timed else Window(),
+        [],
+    )
     for model, (factors, rules, stimulus) in zip(models, bound, strict=True):
         blank = [Person(who, factors, x, 0 * x, 0.0 * x) for who, x in chosen.items()]
         stimulus = stimulus or options.stimulus
+        seen = window if model.family.timed else Window()
         plans.append(
-            Plan(model, Trials(blank, rules, labels, window, sheet.excluded, [], stimulus), rows)
+            Plan(model, Trials(blank, rules, labels, seen, sheet.excluded, [], stimulus), rows)
         )
     return plans

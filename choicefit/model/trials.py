@@ -84,6 +84,7 @@ class Trials:
     """`participant`, `reason` and the number of `trials`."""
     notes: list[str]
     stimulus: str | None = None
+    accuracy_coded: bool = False
 
     @property
     def factors(self) -> pd.DataFrame:
@@ -127,6 +128,11 @@ def filter_rows(sheet: Sheet, options: Options) -> None:
             f"where takes no selectors: write column == 'label', not {options.where!r}."
         )
     names = [reference.name for reference in expression.references]
+    if options.withheld is not None and key(options.rt) in map(key, names):
+        raise InputError(
+            "With a withheld response, a filter on RTs would bias the fit. Trim them with rt_range "
+            "(--rt-range), which keeps the trials without a response."
+        )
     inputs = [_for_filter(sheet, name, expression, options) for name in names]
     keep = np.asarray(expression.evaluate(inputs))
     if keep.dtype.kind not in "bf" or not np.isin(keep, (0, 1)).all():
@@ -207,7 +213,7 @@ def _layout(model: Model, options: Options) -> Layout:
 
 
 def _checked(model: Model, options: Options) -> Options:
-    family = model.family
+    options.check_withheld(family := model.family)
     if options.accuracy_coded and family.ordinal:
         raise InputError(f"The {family.title} needs the responses given, not accuracy_coded.")
     if aggregated.quantile_columns(options) and not family.timed:
@@ -219,10 +225,13 @@ def _checked(model: Model, options: Options) -> Options:
     return options
 
 
-def _select(sheet: Sheet, model: Expected, options: Options, window: Window | None) -> Window:
+def _select(
+    sheet: Sheet, model: Expected, options: Options, window: Window | None, withheld: int
+) -> Window:
     """Keep the trials that the model is to explain."""
     if options.quantiles:
-        return aggregated.time_rows(sheet, options)
+        return aggregated.time_rows(sheet, options, withheld)
+    window = window and window._replace(withheld=withheld)
     if window and model.family.timed:
         times.check_deadline(sheet, window, model.factors)
     if window:
@@ -230,6 +239,7 @@ def _select(sheet: Sheet, model: Expected, options: Options, window: Window | No
     if window and model.family.timed:
         return window
     # Without a model of RTs, a window only selects trials.
+    sheet.data["response"] = Window(withheld=withheld).outcomes(sheet.data["response"].to_numpy())
     sheet.drop(sheet.data["response"] == NO_RESPONSE, "with no response")
     sheet.data["rt"] = 0.0
     return Window()
@@ -240,19 +250,25 @@ def _people(
 ) -> list[Person]:
     response, rt = sheet.data["response"].to_numpy(), sheet.data["rt"].to_numpy()
     places, people, nowhere = sheet.people(), [], np.arange(0)
+    cut_short = sheet.cut_short if options.withheld is None else ()
     for who in everyone:
         at = places.get(who, nowhere)
         table = aggregated.table_of(sheet, at, options) if options.quantiles else None
         # A censored trial has no RT, so this leaves out whoever has one.
-        cut = who in sheet.cut_short and not table and at.size and np.ptp(rt[at]) > 0
+        cut = who in cut_short and not table and at.size and np.ptp(rt[at]) > 0
         slowest = float(rt[at].max()) if cut else math.inf
         people.append(Person(who, factors, at, response[at], rt[at], table, slowest))
     return people
 
 
-def _note_misses(sheet: Sheet, people: list[Person], window: Window) -> None:
-    if window.deadline < window.high:
-        censored = round(sheet.data["trials"][sheet.data["response"] == NO_RESPONSE].sum())
+def _note_misses(sheet: Sheet, people: list[Person], window: Window, options: Options) -> None:
+    censored = round(sheet.data["trials"][sheet.data["response"] == NO_RESPONSE].sum())
+    if window.go_no_go:
+        sheet.notes.append(
+            f"Trials read as {text(options.withheld)!r}, with no response by "
+            f"{window.deadline:g} s: {censored}."
+        )
+    elif window.censors:
         note = f"Trials censored for no response by {window.deadline:g} s: {censored}."
         advice = "" if censored else " If such trials were deleted, use rt_range and no deadline."
         sheet.notes.append(note + advice)
@@ -277,20 +293,21 @@ def prepare(model: Model, data: Any, options: Options) -> Trials:
     window = rows.classify(sheet, expected, options)
     responses = respond(sheet, expected, options)
     repeats.check_trials(sheet, options)
-    window = _select(sheet, expected, options, window)
+    window = _select(sheet, expected, options, window, options.withheld_among(responses))
     factors, rules, stimulus = bind_columns(sheet, model, responses, options)
     checks.check_sizes(rules, factors, sheet.data["person"].to_numpy())
     repeats.check_people(sheet, options, [*factors])
     repeats.check_tasks(sheet, options, [*factors])
     if model.family.timed and options.count is None:
         times.check_spread(sheet, options.rt)
-    response = sheet.data["response"].to_numpy()
+    response = window.outcomes(sheet.data["response"].to_numpy())
     stimuli.check(model, rules, factors, response, responses, options)
     if stimulus:
         labels = stimuli.lure_labels(model, stimulus, factors)
         stimuli.check_direction(model, factors[stimulus], labels, response)
         sheet.notes.append(f"Lures: {stimulus} = {listing(labels)}.")
     people = _people(sheet, everyone, factors, options)
-    _note_misses(sheet, people, window)
+    _note_misses(sheet, people, window, options)
     stimulus = stimulus or options.stimulus
-    return Trials(people, rules, responses, window, sheet.excluded, sheet.notes, stimulus)
+    rest = sheet.excluded, sheet.notes, stimulus, bool(options.accuracy_coded)
+    return Trials(people, rules, responses, window, *rest)

@@ -162,18 +162,26 @@ def draw_trials(
     """Responses and RTs (draws, trials), for parameters (slots, cells, draws) and trials' cells.
 
     As in data, trials outside the window are absent, and those past its deadline have no response.
+    Nor have those with a withheld response.
     """
     slots, cells, draws = values.shape
     rows = (np.arange(draws)[:, None] * cells + cell).ravel()
     p = np.ascontiguousarray(values.T.reshape(-1, slots))
     response, rt = family.simulator.trials(p, rows, family.responses, key_from(rng))
-    outside = np.flatnonzero((rt < window.low) | (rt > window.high))
+
+    def censored(response: Array, rt: Array) -> Array:
+        return np.asarray(((rt > window.deadline) | (response == window.withheld)) & window.censors)
+
+    def dropped(response: Array, rt: Array) -> Array:
+        return np.asarray(((rt < window.low) | (rt > window.high)) & ~censored(response, rt))
+
+    outside = np.flatnonzero(dropped(response, rt))
     for _ in range(_REDRAWS):
         if not outside.size:
-            late = rt > window.deadline
+            late = censored(response, rt)
             response[late], rt[late] = NO_RESPONSE, np.nan
             return response.reshape(draws, -1), rt.reshape(draws, -1)
         again = family.simulator.trials(p, rows[outside], family.responses, key_from(rng))
         response[outside], rt[outside] = again
-        outside = outside[(again[1] < window.low) | (again[1] > window.high)]
+        outside = outside[dropped(*again)]
     raise InputError("These parameters hardly ever give an RT inside rt_range.")

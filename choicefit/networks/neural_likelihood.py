@@ -23,7 +23,7 @@ from choicefit.likelihoods.observation import (
     with_lapses,
 )
 from choicefit.likelihoods.vector_math import exp, log
-from choicefit.simulators.trials import observation_part
+from choicefit.simulators.trials import NO_RESPONSE, observation_part
 
 FARTHEST = 5.0
 """Inputs stop at this many SDs of the training prior."""
@@ -83,7 +83,7 @@ class NeuralLikelihood(TimedLikelihood):
     def grouped(self, few: float) -> "NeuralLikelihood":
         return NeuralLikelihood(self.family, self.weights, few)
 
-    def _run(self, values: Array, data: tuple[Array, ...], each: Array, later: bool) -> Array:
+    def _run(self, values: Array, data: tuple[Any, ...], each: Array, later: bool) -> Array:
         inputs = np.ascontiguousarray(self.family.decision_coordinates(values))
         network = self.weights.prior, self._layers, self._bias
         return _of_cells(inputs, np.ascontiguousarray(values), data, *network, each, later)
@@ -92,7 +92,7 @@ class NeuralLikelihood(TimedLikelihood):
         return self._run(values, _every_trial(cells), each, False)
 
     def given(self, cells: Cells) -> Callable[[Array], Array]:
-        data = *quadrature_nodes(cells.rt, cells.edges, self.few), cells.censored, cells.windows
+        data = *quadrature_nodes(cells.rt, cells.edges, self.few), *_censoring(cells)
         return partial(self._run, data=data, each=NO_TERMS, later=False)
 
     def later_than(
@@ -116,8 +116,12 @@ class NeuralLikelihood(TimedLikelihood):
         return hidden.T
 
 
-def _every_trial(cells: Cells) -> tuple[Array, ...]:
-    return cells.rt, np.ones(cells.rt.size), cells.edges, cells.censored, cells.windows
+def _censoring(cells: Cells) -> tuple[Array, Array, int]:
+    return cells.censored, cells.windows, cells.window.withheld
+
+
+def _every_trial(cells: Cells) -> tuple[Any, ...]:
+    return cells.rt, np.ones(cells.rt.size), cells.edges, *_censoring(cells)
 
 
 @inline
@@ -227,7 +231,7 @@ def _add_before(
 def _of_cells(
     inputs: Array,
     values: Array,
-    data: tuple[Array, ...],
+    data: tuple[Any, ...],
     units: Array,
     layers: tuple[Array, ...],
     bias: Array,
@@ -235,19 +239,19 @@ def _of_cells(
     later: bool,
 ) -> Array:
     """As ``TimedLikelihood.of_cells``. With ``later``, ``each`` gets those of ``later_than``."""
-    (rt, weight, edges, censored, windows), observed = data, observation_part(values)
+    (rt, weight, edges, censored, windows, withheld), observed = data, observation_part(values)
     (_, cells, draws), (responses, size) = inputs.shape, bias.shape
     n, width = max(math.ceil(draws / max(math.ceil(draws / _BATCH), 1)), 1), len(layers[0])
     x, hidden = np.empty((len(inputs), n), np.float32), np.empty((2, width, n), np.float32)
     out, result = np.empty((bias.size, n), np.float32), np.empty((cells, draws))
     spline = Spline(np.empty((4, n)), np.empty((size - SLOPES, n)), np.empty((size - SLOPES, n)))
-    # ``before`` has the chance of a decision by the window's low end, high end and deadline.
+    # ``before`` has the chance of a response by the window's low end, high end and deadline.
     before, work, share = np.empty((3, n)), np.empty((5, n)), spline.frame[SHARE]
     norm, total, t0, st, lapse = np.empty(n), np.empty(n), np.empty(n), np.empty(n), np.empty(n)
+    go_no_go = withheld != NO_RESPONSE
     for cell in range(cells):
         low, high, deadline = windows[cell]
-        kept_guesses = guesses_after(low) - guesses_after(high)
-        late_guesses = guesses_after(deadline) - guesses_after(high)
+        ends = low, min(high, deadline) if go_no_go else high, deadline
         answered, missed = weight[edges[cell, 0] : edges[cell, -1]].sum(), censored[cell]
         for start in range(0, draws, n):
             first = min(start, draws - n)  # the last pass overlaps, to stay full
@@ -284,11 +288,15 @@ def _of_cells(
                         total[i] += count * work[0, i]
                     for i in range(n if each.size else 0):
                         each[first + i, node] = work[0, i]
-                for end in range(3 if missed else 2):
-                    _add_before(spline, windows[cell, end], t0, st, ranged, work, before[end])
+                for end in range(0 if r == withheld else 3 if missed or go_no_go else 2):
+                    _add_before(spline, ends[end], t0, st, ranged, work, before[end])
+            for end in range(3):
+                guessed = (1 - guesses_after(ends[end])) * (1 - go_no_go / responses)
+                for i in range(n):
+                    before[end, i] = with_lapses(before[end, i], guessed, lapse[i])
             for i in range(n):
-                kept = with_lapses(before[1, i] - before[0, i], kept_guesses, lapse[i])
-                late = with_lapses(before[1, i] - before[2, i], late_guesses, lapse[i])
+                late = (1.0 if go_no_go else before[1, i]) - before[2, i]
+                kept = before[1, i] - before[0, i] + go_no_go * late
                 total[i] += log_window_term(kept, late, answered, missed)
                 before[0, i], before[2, i] = kept, late
             for i in range(n if each.size and not later else 0):

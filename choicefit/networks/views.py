@@ -45,6 +45,8 @@ def padded(cells: Cells) -> tuple[Array, Array]:
 
 def _timed_pieces(family: Family, cells: Cells, largest: int, rng: np.random.Generator) -> Pieces:
     """Each cell's trials, split at random into pieces of at most ``largest``."""
+    if cells.window.go_no_go:  # it was trained on trials in which every response is seen
+        return None
     owners, pieces = list[int](), list[Array]()
     for cell in np.flatnonzero(cells.answered >= features.FEWEST_RESPONSES).tolist():
         parts = [trials := np.concatenate(padded(cells.select(np.array([cell]))))]

@@ -100,7 +100,7 @@ def of_trials(trials: Trials) -> tuple[Record, dict[str, Array]]:
         "rules": list(map(_of_rule, trials.rules)),
         "excluded": trials.excluded.to_dict("list"),
     }
-    rest = ("responses", "window", "notes", "stimulus")
+    rest = ("responses", "window", "notes", "stimulus", "accuracy_coded")
     return record | {name: getattr(trials, name) for name in rest}, arrays
 
 
@@ -126,6 +126,7 @@ def to_trials(record: Record, arrays: dict[str, Array]) -> Trials:
         pd.DataFrame(record["excluded"]),
         record["notes"],
         record["stimulus"],
+        record.get("accuracy_coded", False),  # not in format 1
     )
 
 

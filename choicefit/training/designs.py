@@ -99,7 +99,7 @@ class Experiment:
         values, valid = family.nearest(design.values(scores))
         scores, values = scores[valid.all(axis=0)], values[..., valid.all(axis=0)]
         other = (rng.random((len(scores), 2)) < other_windows).repeat([1, 2], axis=1)
-        windows = np.where(other, stream.draw_windows(len(scores), rng), self.window)
+        windows = np.where(other, stream.draw_windows(len(scores), rng), self.window.times)
         on_device = torch.from_numpy(windows).to(device)
         cells = [
             stream.simulate(family, values[:, cell], on_device, size, rng)

@@ -101,7 +101,7 @@ def _decision_parameters(family: Family, count: int, rng: Generator) -> Array:
 def decisions(family: Family, count: int, rng: Generator, device: str) -> list[Tensor]:
     """The likelihood network's inputs, and responses and log decision times for each row."""
     values = _decision_parameters(family, count, rng)
-    windows = torch.tensor(Window(), dtype=torch.float64).to(device).repeat(count, 1)
+    windows = torch.tensor(Window().times, dtype=torch.float64).to(device).repeat(count, 1)
     response, time = simulate(family, values, windows, _DECISIONS, rng)
     inputs, usable = time.new_tensor(family.decision_coordinates(values).T), ~time[:, -1].isnan()
     # Times that no experiment could show need only be extreme.

@@ -1,11 +1,13 @@
 """A fit's plots by name, and those of its estimates: by condition, by person, and in pairs."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from choicefit.analysis import distributional
 from choicefit.analysis.plots import predictions, style
 from choicefit.analysis.plots.style import BLUE, GREY, ORANGE, select_labels, wrap
 from choicefit.analysis.predictive import PredictiveCheck
@@ -107,7 +109,11 @@ def pairs(fit: Estimates, participant: Any = None, parameters: Any = None) -> Fi
 
 
 _ESTIMATES = {"estimates": by_condition, "people": by_person, "pairs": pairs}
-KINDS = ("distributions", "quantiles", "rates", "ratings", "roc", "zroc", *_ESTIMATES)
+_OVER_RTS: dict[str, Callable[..., pd.DataFrame]] = {
+    "delta": distributional.delta_function,
+    "accuracy": distributional.conditional_accuracy,
+}
+KINDS = ("distributions", "quantiles", "rates", "ratings", *_OVER_RTS, "roc", "zroc", *_ESTIMATES)
 
 
 def predictive_kinds(fit: Estimates) -> list[str]:
@@ -123,6 +129,9 @@ def plot(fit: Estimates, kind: str | None, participant: Any = None, **options: A
         raise unknown("plot", kind, KINDS)
     if kind in _ESTIMATES:
         return _ESTIMATES[kind](fit, participant, **options)
+    if kind in _OVER_RTS:
+        table = _OVER_RTS[kind](fit, participant=participant, **options)
+        return getattr(predictions, kind)(table, len(fit._select(participant)))
     if kind in ("roc", "zroc"):
         return default_roc(fit, **options).plot(kind, participant)
     if kind not in (*suitable, "ratings"):

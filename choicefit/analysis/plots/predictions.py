@@ -1,8 +1,9 @@
-"""A fit's predictions over its data: proportions, RT quantiles and distributions, and ROCs."""
+"""A fit's predictions over its data: proportions, RTs, accuracy by RT, and ROCs."""
 
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 
 from choicefit.analysis.plots import style
@@ -103,6 +104,31 @@ def ratings(check: PredictiveCheck) -> Figure:
         axes.set_title("" if row % len(parts) else wrap(cells[c]), fontsize=9)
         axes.set_ylabel("" if column else name, fontsize=9)
     return style.finish(figure, "Response")
+
+
+def _over_rts(table: pd.DataFrame, people: int, name: str) -> Figure:
+    """Each condition's observed points, and the model's line with its 95% band."""
+    figure, (axes,) = style.panels([""], _title(people), (4.6, 3.4))
+    parts = [*table.groupby("condition", sort=False)]
+    for i, ((cell, part), colour) in enumerate(zip(parts, style.colours(len(parts)), strict=True)):
+        x, label = part["predicted_rt"], f": {wrap(cell)}" * bool(cell)
+        axes.fill_between(x, part["lower"], part["upper"], color=colour, alpha=0.22, linewidth=0)
+        axes.plot(x, part["predicted"], DASHES[i % 4], color=colour, lw=1, label=f"Model{label}")
+        marks = {"color": colour, "markersize": 4, "label": f"Data{label}"}
+        axes.plot(part["observed_rt"], part["observed"], MARKERS[i % 8], **marks)
+    return style.finish(figure, "RT (s)", name)
+
+
+def delta(table: pd.DataFrame, people: int) -> Figure:
+    """The delta plot, of the table from `Fit.delta_function`."""
+    figure = _over_rts(table, people, f"Difference in RT (s)\n{wrap(table['contrast'][0], 60)}")
+    figure.axes[0].axhline(0, color="0.8", linewidth=0.8, zorder=0)
+    return figure
+
+
+def accuracy(table: pd.DataFrame, people: int) -> Figure:
+    """The conditional accuracy functions, of the table from `Fit.conditional_accuracy`."""
+    return _over_rts(table, people, "Proportion correct")
 
 
 def _draw_rocs(axes: Axes, curves: dict[tuple[str, str], Array], on_z: bool) -> None:

@@ -84,7 +84,12 @@ def describe_fit(fit: Estimates) -> list[str]:
             f"For {count} participant{'s' * (count > 1)} whose misses or slowest trials were "
             "dropped, the likelihood was conditioned on their slowest remaining RT."
         )
-    if window.deadline < window.high:
+    if window.go_no_go:
+        words.append(
+            f"The response {text(fit.trials.responses[window.withheld])} was withheld: its "
+            f"probability was that of no other response by {window.deadline:g} s."
+        )
+    elif window.censors:
         words.append(f"Trials without a response by {window.deadline:g} s were censored.")
     neural = fit._neural or not fit.model.family.likelihood
     words += describe_methods(used, neural, bool(fit.group))
