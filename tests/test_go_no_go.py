@@ -176,6 +176,7 @@ def test_predictions_and_saved_fits_keep_the_task(fit, tmp_path):
     assert points.hits.tolist() == pytest.approx(
         [1 - SILENT[DATA.stimulus == "go"].mean()] * 2, abs=0.03
     )
+    assert [x.get_title() for x in fit.plot("quantiles").axes] == ["Response go"]
     fit.save(tmp_path / "fit.nc")
     assert cf.load(tmp_path / "fit.nc").goodness_of_fit().equals(fit.goodness_of_fit())
     assert "nogo was withheld" in fit.report(tmp_path / "fit.html").read_text()

@@ -192,6 +192,8 @@ class PredictiveCheck:
 
     cells: list[str]
     responses: list[str]
+    timed: list[int]
+    """The numbers of the responses that have RTs."""
     people: int
     proportions: Array
     quantiles: Array
@@ -211,11 +213,13 @@ class PredictiveCheck:
             fit, indices, lambda rows, *trials: _statistics(index[rows], *trials, shape, bins)
         )
         proportions, quantiles, densities = np.split(means, [1, 1 + LEVELS.size], axis=-1)
+        numbers = range(shape[1] * fit.model.family.timed)
+        timed = [r for r in numbers if r != fit.trials.window.withheld]
         if fit.trials.window.go_no_go:
-            for x in (quantiles, densities):
-                x[:, :, fit.trials.window.withheld] = np.nan
+            quantiles[:, :, fit.trials.window.withheld] = np.nan
         labels = list(map(text, fit.trials.responses))
-        return cls(cells, labels, len(people), proportions[..., 0], quantiles, densities, edges)
+        statistics = proportions[..., 0], quantiles, densities
+        return cls(cells, labels, timed, len(people), *statistics, edges)
 
     def table(self) -> pd.DataFrame:
         """Each observed proportion and quantile, its 95% predictive interval, and its `z`."""

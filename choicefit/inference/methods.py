@@ -103,7 +103,7 @@ def _network_start(
     mode = Normal.of(proposal.sample(300, rng)[0])
     if sd < TUNING.useful_error:
         start = Start(mode, proposal, effort)
-        if network.separate is None:  # ratings, whose exact likelihood is the cheaper one
+        if not posterior.family.timed:  # ratings, whose exact likelihood is the cheaper one
             return start, errors
         searched, tilted = neural if _is_close(errors) else None, _tilted(neural, points, errors)
         return start._replace(searched=searched, surrogate=tilted), errors

@@ -134,7 +134,7 @@ def distribution_of(family: Family, trained: "Trained | None") -> Distribution:
 
 
 def neural(trained: "Trained | None", posterior: Posterior, rng: Generator) -> Neural | None:
-    """None if there is a likelihood, and the posterior network can see under half of the cells."""
+    """None if there is a likelihood, and under half of the cells are large enough for a network."""
     if trained is None:
         return None
     family, cells = posterior.family, posterior.cells
@@ -142,7 +142,7 @@ def neural(trained: "Trained | None", posterior: Posterior, rng: Generator) -> N
     seen = pieces if pieces and np.unique(pieces[0]).size >= len(cells.edges) / 2 else None
     if not trained.decisions:
         return Neural(posterior.using(composed(trained, posterior, *seen))) if seen else None
-    if family.likelihood and not seen:
+    if family.likelihood and not (seen or cells.window.go_no_go):
         return None
     posterior = posterior.under(NeuralLikelihood(family, trained.decisions.weights, GROUPINGS[0]))
     if not seen or posterior.tabulated:

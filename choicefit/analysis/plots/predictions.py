@@ -28,7 +28,8 @@ def distributions(check: PredictiveCheck) -> Figure:
     x, colours = (edges[1:] + edges[:-1]) / 2, style.colours(len(check.responses))
     names = list(map(wrap, check.responses))
     for c, axes in enumerate(grid):
-        for r, (name, colour) in enumerate(zip(names, colours, strict=True)):
+        for r in check.timed:
+            name, colour = names[r], colours[r]
             marks = {"color": colour, "marker": MARKERS[r % 8], "markersize": 2.5, "linestyle": ""}
             axes.fill_between(x, low[c, r], high[c, r], color=colour, alpha=0.25, linewidth=0)
             axes.plot(x, middle[c, r], DASHES[r % 4], color=colour, lw=1, label=f"Model: {name}")
@@ -38,10 +39,10 @@ def distributions(check: PredictiveCheck) -> Figure:
 
 def quantiles(check: PredictiveCheck) -> Figure:
     """The quantile-probability plot. A thin line joins each observation to its prediction."""
-    titles = [f"Response {name}" for name in check.responses]
+    titles = [f"Response {check.responses[r]}" for r in check.timed]
     figure, grid = style.panels(titles, _title(check.people), (3.6, 3.2), sharey=True)
     proportions, times = interval(check.proportions[1:])[1], interval(check.quantiles[1:])
-    for r, axes in enumerate(grid):
+    for r, axes in zip(check.timed, grid, strict=True):
         x_data = check.proportions[0, :, r].repeat(times.shape[-1])
         x_model = proportions[:, r].repeat(times.shape[-1])
         observed = check.quantiles[0, :, r].ravel()
@@ -65,12 +66,17 @@ def _rows(axes: Axes, values: Array) -> None:
 
 def rates(check: PredictiveCheck) -> Figure:
     """For two responses: the second one's rate (hits, or false alarms), and both ones' RTs."""
-    names, timed = list(map(wrap, check.responses)), bool(np.isfinite(check.quantiles).any())
-    figure = style.blank(4.5 + 5.5 * timed, 0.7 + 0.36 * len(check.cells), _title(check.people))
-    first, *rest = figure.subplots(1, 1 + 2 * timed, sharey=True, squeeze=False)[0]
+    names, timed = (
+        list(map(wrap, check.responses)),
+        check.timed[::-1] if np.isfinite(check.quantiles).any() else [],
+    )
+    figure = style.blank(
+        4.5 + 2.75 * len(timed), 0.7 + 0.36 * len(check.cells), _title(check.people)
+    )
+    first, *rest = figure.subplots(1, 1 + len(timed), sharey=True, squeeze=False)[0]
     _rows(first, check.proportions[:, :, 1:])
     first.set_xlabel(f"Proportion of {names[1]} responses", fontsize=9)
-    for axes, r in zip(rest, (1, 0), strict=False):
+    for axes, r in zip(rest, timed, strict=True):
         _rows(axes, check.quantiles[:, :, r, _THREE_QUANTILES])
         axes.set_title(f"Response {names[r]}", fontsize=9)
         axes.set_xlabel(_QUANTILES, fontsize=9)
