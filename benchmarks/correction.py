@@ -93,6 +93,7 @@ def two_stimuli(family: str, ratings: int = 6) -> tuple[cf.Model, dict[str, list
 def recovery(family: str, given: argparse.Namespace) -> None:
     how = {"n": given.people or 200, "trials": 100, "draws": 500, "seed": 1, "jobs": given.jobs}
     model, design = two_stimuli(family, given.ratings)
+    how |= {"withheld": "new", "deadline": 1.5} if given.go_no_go else {}
     study = cf.recover(model, design, stimulus="stimulus", progress=given.progress, **how)
     print(family, study.summary().round(3).to_string(), study.verdict, sep="\n")
     print(f"Mean coverage {study.summary()['coverage'].mean():.3f}", flush=True)
@@ -130,6 +131,7 @@ def main() -> None:
     parser.add_argument("--people", type=int, help="from each study, or to recover")
     parser.add_argument("--skip", type=int, default=0, help="people at the start of each study")
     parser.add_argument("--ratings", type=int, default=6)
+    parser.add_argument("--go-no-go", action="store_true", help="withhold the first response")
     parser.add_argument("--jobs", type=int)
     parser.add_argument("--progress", type=Path, help="a file in which a recovery keeps its work")
     given = parser.parse_args()

@@ -72,7 +72,7 @@ class PooledCorrector:
                 return first(person, posterior, rng)
             return search_for(posterior.family).approximate(posterior, known.mean[None], 0.3)
 
-        for done in range(TUNING.rounds - 1):
+        for done in range(TUNING.rounds - 2):  # each run of the chains is followed by one more
             normals = self.likelihood.for_each(climb, self.likelihood.chosen, self._rng)
             first = replace(first, known=dict(enumerate(normals)))
             draws = (TriangularMap.around(*x).sample(Outline.DRAWS, self._rng)[0] for x in normals)

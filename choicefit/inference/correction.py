@@ -187,5 +187,6 @@ def correct(network: Neural, count: int, rng: Generator) -> Corrected:
         if moved <= TUNING.settled_move and error <= TUNING.settled_error:
             break
     reasons = clauses(draws.failure, failure(moved, corrector.outside(person), error))
-    draws = replace(draws.first(count), failure=reasons).noting(note(corrector.decisions, moved))
+    said = f"{note(corrector.decisions, moved)}, and left a standard error of {error:.2f} SD"
+    draws = replace(draws.first(count), failure=reasons).noting(said)
     return Corrected(posterior, corrector.network, draws, float(moved))

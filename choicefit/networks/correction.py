@@ -31,10 +31,10 @@ type Mapper = Callable[..., Iterable[Any]]
 
 # The bins between two knots. With two, the density's slope was fitted visibly worse.
 _SPLIT = 4
-# The network as it was counts like this share of the decisions, spread over its training prior, but
-# like no more than so many. A stronger hold would hide its errors where simulations are rare, and
-# no later round could then show them. A weaker one lets in more noise.
-_PRIOR_SHARE, _PRIOR_DECISIONS = 0.05, 5e4
+# The network as it was counts like so many decisions, spread over its training prior. A stronger
+# hold needs fewer rounds, but keeps errors that no check can see: at 50,000, real people whose
+# decisions start at once were 0.8 SD off, with a standard error of 0.1.
+_PRIOR_DECISIONS = 2e3
 # Far tails have hardly any information, so there the change is held small and smooth.
 _RIDGE, _SMOOTHING = 1e-3, 0.1
 # Training ends after so many steps, or once a step gains under a tenth of a nat.
@@ -169,8 +169,7 @@ def trained(
     left[:, [MEDIAN, RATE]] = 0
     everywhere = np.random.default_rng(0).standard_normal((_PRIOR_POINTS, prior.shape[1]))
     usual = likelihood.features(everywhere).astype(float)
-    strength = min(_PRIOR_SHARE * totals.sum(), _PRIOR_DECISIONS)
-    hold = strength * (usual.T @ usual / len(usual) + 1e-6 * np.eye(head.shape[2]))
+    hold = _PRIOR_DECISIONS * (usual.T @ usual / len(usual) + 1e-6 * np.eye(head.shape[2]))
     right = _whitener(features.T.astype(float) * totals[:, None] @ features + hold)
     whitened, penalty = (right @ features.T).astype(np.float32), right @ hold @ right.mT
 

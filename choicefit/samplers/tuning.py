@@ -90,7 +90,7 @@ class Tuning:
     grouping_error: float = 0.1
     """In nats, the largest root mean square error from grouping trials. No mean then moves by more
     than as many posterior SDs."""
-    rounds: int = 4
+    rounds: int = 5
     """The most rounds. Each after the first doubles the simulations."""
     settled_move: float = 0.2
     settled_error: float = 0.1
