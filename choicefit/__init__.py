@@ -25,6 +25,10 @@ if TYPE_CHECKING:  # for type checkers, editors and the API reference, which do 
     from choicefit.families.simulated import LCA as LCA
     from choicefit.families.simulated import RTCON2 as RTCON2
     from choicefit.families.simulated import Levy as Levy
+    from choicefit.families.time_varying import DMC as DMC
+    from choicefit.families.time_varying import GDDM as GDDM
+    from choicefit.families.time_varying import SSP as SSP
+    from choicefit.families.time_varying import Angle as Angle
     from choicefit.fitting import Fit as Fit
     from choicefit.fitting import fit as fit
     from choicefit.fitting import load as load
@@ -43,6 +47,7 @@ _MODULE_OF = {
         "families.distributions",
     ),
     **dict.fromkeys(("RTCON2", "LCA", "Levy"), "families.simulated"),
+    **dict.fromkeys(("GDDM", "Angle", "DMC", "SSP"), "families.time_varying"),
     **dict.fromkeys(("Fit", "fit", "load"), "fitting"),
     **dict.fromkeys(("define_family", "parameter"), "model.custom"),
     **dict.fromkeys(("normal", "uniform"), "simulators.custom"),

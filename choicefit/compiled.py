@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 type Array = NDArray[Any]
 
 # Fused multiply-adds only: the kernels rely on infinities and on the order of their additions.
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "nsz"}}
+OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "nsz"}}
 
 
 def _renamed(function: Callable[..., Any], digest: int = 0) -> Callable[..., Any]:
@@ -34,12 +34,12 @@ def _renamed(function: Callable[..., Any], digest: int = 0) -> Callable[..., Any
 
 def routine(function: Callable[..., Any]) -> Any:
     """A function for kernels to call, close over or pass on. Unlike ``njit``, they can cache."""
-    return register_jitable(**_OPTIONS)(_renamed(function))
+    return register_jitable(**OPTIONS)(_renamed(function))
 
 
 def inline(function: Callable[..., Any]) -> Any:
     """A routine inlined into its caller, so that the loop around it can be vectorised."""
-    return register_jitable(forceinline=True, **_OPTIONS)(_renamed(function))
+    return register_jitable(forceinline=True, **OPTIONS)(_renamed(function))
 
 
 def _type_stack_memory(context: Any, size: Any, like: Any) -> Any:
@@ -67,14 +67,19 @@ _SOURCES = sorted(
 _DIGEST = zlib.crc32(b"".join(path.read_bytes() for path in _SOURCES))
 
 
-def kernel(function: Callable[..., Any], cache: bool = True) -> Any:
-    """An entry point called from Python, cached on disk unless it holds a user's code.
+def named_for_cache(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function under a name that changes whenever a shared routine does.
 
     Numba notices changes only in the file that defines the function. It names cache files after the
     function, so a digest of the shared routines in that name keeps stale machine code from being
     loaded.
     """
-    dispatcher = numba.njit(nogil=True, **_OPTIONS)(_renamed(function, _DIGEST))
+    return _renamed(function, _DIGEST)
+
+
+def kernel(function: Callable[..., Any], cache: bool = True) -> Any:
+    """An entry point called from Python, cached on disk unless it holds a user's code."""
+    dispatcher = numba.njit(nogil=True, **OPTIONS)(named_for_cache(function))
     if cache:
         with contextlib.suppress(RuntimeError):  # no folder is writable, so each run compiles
             dispatcher.enable_caching()

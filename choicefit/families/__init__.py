@@ -1,11 +1,15 @@
 """One short declaration for each family, and the registry of them all."""
 
 from choicefit.errors import unknown
-from choicefit.families import accumulators, ddm, lca, levy, ratings, rtcon, rtcon2
+from choicefit.families import accumulators, ddm, diffusions, lca, levy, ratings, rtcon, rtcon2
 from choicefit.families.family import FAMILIES, Family
 
 _BUILT_IN = (
     ddm.FAMILY,
+    diffusions.GDDM,
+    diffusions.ANGLE,
+    diffusions.DMC,
+    diffusions.SSP,
     accumulators.LBA,
     accumulators.RACE,
     rtcon.FAMILY,

@@ -23,7 +23,7 @@ def _toward_lower(p: Array, response: int) -> Process:
 
 
 @inline
-def _density(u: float, v: float, w: float, sv: float) -> tuple[float, float]:
+def unit_density(u: float, v: float, w: float, sv: float) -> tuple[float, float]:
     """(e, f) such that f exp(e) is the density at time ``u``, for unit separation.
 
     It is the small-time or the large-time series of Navarro & Fuss (2009), times the drift's factor
@@ -48,7 +48,8 @@ def _density(u: float, v: float, w: float, sv: float) -> tuple[float, float]:
 @routine
 def log_density(p: Array, response: int, t: Array, n: int, out: Array, scratch: Array) -> None:
     """Write the log density of ``response`` at the positive times ``t[:n]`` into ``out``."""
-    log_mean_over_starts(_density, _toward_lower(p, response), 1 / p[A] ** 2, t, n, out, scratch)
+    process = _toward_lower(p, response)
+    log_mean_over_starts(unit_density, process, 1 / p[A] ** 2, t, n, out, scratch)
 
 
 @routine

@@ -14,7 +14,7 @@ from choicefit.likelihoods.smooth import BLOCK
 from choicefit.simulators.trials import NO_RESPONSE, decision_part
 
 # Bounds on one trial's relative error. Typical errors are a hundred times smaller, of either sign.
-_SAMPLING, _PUBLIC = 1e-3, 1e-6
+SAMPLING, PUBLIC = 1e-3, 1e-6
 _GRAIN = 16 * BLOCK
 # How many times later than the last quantile a family must still tell its responses apart.
 _BEYOND = 4.0
@@ -139,14 +139,14 @@ class Likelihood(TimedLikelihood):
         @compiled
         def fill(p: Array, r: int, responses: int, rt: Array, cdf: bool, result: Array) -> None:
             work, out = workspace(), np.empty((2, BLOCK))
-            prepare(decision_part(p), math.inf, _PUBLIC, work)
+            prepare(decision_part(p), math.inf, PUBLIC, work)
             if cdf:
                 for i in range(rt.size):
                     result[i] = probability(p, r, responses, rt[i], False, 0.0, work)
                 return
             for i in range(0, rt.size, BLOCK):
                 times = rt[i : i + BLOCK]
-                log_densities(p, r, responses, times, _PUBLIC, out, work)
+                log_densities(p, r, responses, times, PUBLIC, out, work)
                 for j in range(times.size):
                     result[i + j] = out[0, j]
 
@@ -169,12 +169,12 @@ class Likelihood(TimedLikelihood):
                 (low, high, deadline), total = windows[cell], 0.0
                 for slot in range(slots):
                     p[slot] = values[slot, cell, draw]
-                prepare(decision_part(p), latest[cell], _SAMPLING, work)
+                prepare(decision_part(p), latest[cell], SAMPLING, work)
                 kept, late = probability_between(p, responses, low, high, work), 0.0
                 for r in range(responses):
                     for i in range(edges[cell, r], edges[cell, r + 1], BLOCK):
                         times = rt[i : min(i + BLOCK, edges[cell, r + 1])]
-                        log_densities(p, r, responses, times, _SAMPLING, out, work)
+                        log_densities(p, r, responses, times, SAMPLING, out, work)
                         for j in range(times.size):
                             total += out[0, j]
                         for j in range(times.size if each.size else 0):
@@ -197,7 +197,7 @@ class Likelihood(TimedLikelihood):
             for draw, i in np.ndindex(values.shape[2], rt.size):
                 if i == 0 or owner[i] != owner[i - 1]:
                     p = values[:, owner[i], draw].copy()
-                    prepare(decision_part(p), latest if latest else math.inf, _SAMPLING, work)
+                    prepare(decision_part(p), latest if latest else math.inf, SAMPLING, work)
                 result[i, draw] = probability(p, response[i], responses, rt[i], True, 0.0, work)
             return result
 

@@ -118,6 +118,18 @@ def uniform_and_normal(state: State) -> tuple[State, float, float]:
     return state, (float(np.int64(spare)) + 0.5) * 2.0**-24, x
 
 
+@routine
+def gamma(state: State, shape: float) -> tuple[State, float]:
+    """A gamma variable with scale 1 and a ``shape`` of 1 or more (Marsaglia & Tsang 2000)."""
+    d = shape - 1 / 3
+    while True:
+        state, x = normal(state)
+        state, u = uniform(state)
+        cube = (1 + x / math.sqrt(9 * d)) ** 3
+        if cube > 0 and math.log(u) < 0.5 * x * x + d * (1 - cube + math.log(cube)):
+            return state, d * cube
+
+
 @inline
 def passage_time(state: State, distance: float, drift: float, normal: float) -> tuple[State, float]:
     """When a unit-noise diffusion with ``drift`` >= 0 first covers ``distance``.
