@@ -34,6 +34,7 @@ if TYPE_CHECKING:  # for type checkers, editors and the API reference, which do 
     from choicefit.fitting import load as load
     from choicefit.model.custom import define_family as define_family
     from choicefit.model.custom import parameter as parameter
+    from choicefit.model.custom_diffusion import define_diffusion as define_diffusion
     from choicefit.model.model import Model as Model
     from choicefit.model.population import Population as Population
     from choicefit.simulators.custom import normal as normal
@@ -57,6 +58,7 @@ _MODULE_OF = {
     "add_previous": "data.history",
     "compare": "analysis.compare",
     "convert": "analysis.convert",
+    "define_diffusion": "model.custom_diffusion",
     "plot_training": "analysis.plots.diagnostics",
     "recover": "analysis.recovery",
     "roc": "analysis.roc",

@@ -12,7 +12,7 @@ import choicefit
 from choicefit.errors import InputError
 
 _FAMILIES = (
-    "ddm, lba, race, rtcon, rtcon2, lca, levy, sdt, dpsd, mixture-sdt, 2ht, "
+    "ddm, lba, race, rtcon, rtcon2, lca, levy, gddm, angle, dmc, ssp, sdt, dpsd, mixture-sdt, 2ht, "
     "or a custom family's .py file"
 )
 

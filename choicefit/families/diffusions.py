@@ -57,8 +57,8 @@ def _collapse(meaning: str, scale: float, time_power: float) -> Parameter:
 
 def _family(name: str, diffusion: Diffusion, *parameters: Parameter, **fields: Any) -> Family:
     simulator, likelihood = Simulator(decider(diffusion), SLOWEST), DiffusionLikelihood(diffusion)
-    kernels = {"simulator": simulator, "likelihood": likelihood}
-    return timed_family(Family, parameters, name=name, **kernels, **fields)
+    fields |= {"name": name, "simulator": simulator, "likelihood": likelihood}
+    return timed_family(Family, parameters, **fields)
 
 
 _FIRST_SEPARATION = _separation("full separation of the bounds at the start", 2.0, 0.6)

@@ -32,7 +32,7 @@ class GDDM(Distribution):
         >>> import choicefit as cf
         >>> gddm = cf.GDDM(v=1, a=3, t0=0.3, collapse=1.5)
         >>> print(gddm.cdf(1, float("inf")).round(3))
-        0.795
+        0.81
     """
 
     def __init__(
@@ -119,7 +119,7 @@ class DMC(Distribution):
         >>> import choicefit as cf
         >>> dmc = cf.DMC(v=4, a=1, t0=0.3, amplitude=0.15, tau=0.1, congruency=-1)
         >>> print(dmc.cdf(0, float("inf")).round(3))
-        0.053
+        0.05
     """
 
     def __init__(
@@ -137,12 +137,15 @@ class DMC(Distribution):
         lapse: float = 0.0,
     ) -> None:
         pulse = {"amplitude": amplitude, "tau": tau, "shape": shape, "congruency": congruency}
-        start = {"z": z, "start_shape": FIXED_START if start_shape in (None, math.inf) else start_shape}
+        start = {
+            "z": z,
+            "start_shape": FIXED_START if start_shape in (None, math.inf) else start_shape,
+        }
         super().__init__(diffusions.DMC, v=v, a=a, t0=t0, **start, **pulse, st=st, lapse=lapse)
 
 
 class SSP(Distribution):
-    """The shrinking spotlight model (White, Ratcliff & Starns 2011) for one condition, with noise 1.
+    """The shrinking spotlight model (White et al. 2011) for one condition, with noise 1.
 
     Attention narrows from the flankers to the target. Response 1 is the correct one.
 
@@ -164,7 +167,7 @@ class SSP(Distribution):
         >>> import choicefit as cf
         >>> ssp = cf.SSP(v=4, a=1.2, t0=0.3, width=1.5, congruency=-1)
         >>> print(ssp.cdf(0, float("inf")).round(3))
-        0.09
+        0.157
     """
 
     def __init__(

@@ -38,7 +38,9 @@ def _apply(weights: Array, grid: int, values: Array, columns: int, out: Array) -
     """out = values @ weights[grid], in the first ``columns``."""
     stride = weights.shape[2]
     for block in range(0, columns, SIMD_WIDTH):
-        weighted_sum(out, block, values, SIZES[grid], weights, grid * WIDTH * stride + block, stride)
+        weighted_sum(
+            out, block, values, SIZES[grid], weights, grid * WIDTH * stride + block, stride
+        )
 
 
 @inline
@@ -75,7 +77,7 @@ def from_series(series: Array, terms: int, x: Array, n: int, out: Array, spare: 
 
 @routine
 def solve(grid: int, rate: float, advection: Array, values: Array, matrix: Array) -> None:
-    """Replace ``values`` by the y for which y″ + advection y′ - rate y = values, at each node.
+    """Replace ``values`` by the y for which y'' + advection y' - rate y = values, at each node.
 
     The diagonal is large enough to do without pivoting.
     """

@@ -10,7 +10,7 @@ import numpy as np
 from numba import types
 
 from choicefit.compiled import Array, inline, named_for_cache
-from choicefit.likelihoods.linking import VECTOR, compile_alone, call
+from choicefit.likelihoods.linking import VECTOR, call, compile_alone
 from choicefit.simulators.diffusions import Constants, Diffusion
 
 _CONSTANTS, _DRIFT, _SEPARATION, _OWN = range(4)

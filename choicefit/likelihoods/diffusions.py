@@ -33,7 +33,7 @@ _UNSOLVED = (
 )
 
 # The drifts are Chebyshev points, whose number is doubled while their last term is too large.
-_FEWEST_DRIFTS, _MOST_DRIFTS = 7, 25
+_FEWEST_DRIFTS, _MOST_DRIFTS = 7, 49
 # They reach this many SDs, and further where the drifts at their ends still matter.
 _REACH, _FURTHEST = 6.5, 60.0
 _MOST_POINTS = 2000
@@ -79,7 +79,10 @@ def _span(cell: tuple[Array, Work], response: int) -> tuple[float, float, float]
     work, earliest, latest, step = cell[1], math.inf, 0.0, math.inf
     for k in range(work.drifts[0].count):
         summary = work.summaries[k]
-        earliest, step = min(earliest, summary.earliest[response]), min(step, summary.step[response])
+        earliest, step = (
+            min(earliest, summary.earliest[response]),
+            min(step, summary.step[response]),
+        )
         latest = max(latest, summary.latest)
     return earliest, latest, step
 
@@ -94,10 +97,12 @@ def _scores(count: int, reach: float) -> Array:
 
 
 @routine
-def _average(drifts: Any, log_densities: Array, t: Array, n: int, out: Array, scratch: Array) -> tuple[bool, bool]:
+def _average(
+    drifts: Any, log_densities: Array, t: Array, n: int, out: Array, scratch: Array
+) -> tuple[float, bool]:
     """Write the log of the mean density over normal drifts, by the trapezoid rule.
 
-    Returns whether that needs more drifts, and whether it needs a wider range of them.
+    Returns the error as a multiple of that allowed, and whether the drifts must range wider.
     """
     count, reach, latest = drifts.count, drifts.reach, 0.0
     value, total, ends = scratch[0], scratch[1], scratch[2]
@@ -120,7 +125,7 @@ def _average(drifts: Any, log_densities: Array, t: Array, n: int, out: Array, sc
             peak = max(out[i], value[i])
             out[i], total[i] = peak, total[i] * exp(out[i] - peak) + exp(value[i] - peak)
             ends[i] = max(ends[i], value[i]) if j == 0 or j == points - 1 else ends[i]
-    finer = wider = False
+    error, wider = 0.0, False
     for i in range(n):
         last_term = 0.0
         for k in range(count):
@@ -130,10 +135,10 @@ def _average(drifts: Any, log_densities: Array, t: Array, n: int, out: Array, sc
             out[i] = -math.inf
             continue
         allowed = allowed_error(drifts.tolerance, -out[i])
-        finer |= abs(last_term) > (count - 1) * allowed
+        error = max(error, abs(last_term) / ((count - 1) * allowed))
         wider |= ends[i] - out[i] > math.log(allowed)
         out[i] += log(total[i] * (scores[1] - scores[0]) / math.sqrt(2 * math.pi))
-    return finer, wider
+    return error, wider
 
 
 @routine
@@ -163,12 +168,13 @@ def _log_mean_density(
             drifts.failed |= work.summaries[k].cut_short and drifts.tolerance < SAMPLING
         if drifts.count == 1:
             return
-        finer, wider = _average(drifts, work.log_densities, t, n, out, scratch)
+        error, wider = _average(drifts, work.log_densities, t, n, out, scratch)
         if wider and 1.5 * drifts.reach < _FURTHEST:
             drifts.reach *= 1.5
-        elif finer and drifts.count < _MOST_DRIFTS:
+        elif error > 1 and drifts.count < _MOST_DRIFTS:
             drifts.count = 2 * drifts.count - 1
         else:
+            drifts.failed |= error > max(SAMPLING / drifts.tolerance, 3.0)
             return
         _solve_all(p, work)
 
@@ -196,12 +202,13 @@ def _of_cell(cell: Any, response: int, t: Array, n: int, out: Array, scratch: Ar
     _log_mean_density(cell[0], cell[1], response, t, n, out, scratch)
 
 
-_, _, _, _panel_masses, _panel_integral, _ = smooth.smooth(_of_cell, _span)
+_PANELS: Any = smooth.smooth(_of_cell, _span)
+_panel_masses, _panel_integral = _PANELS.masses, _PANELS.log_integral
 
 
 @separate(int64, VECTOR, int64, VECTOR, VECTOR, float64, _WORK)
 def _cell_masses(p: Array, r: int, first: Array, last: Array, tolerance: float, work: Work) -> int:
-    return _panel_masses((p, work), r, first, last, tolerance, work.panels)  # type: ignore[arg-type]
+    return int(_panel_masses((p, work), r, first, last, tolerance, work.panels))
 
 
 @separate(float64, VECTOR, int64, _PAIR, _PAIR, float64, _WORK)

@@ -58,7 +58,7 @@ _START = from_dtype(START)
 
 @inline
 def _image_terms(x: float, y: float, rate: float) -> tuple[float, float]:
-    """(f, f′) such that f(x) times the normal density of x - y is q from y, at time 1 / rate."""
+    """(f, f') such that f(x) times the normal density of x - y is q from y, at time 1 / rate."""
     lower, upper = exp(-2 * x * y * rate), exp(-2 * (1 - x) * (1 - y) * rate)
     both = exp(-2 * (1 - abs(x - y)) * rate)
     slope = y * lower - (1 - y) * upper + (both if x > y else -both)
@@ -111,7 +111,7 @@ def _place_windows(start: Any, n: int) -> None:
 
 @inline
 def _extent(bend: float, power: float, distance: float, reach: float) -> float:
-    """A d at which bend d² / 2 + power (d / distance - log(1 + d / distance)) has passed reach² / 2.
+    """A d at which bend d² / 2 + power (d / distance - log(1 + d / distance)) passes reach² / 2.
 
     The second term is at least power d² / (2 distance (distance + d)).
     """

@@ -4,7 +4,7 @@ Measure the position x as a fraction of the separation a(t), and time as u = ∫
 then stay at 0 and 1, the noise is 1, and the drift c is a straight line in x. Write the density as
 q exp(ψ), where q is that of the same start without drift, from ``driftless``. Then
 
-    ψ_u = ψ″ / 2 + ψ′² / 2 + (q′ / q) (ψ′ - c) - c ψ′ - c′,
+    ψ_u = ψ'' / 2 + ψ'² / 2 + (q' / q) (ψ' - c) - c ψ' - c',
 
 and the density of a decision is that of the driftless one, times exp(ψ) / a² at its bound.
 
@@ -47,7 +47,7 @@ from choicefit.simulators.diffusions import varies
 # The order of the steps. The sixth is so much less stable that it needs more of them.
 _ORDER = 5
 _TERMS = _ORDER + 1
-MOST_STEPS = 3000
+_MOST_STEPS = 2000
 
 RUNNING, FINISHED, FAILED = range(3)
 # The table's columns are ψ at each bound, and then these two: log a and log(u / t).
@@ -57,15 +57,16 @@ _LAST_U = 1e8
 _GAUSS = (0.5 - math.sqrt(0.15), 5 / 18), (0.5, 8 / 18), (0.5 + math.sqrt(0.15), 5 / 18)
 
 # The next constants are tuned to keep the errors that docs/diffusions.md gives. A step's correction
-# is about ten times its error, as are the highest terms of a polynomial.
-_MARGIN = 10.0
+# is about so many times its error, and so are the highest terms of a polynomial.
+_MARGIN, _GRID_MARGIN = 10.0, 20.0
 # A step is taken again if its error is this many times that allowed. That is rare, so the density
 # has few jumps as a function of the parameters. Steps grow by the second factor at most.
-_REJECTED, _GROWTH = 15.0, 1.5
+_REJECTED, _GROWTH = 8.0, 1.5
 # The grid below is taken once its highest terms are this share of what is allowed.
 _SMOOTH = 0.03
-# A solution fails if the finest grid cannot keep this tolerance.
-_LOOSEST = 1e-3
+# A solution fails if the finest grid cannot keep this tolerance, after this u. Before it, no grid
+# can follow a start that varies, and few trials end.
+_LOOSEST, _RESOLVED = 1e-3, 1e-4
 
 SOLUTION = np.dtype(
     [
@@ -81,9 +82,9 @@ SOLUTION = np.dtype(
         # Minus the log of the highest density of evidence that is left.
         ("depth", float),
         *((name, np.int64) for name in ("status", "steps", "grid")),
-        # Step i ends at the knot s[_ORDER + i]. Its row has the divided differences back from there.
-        ("s", float, _ORDER + MOST_STEPS),
-        ("table", float, (MOST_STEPS, _TERMS, 4)),
+        # Step i ends at the knot s[_ORDER + i]. Its row has the divided differences from there.
+        ("s", float, _ORDER + _MOST_STEPS),
+        ("table", float, (_MOST_STEPS, _TERMS, 4)),
     ]
 )
 """How far a diffusion has been solved, for the constant drift ``v``, and what was found."""
@@ -98,7 +99,7 @@ def knot(solution: Any, step: int) -> float:
 
 @inline
 def allowed_error(tolerance: float, depth: float) -> float:
-    """The relative error allowed in a density of exp(-depth). It is larger where trials are rare."""
+    """The relative error allowed in a density of exp(-depth). It grows where trials are rare."""
     depth = max(depth, 0.0)
     return min(tolerance * (1 + (0.2 * depth) ** 3), 0.01 + 1e-4 * depth)
 
@@ -120,8 +121,11 @@ def _predict(solution: Any, s: float, order: int) -> float:
 
 
 @routine
-def _correct(solution: Any, start: Any, line: Pair, pace: float, gain: float) -> None:
-    """Find the ``change`` that makes the prediction meet the equation. ``pace`` is ds / du."""
+def _correct(solution: Any, start: Any, line: Pair, pace: float, gain: float) -> float:
+    """Find the ``change`` that makes the prediction meet the equation. ``pace`` is ds / du.
+
+    Returns the larger size of ψ' - c at the outermost nodes.
+    """
     grid, (middle, pull) = solution.grid, line
     differentiate(grid, solution.psi, solution.slopes, solution.curvatures)
     for j in range(SIZES[grid] + 1):
@@ -130,6 +134,18 @@ def _correct(solution: Any, start: Any, line: Pair, pace: float, gain: float) ->
         solution.change[j] = 2 * (pace * solution.rate[j] - right)
         solution.spare[j] = 2 * (push + slope - c)
     solve(grid, 2 * gain * pace, solution.spare, solution.change, solution.matrix)
+    last = SIZES[grid] - 1
+    lower, upper = (
+        solution.spare[0] - 2 * start.slope[0],
+        solution.spare[last] - 2 * start.slope[last],
+    )
+    return 0.5 * float(max(abs(lower), abs(upper)))
+
+
+@inline
+def _hidden(grid: int, width: float, mismatch: float) -> float:
+    """ψ' turns to c within this ``width`` of a bound. This is how much of that a grid may miss."""
+    return mismatch * width * max(1 - width / float(NODES[grid, 0]), 0.0)
 
 
 @routine
@@ -164,7 +180,7 @@ def _accept(solution: Any, s: float, ends: Pair, logs: Pair) -> None:
 
 
 @routine
-def _step_error(solution: Any, start: Any, t: float, u: float, logs: Pair) -> Pair:
+def _step_error(solution: Any, start: Any, t: float, u: float, logs: Pair, c: float) -> Pair:
     """Correct ψ. Returns the change over that allowed, and the lesser depth beside a bound.
 
     A drift that varies between trials makes the early densities less deep.
@@ -181,9 +197,9 @@ def _step_error(solution: Any, start: Any, t: float, u: float, logs: Pair) -> Pa
     j = 1
     while j + 1 < n and NODES[grid, j] < start.z:
         j += 1
-    share = (NODES[grid, j] - start.z) / (NODES[grid, j] - NODES[grid, j - 1])
-    at_start = share * change[j - 1] + (1 - share) * change[j]
-    error, solution.depth = abs(at_start) / allowed_error(tolerance, 1e3 * u), math.inf
+    slope = (change[j] - change[j - 1]) / (NODES[grid, j] - NODES[grid, j - 1])
+    at_start = abs(change[j] + slope * (start.z - NODES[grid, j])) + abs(slope) * math.sqrt(u)
+    error, solution.depth = at_start / allowed_error(tolerance, 1e3 * u), math.inf
     for j in range(n):
         error = max(error, solution.slopes[j]) if solution.slopes[j] < math.inf else math.inf
         solution.depth = min(solution.depth, depths[j], 1e4 * u)
@@ -191,8 +207,9 @@ def _step_error(solution: Any, start: Any, t: float, u: float, logs: Pair) -> Pa
     for k in range(_TERMS):
         log_separation -= solution.weights[0, k] * row[k, _LOG_SEPARATION]
         log_pace -= solution.weights[0, k] * row[k, _LOG_PACE]
-    # The density decays as exp(-π²u / 2), which magnifies an error in u.
-    other = abs(log_separation) + abs(log_pace) * (1 + 5 * u)
+    # q has the factors exp(-π²u / 2) and, when the drift ends a trial, exp(-|c| / 4). Both magnify
+    # an error in u.
+    other = abs(log_separation) + abs(log_pace) * (1 + 5 * u + 0.25 * abs(c))
     error = max(error, other / allowed_error(tolerance, solution.depth))
     return error / _MARGIN, min(depths[0], depths[n - 1]) + max(-math.log(100 * u), 0.0)
 
@@ -205,19 +222,22 @@ def _attempt(solution: Any, start: Any, a: float, u: float, line: Pair) -> bool:
     s = solution.s[_ORDER + solution.steps] + step
     gain, logs = _predict(solution, s, order), (math.log(a), math.log(u / (s * s)))
     driftless.at_nodes(start, solution.grid, u)
-    _correct(solution, start, line, a * a / (2 * s), gain)
-    error, depth = _step_error(solution, start, s * s, u, logs)
+    mismatch = _correct(solution, start, line, a * a / (2 * s), gain)
+    error, depth = _step_error(solution, start, s * s, u, logs, line[0])
     error = error if solution.steps or not error < math.inf else 1.0
     factor = error ** (-1 / (order + 1)) if error < math.inf else 0.0
     if not error < _REJECTED:
         solution.step *= max(factor, 0.2)
         return False
     lower, upper, rough, rough_below = summarise(solution.grid, solution.psi, solution.spare)
-    allowed = _MARGIN * allowed_error(solution.tolerance, depth)
+    width, allowed = math.sqrt(u) if start.varies else u, allowed_error(solution.tolerance, depth)
+    rough += _hidden(solution.grid, width, mismatch)
+    rough_below += _hidden(max(solution.grid - 1, 0), width, mismatch)
+    allowed *= _GRID_MARGIN
     if rough > allowed and solution.grid + 1 < SIZES.size:
         _change_grid(solution, solution.grid + 1)
         return False
-    if rough > max(allowed, allowed_error(_LOOSEST, depth)):
+    if rough > max(allowed, allowed_error(_LOOSEST, depth)) and u > _RESOLVED:
         solution.status = FAILED
         return False
     _accept(solution, s, (lower, upper), logs)
@@ -237,7 +257,7 @@ def _drift_line(solution: Any, p: Array, t: float) -> tuple[float, Pair]:
 
 @separate(void, *_RECORDS, VECTOR, float64, float64)
 def begin(solution: Any, start: Any, p: Array, v: float, tolerance: float) -> None:
-    """Start at time zero, with ψ′ = c. The first step is too short for c to matter much."""
+    """Start at time zero, with ψ' = c. The first step is too short for c to matter much."""
     z, start_shape, solution.leak, _, solution.sv = constants(p)
     solution.v, solution.tolerance, a = v, tolerance, separation(p, 0.0)[0]
     solution.status, solution.steps, solution.grid = RUNNING, 0, 0
@@ -250,6 +270,7 @@ def begin(solution: Any, start: Any, p: Array, v: float, tolerance: float) -> No
     middle, pull = _drift_line(solution, p, 1e-4 * a * a if varies(start_shape) else t)[1]
     tilt = middle - pull * (z - 0.5)
     driftless.prepare(start, z, start_shape, tilt, tolerance)
+    pull = 0.0 if start.varies else pull  # ψ only undoes the tilt
     for k in range(_TERMS):
         solution.s[k] = 0.0
         for j in range(SIZES[0] + 1):
@@ -266,7 +287,7 @@ def advance(solution: Any, start: Any, p: Array) -> None:
     before = solution.s[_ORDER + solution.steps]
     while solution.status == RUNNING:
         step, u = solution.step, solution.u
-        if solution.steps + 1 == MOST_STEPS or not step > 1e-13 * before + 1e-100:
+        if solution.steps + 1 == _MOST_STEPS or not step > 1e-13 * before + 1e-100:
             solution.status = FAILED
             return
         a, line = _drift_line(solution, p, (before + step) ** 2)

@@ -50,7 +50,7 @@ def separate(result: Any, *arguments: Any) -> Callable[[Callable[..., Any]], Any
         def type_call(context: Any, values: Any) -> Any:
             return result(given), generate
 
-        by_name = intrinsic(type_call)
+        by_name: Any = intrinsic(type_call)
 
         def caller(*values: Any) -> Any:
             return by_name(values)
@@ -85,4 +85,4 @@ def _type_call(context: Any, address: Any, like: Any, arguments: Any) -> Any:
 
 
 call: Any = intrinsic(_type_call)
-"""``(address, like, arguments)`` calls a compiled function, whose result has the type of ``like``."""
+"""``(address, like, arguments)`` calls a compiled function, whose result is like ``like``."""

@@ -21,8 +21,8 @@ from choicefit.likelihoods.vector_math import SIMD_WIDTH, exp, log
 
 # The solver's tolerance, as a share of the bound on one trial's error.
 _SHARE = 0.07
-# A total may be off by this many times the tolerance. Otherwise that is cut tenfold, at most twice,
-# and the solution fails if the last total is still off by more than the third number.
+# A total may be off by this many times the tolerance. Otherwise the solver's is cut tenfold, at
+# most twice, and the last total may also be off by the third number.
 _OFF, _ATTEMPTS, _LOOSEST = 15.0, 3, 1e-4
 # All the mass lies where the density is within these nats of its peak, or else before this time.
 _DEPTH, _HORIZON = 21.0, 300.0
@@ -134,7 +134,9 @@ def _total(passage: Passage, work: Work) -> float:
         _find_span(passage, response, t, values, n)
         limits, negligible = (0.0, summary.latest), 0.1 * solution.tolerance
         result += math.exp(
-            log_integral(log_density, _span, passage, response, limits, (1.0, 0.0), negligible, work)
+            log_integral(
+                log_density, _span, passage, response, limits, (1.0, 0.0), negligible, work
+            )
         )
     # Trials that outlast the horizon are shared out as the last decisions were.
     upper = 1 / (1 + exp(summary.later[0] - summary.later[1])) if left else 0.0
@@ -148,6 +150,7 @@ def solve(passage: Passage, v: float, sv: float, tolerance: float, work: Work) -
     p, solution, start, summary = passage
     summary.sv, summary.failed, summary.cut_short = sv, False, False
     tolerance *= _SHARE
+    allowed = _OFF * tolerance
     for attempt in range(1, _ATTEMPTS + 1):
         begin(solution, start, p, v, tolerance)
         while solution.status == RUNNING and solution.depth < _DEPTH:
@@ -157,7 +160,7 @@ def solve(passage: Passage, v: float, sv: float, tolerance: float, work: Work) -
         if solution.status == FAILED:
             break
         summary.log_total = math.log(_total(passage, work))
-        if abs(summary.log_total) < max(_OFF * tolerance, _LOOSEST * (attempt == _ATTEMPTS)):
+        if abs(summary.log_total) < max(allowed, _LOOSEST * (attempt == _ATTEMPTS)):
             return
         tolerance *= 0.1
     summary.failed = True

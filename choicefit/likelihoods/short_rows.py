@@ -38,7 +38,8 @@ def _type_add_multiple(
 ) -> Any:
     def generate(context: Any, builder: Any, signature: Any, given: Any) -> None:
         result, first, second = (
-            _vector_at(context, builder, signature.args[at], *given[at : at + 2]) for at in (0, 2, 5)
+            _vector_at(context, builder, signature.args[at], *given[at : at + 2])
+            for at in (0, 2, 5)
         )
         first, second = (builder.load(x, align=8) for x in (first, second))
         builder.store(_plus_multiple(builder, first, given[4], second), result, align=8)
@@ -89,7 +90,9 @@ def _gauss_jordan(builder: Any, matrix: Any, length: int) -> None:
             k = pivots.index
             inverse = builder.fdiv(ir.DoubleType()(1), builder.load(element(k, k)))
             pivot = {
-                j: _plus_multiple(builder, _VECTOR(None), inverse, builder.load(vector(k, j), align=8))
+                j: _plus_multiple(
+                    builder, _VECTOR(None), inverse, builder.load(vector(k, j), align=8)
+                )
                 for j in range(first, vectors)
             }
             with cgutils.for_range(builder, _INDEX(rows)) as each:

@@ -6,7 +6,7 @@ import re
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -82,7 +82,7 @@ def parameter(
     return replace(made, by_stimulus=by_stimulus, fixed=fixed)
 
 
-def _compiled(function: Any) -> Any:
+def compiled(function: Any) -> Any:
     """With bounds checks, also if the user has compiled it, or ``p`` would run on into ``t0``."""
     plain = getattr(function, "py_func", function)
     return numba.njit(plain, error_model="numpy", boundscheck=True)
@@ -97,24 +97,68 @@ def _likelihood(function: Callable[[int, float, Array], float]) -> Likelihood:
     return Likelihood(smooth(log_density), cache=False)
 
 
+class Kernels(NamedTuple):
+    """What a user's functions become: ``decide(rng, p)``, any likelihood, and their convention."""
+
+    decide: Callable[..., tuple[int, float]]
+    likelihood: Likelihood | None
+    convention: str = "Decisions are those of the user's simulator."
+
+
+def _kernels(decide: Any, log_density: Any) -> Kernels:
+    return Kernels(decide, log_density and _likelihood(compiled(log_density)))
+
+
 def _built(token: str, *arguments: Any) -> CustomFamily:
     """A process compiles a family only once, however often it is sent there."""
-    name, decide, parameters, responses, log_density = arguments
+    name, parameters, responses, kernels_of, functions = arguments
     if token not in DEFINED:
         names, ranges = [p.name for p in parameters], usual_ranges(parameters)
+        decide, likelihood, convention = kernels_of(*functions)
         DEFINED[token] = timed_family(
             CustomFamily,
             name=name,
             title=f"{name} model",
-            convention="Decisions are those of the user's simulator.",
+            convention=convention,
             parameters=parameters,
-            simulator=CustomSimulator(_compiled(decide), responses, names, ranges),
-            likelihood=log_density and _likelihood(_compiled(log_density)),
+            simulator=CustomSimulator(compiled(decide), responses, names, ranges),
+            likelihood=likelihood,
             responses=responses,
             most_responses=responses,
             recipe=(_built, (token, *arguments)),
         )
     return DEFINED[token]
+
+
+def check_declaration(name: str, parameters: Sequence[Parameter]) -> None:
+    """Raise an error unless a custom family can have this name and these parameters."""
+    if not re.fullmatch(r"\w[\w-]*", str(name)) or name.lower() in FAMILIES:
+        raise InputError(f"A family's name must be one word, other than {listing(FAMILIES, 30)}.")
+    if not all(isinstance(p, Parameter) for p in parameters):
+        raise InputError("parameters must be a list, such as [parameter('v', 'norm(0, 2)')].")
+    whole_number("The number of parameters", len(parameters), 1, _MOST_PARAMETERS)
+    names, counts = np.unique([p.name for p in (*parameters, *OBSERVATION)], return_counts=True)
+    if counts.max() > 1:
+        twice = names[counts.argmax()]
+        raise InputError(f"{twice} is there twice. Every family has t0, st and lapse already.")
+
+
+def defined(
+    name: str,
+    parameters: Sequence[Parameter],
+    responses: int,
+    kernels_of: Callable[..., Kernels],
+    functions: tuple[Any, ...],
+) -> Family:
+    """The family with the kernels ``kernels_of(*functions)``, once they have passed its checks."""
+    token = uuid.uuid4().hex
+    family = _built(token, name, (*parameters,), responses, kernels_of, functions)
+    try:
+        family.check_functions()
+    except (InputError, NumbaError, ValueError) as error:
+        del DEFINED[token]
+        raise InputError(f"The functions of {name} cannot be used: {error}") from None
+    return family
 
 
 def define_family(
@@ -158,22 +202,8 @@ def define_family(
         >>> [p.name for p in family.parameters]
         ['evidence', 'mean', 't0', 'st', 'lapse']
     """
-    if not re.fullmatch(r"\w[\w-]*", str(name)) or name.lower() in FAMILIES:
-        raise InputError(f"A family's name must be one word, other than {listing(FAMILIES)}.")
     if not callable(decide) or not (log_density is None or callable(log_density)):
         raise InputError("decide and log_density must be functions.")
-    if not all(isinstance(p, Parameter) for p in parameters):
-        raise InputError("parameters must be a list, such as [parameter('v', 'norm(0, 2)')].")
-    whole_number("The number of parameters", len(parameters), 1, _MOST_PARAMETERS)
-    names, counts = np.unique([p.name for p in (*parameters, *OBSERVATION)], return_counts=True)
-    if counts.max() > 1:
-        twice = names[counts.argmax()]
-        raise InputError(f"{twice} is there twice. Every family has t0, st and lapse already.")
+    check_declaration(name, parameters)
     responses = whole_number("responses", responses, 2, _MOST_RESPONSES)
-    family = _built(token := uuid.uuid4().hex, name, decide, (*parameters,), responses, log_density)
-    try:
-        family.check_functions()
-    except (InputError, NumbaError, ValueError) as error:
-        del DEFINED[token]
-        raise InputError(f"The functions of {name} cannot be used: {error}") from None
-    return family
+    return defined(name, parameters, responses, _kernels, (decide, log_density))

@@ -34,7 +34,7 @@ class Constants(NamedTuple):
     leak: float
     v: float
     sv: float
-    """The SD of ``v`` across trials. It must be zero if the start varies or there is a ``drift``."""
+    """The SD of ``v`` across trials. It must be zero if there is a ``drift`` or a varying start."""
 
 
 class Diffusion(NamedTuple):
@@ -106,7 +106,7 @@ def _dmc_constants(p: Array) -> Constants:
 
 @inline
 def _dmc_drift(p: Array, t: float) -> float:
-    """congruency M′(t), for M = amplitude exp(-t / tau) (e t / (k tau))^k and k = shape - 1."""
+    """congruency M'(t), for M = amplitude exp(-t / tau) (e t / (k tau))^k and k = shape - 1."""
     k, time = p[PULSE_SHAPE] - 1, t / p[TAU]
     # The logarithm is that of M / (amplitude time / k), and is not needed at the usual shape.
     exponent = k - time + ((k - 1) * math.log(time / k) if k != 1 else 0.0)

@@ -15,8 +15,8 @@ from choicefit.simulators.streams import State, gamma, normal
 
 # The next three constants are tuned to keep the error given in docs/diffusions.md. A bulge is at
 # most this share of the SD of the step's noise.
-_BULGE = 0.01
-# A step's variance is at most this share of the squared separation, so that it meets one bound only,
+_BULGE = 0.004
+# A step's variance is at most this share of the squared separation, so it meets only one bound,
 _MOST_VARIANCE = 0.05
 # and the step is at most this share of the leak's time constant.
 _OF_TIME_CONSTANT = 0.2
@@ -74,7 +74,7 @@ def decider(diffusion: Diffusion) -> Callable[[State, Array], tuple[State, int, 
             whole, rate_end = half * half, v + drift(p, t + step)
             middle, last = (v + drift(p, t + 0.5 * step)) * half, rate_end * whole
             variance = math.expm1(2 * leak * step) / (2 * leak) if leak else step
-            # Simpson's rule, and its parabola up to the middle, which is at this share of the noise.
+            # Simpson's rule, and its parabola up to the middle, at this share of the variance.
             moved, share = step * (rate + 4 * middle + last) / 6, 1 / (1 + whole)
             ahead = step * (5 * rate + 8 * middle - last) / 24 - share * moved
             wider = 0.5 * (a_mid * half - a - share * (a_end * whole - a))
@@ -87,7 +87,8 @@ def decider(diffusion: Diffusion) -> Callable[[State, Array], tuple[State, int, 
             end, bound = x + moved + sd * noise, 0.5 * a_end * whole
             state, lower = _crossing(state, 0.5 * a + x, bound + end, variance, wider + ahead)
             state, upper = _crossing(state, 0.5 * a - x, bound - end, variance, wider - ahead)
-            if (clock := min(lower, upper) * variance) < math.inf:
+            clock = min(lower, upper) * variance
+            if clock < math.inf:
                 taken = math.log1p(2 * leak * clock) / (2 * leak) if leak else clock
                 return state, int(upper < lower), t + taken
             t, x, a, rate = t + step, end / whole, a_end, rate_end

@@ -14,10 +14,13 @@ from choicefit.networks.storage import PRETRAINED
 from choicefit.training.train import train
 
 _MINUTES = 8.0
+# These have no card until their networks are shipped.
+_DIFFUSIONS = ("gddm", "angle", "dmc", "ssp")
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     cards = {x.stem: json.loads(x.read_text("utf-8")) for x in sorted(PRETRAINED.glob("*.json"))}
+    cards = {name: {"family": name, "accuracy": {}} for name in _DIFFUSIONS} | cards
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("names", nargs="*", help=f"any of {', '.join(cards)}; default: all")
