@@ -20,6 +20,7 @@ PARTS = (
     "kernels",
     "simulators",
     "rtcon",
+    "diffusions",
     "gpu",
     "methods",
     "design",

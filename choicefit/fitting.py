@@ -144,8 +144,9 @@ class Fit(Estimates):
 
         Args:
             kind: For predictions over data: `"rates"`, `"ratings"`, `"distributions"` or
-                `"quantiles"`. For ROCs: `"roc"` or `"zroc"`. For estimates: `"estimates"`,
-                `"people"` or `"pairs"`. By default, whichever of the first two suits the data.
+                `"quantiles"`, and for accuracy-coded data `"delta"` or `"caf"`. For ROCs: `"roc"`
+                or `"zroc"`. For estimates: `"estimates"`, `"people"` or `"pairs"`. By default,
+                whichever of the first two suits the data.
             participant: One participant. By default, everyone.
             **options: Predictions take `by`, as `misfits` does. ROCs take the arguments of `roc`.
                 Estimates take `parameters`, the names of the values to show.

@@ -9,6 +9,7 @@ import choicefit as cf
 from choicefit.data.options import Options
 from choicefit.families import FAMILIES
 from choicefit.inference.person import posterior_of
+from choicefit.likelihoods.likelihood import Cells, Window
 from choicefit.model.trials import prepare
 
 TYPICAL = {"v": 1.5, "a": 1.3, "z": 0.5, "t0": 0.35, "sv": 0.8, "st": 0.12, "lapse": 0.02}
@@ -93,6 +94,29 @@ def random_levy(seed):
     return cf.Levy(*rng.uniform([-4, 0.5, 0.2, 1], [4, 3, 0.8, 2]), 0.3, 0.1, 0.02)
 
 
+def random_diffusion(kind, seed):
+    """About half lack each optional part. A leak with ``sv`` is slow, and tested apart."""
+    rng = np.random.default_rng(seed)
+    sv, st, lapse, leak = rng.random(4) * (rng.random(4) < 0.5) * [2, 0.6, 0.3, 1 + seed % 2 * -4]
+    usual = {"v": rng.normal(2, 2), "z": rng.uniform(0.1, 0.9), "t0": 0.3, "st": st, "lapse": lapse}
+    a, collapse, shape, speed, size, start = rng.uniform([1, 0, 0.7, 0, 0, 1], [4, 2, 2, 1, 1, 6])
+    conflict = {"a": a / 2, "congruency": seed % 3 - 1}
+    pulse = {"amplitude": 0.3 * size, "tau": 0.02 * 10**speed, "shape": 1.1 + shape}
+    own = {
+        cf.GDDM: {
+            "a": a,
+            "collapse": collapse,
+            "shape": shape,
+            "leak": leak,
+            "sv": sv * (not leak),
+        },
+        cf.Angle: {"a": a, "collapse": collapse, "sv": sv},
+        cf.DMC: conflict | pulse | {"start_shape": start if seed % 2 else None},
+        cf.SSP: conflict | {"width": 0.5 + 2.5 * size, "shrink": 3 * 10**speed},
+    }
+    return kind(**usual, **own[kind])
+
+
 def random_ratings(kind, seed):
     rng = np.random.default_rng(seed)
     cuts, (first, second) = np.sort(rng.random(1 + seed % 9)), rng.random(2)
@@ -103,8 +127,12 @@ def random_ratings(kind, seed):
     return kind(c=6 * cuts - 3, **evidence, **own.get(kind, {}))
 
 
+DIFFUSIONS = {"gddm": cf.GDDM, "angle": cf.Angle, "dmc": cf.DMC, "ssp": cf.SSP}
+"""The families that share the Fokker-Planck solver."""
+
 RANDOM = {
     "ddm": random_ddm,
+    **{name: partial(random_diffusion, kind) for name, kind in DIFFUSIONS.items()},
     "lba": partial(random_accumulators, cf.LBA),
     "race": partial(random_accumulators, cf.Race),
     "rtcon": random_rtcon,
@@ -136,6 +164,12 @@ def timed(cells, n, seed=0):
     rng = np.random.default_rng(seed)
     frames = [pd.DataFrame({**at, **vars(d.sample(n, rng))}) for at, d in cells]
     return pd.concat(frames, ignore_index=True)
+
+
+def sampling_loglik(model, response, rt, window=None):
+    cell, window = np.zeros(rt.size, int), window or Window()
+    cells = Cells.from_trials(cell, response, rt, model.family.responses, window)
+    return model.family.likelihood.of_cells(model.values[:, None, None], cells).item()
 
 
 def total_cdf(distribution, rt):

@@ -29,7 +29,7 @@ def test_simulated_launches_make_the_same_examples_as_the_cpu():
         Path(__file__).with_name("simulated_gpu.py"),
     ]
     run = subprocess.run(words, env=os.environ | {"NUMBA_ENABLE_CUDASIM": "1"}, capture_output=True)
-    assert b"9 kinds of example agree" in run.stdout, run.stderr.decode()
+    assert b"13 kinds of example agree" in run.stdout, run.stderr.decode()
 
 
 def machine_code(kernel, monkeypatch, *arguments):

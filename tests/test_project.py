@@ -62,6 +62,8 @@ def test_the_readmes_command_runs(folder):
 def test_the_manual_lists_the_declared_priors(family):
     pages = {"ddm": "ddm.md", "lba": "accumulators.md", "race": "accumulators.md"}
     pages |= {name: f"{name}.md" for name in ("rtcon", "rtcon2", "lca", "levy")}
+    pages |= dict.fromkeys(("gddm", "angle"), "collapsing.md")
+    pages |= dict.fromkeys(("dmc", "ssp"), "conflict.md")
     page = ROOT / "docs" / pages.get(family, "ratings.md")
     model = Model(family)
     for p in model.family.parameters:
@@ -190,7 +192,7 @@ def test_each_familys_kernels_have_names_of_their_own():
     """Cached code from different processes is told apart by name alone."""
     timed = [family for family in FAMILIES.values() if family.timed]
     for kernels in (
-        [x.likelihood._later_than for x in timed if x.likelihood],
+        {x.likelihood._later_than for x in timed if x.likelihood},  # diffusions share theirs
         [x.simulator._fill_trials for x in timed],
     ):
         assert len({kernel.py_func.__qualname__ for kernel in kernels}) == len(kernels)

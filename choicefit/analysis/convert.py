@@ -1,5 +1,6 @@
 """Parameters in the conventions of other tools."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -40,6 +41,14 @@ def _absolute(ours: str, theirs: str) -> Entry:
 # These tools' t0 is the shortest non-decision time, where ours is the mean.
 _LOWER_EDGE = [Entry("st", "st0"), Entry("t0", "t0", offset=lambda p: -p["st"] / 2)]
 _AS_HDDM = [*(Entry(x, x) for x in ("v", "z", "sv", "sz", "st")), Entry("t0", "t")]
+_AS_PYDDM = [
+    _scaled_by_noise("v", "drift"),
+    Entry("a", "bound", lambda p: 0.5 * p[NOISE]),
+    Entry("z", "starting_position", lambda p: 2.0, lambda p: -1.0),
+    Entry("t0", "nondecision"),
+]
+# The SD of a uniform non-decision time stands for that of a normal one.
+_SD_OF_RANGE = 1 / math.sqrt(12)
 _TOOLS: dict[str, dict[str, list[Entry]]] = {
     "ratcliff": {
         "ddm": [
@@ -72,10 +81,29 @@ _TOOLS: dict[str, dict[str, list[Entry]]] = {
         "lba": [Entry(x, x) for x in ("v", "sv", "A", "B", "t0")],
         "race": [*(_scaled_by_noise(x, x) for x in ("v", "A", "B")), Entry("t0", "t0")],
     },
+    "pyddm": {
+        "ddm": _AS_PYDDM,
+        "gddm": [*_AS_PYDDM, Entry("collapse", "tau"), Entry("leak", "leak")],
+        "angle": [*_AS_PYDDM, _scaled_by_noise("collapse", "t")],
+    },
+    "dmcfun": {
+        "dmc": [  # in milliseconds, so the noise is that of one millisecond
+            Entry("v", "drc", lambda p: p[NOISE] / math.sqrt(1000)),
+            Entry("a", "bnds", lambda p: 0.5 * p[NOISE] * math.sqrt(1000)),
+            Entry("amplitude", "amp", lambda p: p[NOISE] * math.sqrt(1000)),
+            Entry("tau", "tau", lambda p: 1000.0),
+            *map(Entry, ("shape", "start_shape"), ("aaShape", "spShape")),
+            Entry("t0", "resMean", lambda p: 1000.0),
+            Entry("st", "resSD", lambda p: 1000 * _SD_OF_RANGE),
+        ]
+    },
 }
-_NOISES = {"ratcliff": 0.1}
+_NOISES = {"ratcliff": 0.1, "dmcfun": 4.0}
+_NOISE_NAMES = {"pyddm": "noise", "dmcfun": "sigm"}
+# These say what kind of trial it is, and are no part of another tool's values.
+_LEFT_OUT = {"lapse", "congruency"}
 # What a set of values may leave out. A start point left out is midway.
-_DEFAULTS = {"z": 0.5, "sv": 0.0, "sz": 0.0, "st": 0.0, "A": 0.0}
+_DEFAULTS = {"z": 0.5, "sv": 0.0, "sz": 0.0, "st": 0.0, "A": 0.0, "shape": 1.0}
 
 
 def _entries(tool: str, family: str) -> list[Entry]:
@@ -87,11 +115,11 @@ def _entries(tool: str, family: str) -> list[Entry]:
 
 
 def _to_ours(given: Values, tool: str, family: str) -> Values:
-    entries = _entries(tool, family)
-    names = [entry.theirs for entry in entries] + [NOISE] * (tool not in ("hddm", "hssm"))
+    entries, noise = _entries(tool, family), _NOISE_NAMES.get(tool, NOISE)
+    names = [entry.theirs for entry in entries] + [noise] * (tool not in ("hddm", "hssm"))
     for name in given.keys() - {*names}:
         raise unknown(f"{tool} parameter", name, names)
-    known: dict[str, Any] = _DEFAULTS | {NOISE: given.get(NOISE, _NOISES.get(tool, 1.0))}
+    known: dict[str, Any] = _DEFAULTS | {NOISE: given.get(noise, _NOISES.get(tool, 1.0))}
     for entry in (entry for entry in entries if entry.theirs in given):
         known[entry.ours] = (given[entry.theirs] - entry.offset(known)) / entry.scale(known)
     return {entry.ours: known[entry.ours] for entry in entries if entry.theirs in given}
@@ -99,8 +127,8 @@ def _to_ours(given: Values, tool: str, family: str) -> Values:
 
 def _from_ours(given: Values, tool: str, family: str) -> Values:
     entries = _entries(tool, family)
-    for name in given.keys() - {entry.ours for entry in entries} - {"lapse"}:
-        if name not in _DEFAULTS or np.any(given[name]):
+    for name in given.keys() - {entry.ours for entry in entries} - _LEFT_OUT:
+        if name not in _DEFAULTS or np.any(given[name] != _DEFAULTS[name]):
             raise InputError(f"The {family} of {tool} has no counterpart of {name}.")
     known: dict[str, Any] = _DEFAULTS | given | {NOISE: _NOISES.get(tool, 1.0)}
     return {
@@ -140,7 +168,8 @@ def convert(values: Any, to: str = OURS, *, source: str = OURS, family: str = "d
     Args:
         values: A dict of numbers or arrays, a data frame with a column for each parameter, or a
             fit.
-        to: `"choicefit"`, `"ratcliff"`, `"rtdists"`, `"hddm"`, `"hssm"` or `"emc2"`.
+        to: `"choicefit"`, `"ratcliff"`, `"rtdists"`, `"hddm"`, `"hssm"`, `"emc2"`, `"pyddm"` or
+            `"dmcfun"`.
         source: The convention that `values` are in, from the same list.
         family: The family that they belong to. A fit knows its family.
 

@@ -107,6 +107,27 @@ def _cells(factors: pd.DataFrame, by: Sequence[str] | str | None) -> tuple[Array
     return index, [", ".join(parts) for parts in conditions(factors, names, first)]
 
 
+def replicated_people(
+    fit: Estimates, participant: Any, by: Any
+) -> tuple[list[str], Iterator[tuple[Array, Array, Array]]]:
+    """The names of the cells, and for each person their trials' cells, responses and RTs.
+
+    The last two are (1 + replications, trials), with the observed data first.
+    """
+    indices = fit._select(participant)
+    people = [fit.trials.people[i] for i in indices]
+    index, cells = _cells(factor_table(fit.trials, indices), by)
+    replications = int(np.clip(_SIMULATED_TRIALS // index.size, *_REPLICATIONS))
+    ends = np.cumsum([person.rt.size for person in people])
+
+    def each() -> Iterator[tuple[Array, Array, Array]]:
+        for i, person, cell in zip(indices, people, np.split(index, ends[:-1]), strict=True):
+            response, rt = replicate(fit, i, replications)
+            yield cell, np.vstack([person.response, response]), np.vstack([person.rt, rt])
+
+    return cells, each()
+
+
 def _quantiles(bucket: Array, rt: Array, counts: Array) -> Array:
     """The RT quantiles (data sets, buckets, levels) of trials (data sets, trials).
 
@@ -169,19 +190,14 @@ class PredictiveCheck:
 
     @classmethod
     def of(cls, fit: Estimates, participant: Any = None, by: Any = None) -> "PredictiveCheck":
-        indices = fit._select(participant)
-        people = [fit.trials.people[i] for i in indices]
-        index, cells = _cells(factor_table(fit.trials, indices), by)
-        replications = int(np.clip(_SIMULATED_TRIALS // index.size, *_REPLICATIONS))
+        people = [fit.trials.people[i] for i in fit._select(participant)]
+        cells, replicated = replicated_people(fit, participant, by)
         low, high = np.nanquantile(np.concatenate([person.rt for person in people]), [0.002, 0.99])
         edges = np.linspace(0.8 * low, high + 1e-3, _BINS + 1)
         shape = len(cells), len(fit.trials.responses)
-        ends = np.cumsum([person.rt.size for person in people])
         totals: Any = 0
         counted: Any = 0
-        for i, person, cell in zip(indices, people, np.split(index, ends[:-1]), strict=True):
-            response, rt = replicate(fit, i, replications)
-            trials = cell, np.vstack([person.response, response]), np.vstack([person.rt, rt])
+        for trials in replicated:
             found = _statistics(*trials, shape, edges if fit.model.family.timed else None)
             totals, counted = totals + np.nan_to_num(found), counted + np.isfinite(found)
         means = totals / np.where(counted, counted, np.nan)

@@ -37,6 +37,8 @@ _FEWEST_DRIFTS, _MOST_DRIFTS = 7, 49
 # They reach this many SDs, and further where the drifts at their ends still matter.
 _REACH, _FURTHEST = 6.5, 60.0
 _MOST_POINTS = 2000
+# Their mean is not renormalised as one solution is, so its tolerance is at most this.
+_TOLERANCE = 1e-4
 
 _DRIFTS = np.dtype(
     [
@@ -134,7 +136,7 @@ def _average(
         if not abs(last_term) < math.inf:  # the bounds have met
             out[i] = -math.inf
             continue
-        allowed = allowed_error(drifts.tolerance, -out[i])
+        allowed = allowed_error(min(drifts.tolerance, _TOLERANCE), -out[i])
         error = max(error, abs(last_term) / ((count - 1) * allowed))
         wider |= ends[i] - out[i] > math.log(allowed)
         out[i] += log(total[i] * (scores[1] - scores[0]) / math.sqrt(2 * math.pi))
@@ -146,11 +148,12 @@ def _solve_all(p: Array, work: Work) -> None:
     drifts = work.drifts[0]
     count, drifts.failed = drifts.count, False
     for k in range(count):
-        v, sv = drifts.v, drifts.sv
+        v, sv, tolerance = drifts.v, drifts.sv, drifts.tolerance
         if count > 1:
             v, sv = v + sv * _scores(count, drifts.reach)[k], 0.0
+            tolerance = min(tolerance, _TOLERANCE)
         passage = Passage(p, work.solutions[k], work.starts[k], work.summaries[k])
-        solve(passage, v, sv, drifts.tolerance, work.checks)
+        solve(passage, v, sv, tolerance, work.checks)
         drifts.failed |= work.summaries[k].failed
 
 
@@ -174,7 +177,7 @@ def _log_mean_density(
         elif error > 1 and drifts.count < _MOST_DRIFTS:
             drifts.count = 2 * drifts.count - 1
         else:
-            drifts.failed |= error > max(SAMPLING / drifts.tolerance, 3.0)
+            drifts.failed |= error > SAMPLING / min(drifts.tolerance, _TOLERANCE)
             return
         _solve_all(p, work)
 

@@ -16,7 +16,8 @@ from choicefit.likelihoods import driftless, fokker_planck
 from choicefit.likelihoods.definition import separation
 from choicefit.likelihoods.fokker_planck import FAILED, RUNNING, advance, begin, knot
 from choicefit.likelihoods.linking import MATRIX, VECTOR, separate
-from choicefit.likelihoods.smooth import BLOCK, Work, log_integral, workspace
+from choicefit.likelihoods.quadrature import RULES
+from choicefit.likelihoods.smooth import BLOCK, Work, workspace
 from choicefit.likelihoods.vector_math import SIMD_WIDTH, exp, log
 
 # The solver's tolerance, as a share of the bound on one trial's error.
@@ -28,12 +29,15 @@ _OFF, _ATTEMPTS, _LOOSEST = 15.0, 3, 1e-4
 _DEPTH, _HORIZON = 21.0, 300.0
 # The density is scanned at the knots, and at so many earlier times that are this factor apart.
 _EARLIER, _FACTOR = 16, 32.0
+# A panel of the total has so many nodes, and covers at most so many steps.
+_NODES, _STEPS = 8, 5
 
 SUMMARY = np.dtype(
     [
         *((name, float) for name in ("sv", "log_total", "latest")),
         # For each response, its span, and its share of the trials that are undecided at ``latest``.
         *((name, float, 2) for name in ("earliest", "step", "later")),
+        ("smooth_over", float, 2),  # the step that the curvature alone allows
         *((name, np.int64) for name in ("failed", "cut_short")),
     ]
 )
@@ -53,19 +57,15 @@ _PASSAGE = types.NamedTuple((VECTOR, *_RECORDS), Passage)
 
 
 @routine
-def _span(passage: Passage, response: int) -> tuple[float, float, float]:
-    """As ``smooth`` defines it."""
-    summary = passage.summary
-    return summary.earliest[response], summary.latest, summary.step[response]
-
-
-@routine
 def _find_span(passage: Passage, response: int, t: Array, log_density: Array, n: int) -> None:
-    """From the density at ``n`` rising times. The step follows its curvature in log time."""
+    """From the density at ``n`` rising times.
+
+    The step follows its curvature in log time, and is short if the solver's own steps were.
+    """
     for i in range(n):
         t[i] = log(t[i])
         log_density[i] += t[i]
-    peak, first, curvature = -math.inf, 0, 0.0
+    peak, first, curvature, shortest = -math.inf, 0, 0.0, math.inf
     for i in range(n):
         peak = max(peak, log_density[i])
     while first + 2 < n and log_density[first + 1] < peak - _DEPTH:
@@ -77,8 +77,11 @@ def _find_span(passage: Passage, response: int, t: Array, log_density: Array, n:
         # The scan is too coarse for the tails, which can do with a larger error.
         depth = peak - min(log_density[i - 1], log_density[i], log_density[i + 1])
         curvature = max(curvature, bend / (1 + 0.5 * depth * depth) if depth < _DEPTH else 0.0)
+        curvature = max(curvature, bend if log_density[i] == peak and depth < math.inf else 0.0)
+        shortest = min(shortest, t[i + 1] - t[i - 1] if depth < 0.4 * _DEPTH else math.inf)
     passage.summary.earliest[response] = math.exp(t[first])
-    passage.summary.step[response] = 0.8 / math.sqrt(1 + curvature / 6)
+    passage.summary.smooth_over[response] = 0.8 / math.sqrt(1 + curvature / 6)
+    passage.summary.step[response] = min(passage.summary.smooth_over[response], _STEPS * shortest)
 
 
 @separate(void, _PASSAGE, int64, VECTOR, int64, VECTOR, MATRIX)
@@ -114,6 +117,43 @@ def log_density(
 
 
 @routine
+def _mass(passage: Passage, response: int, work: Work) -> float:
+    """The chance of a response by the last knot. Panels are short wherever the steps were."""
+    (_, solution, _, summary), t, values, weights = (
+        passage,
+        work.times,
+        work.values,
+        work.scratch[2],
+    )
+    edge, widest, step, n, mass = (
+        summary.earliest[response],
+        2 * summary.smooth_over[response],
+        1,
+        0,
+        0.0,
+    )
+    while edge < summary.latest:
+        while knot(solution, step) <= edge:
+            step += 1
+        end = min(edge * exp(widest), knot(solution, min(step + _STEPS - 1, solution.steps)))
+        start, width, edge = log(edge), log(end / edge), end
+        for j in range(_NODES):
+            t[n + j] = start + width * RULES[_NODES, 0, j]
+            weights[n + j] = width * RULES[_NODES, 1, j]
+        n += _NODES
+        if n == BLOCK or edge == summary.latest:
+            for i in range(n):
+                t[i] = exp(t[i])
+            log_density(passage, response, t, n, values, work.scratch)
+            for i in range(n):
+                values[i] = weights[i] * t[i] * exp(values[i])
+            for i in range(n):
+                mass += values[i]
+            n = 0
+    return mass
+
+
+@routine
 def _total(passage: Passage, work: Work) -> float:
     """Fill the summary. Returns the total probability of the solution."""
     _, solution, start, summary = passage
@@ -132,12 +172,7 @@ def _total(passage: Passage, work: Work) -> float:
         log_density(passage, response, t, padded, values, work.scratch)
         summary.later[response] = values[n - 1]
         _find_span(passage, response, t, values, n)
-        limits, negligible = (0.0, summary.latest), 0.1 * solution.tolerance
-        result += math.exp(
-            log_integral(
-                log_density, _span, passage, response, limits, (1.0, 0.0), negligible, work
-            )
-        )
+        result += _mass(passage, response, work)
     # Trials that outlast the horizon are shared out as the last decisions were.
     upper = 1 / (1 + exp(summary.later[0] - summary.later[1])) if left else 0.0
     summary.later[0], summary.later[1] = left * (1 - upper) / result, left * upper / result

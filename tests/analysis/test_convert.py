@@ -50,3 +50,17 @@ def test_a_fit_gives_a_row_for_each_cell():
 def test_mistakes_are_explained(values, how, message):
     with pytest.raises(cf.InputError, match=message):
         cf.convert(values, **how)
+
+
+def test_moving_bounds_and_conflict():
+    theirs = {"drift": 1.0, "bound": 2.0, "starting_position": -0.5, "tau": 2, "noise": 2}
+    ours = cf.convert(theirs, source="pyddm", family="gddm")
+    assert ours == {"v": 0.5, "a": 2, "z": 0.25, "collapse": 2}
+    assert cf.convert(ours | {"shape": 1}, "pyddm", family="gddm")["bound"] == 1
+    with pytest.raises(cf.InputError, match="no counterpart of shape"):
+        cf.convert(ours | {"shape": 2}, "pyddm", family="gddm")
+    theirs = {"drc": 0.5, "bnds": 75, "amp": 20, "tau": 30, "resMean": 300, "resSD": 30}
+    ours = {"v": 3.953, "a": 1.186, "amplitude": 0.1581, "tau": 0.03, "t0": 0.3, "st": 0.1039}
+    assert cf.convert(theirs, source="dmcfun", family="dmc") == pytest.approx(ours, rel=1e-3)
+    trial = ours | {"z": 0.5, "congruency": -1}
+    assert cf.convert(trial, "dmcfun", family="dmc") == pytest.approx(theirs, rel=1e-3)

@@ -6,6 +6,7 @@ import pytest
 import choicefit as cf
 from choicefit import demo
 from choicefit.analysis.plots import style
+from choicefit.analysis.time_course import TimeCourse
 
 from helpers import two_stimuli
 
@@ -52,3 +53,18 @@ def test_a_predictive_interval_is_the_central_95_percent():
     expected = [hits.mean(), *hits.quantile([0.025, 0.975])]
     assert row[["predicted", "lower", "upper"]].tolist() == pytest.approx(expected)
     assert style.interval(np.arange(1001.0)).tolist() == pytest.approx([25, 500, 975])
+
+
+def test_delta_plots_and_accuracy_functions_show_the_data_and_follow_a_true_model():
+    data = two_stimuli(200)
+    fit = cf.fit(MODEL, data, **HOW)
+    course, old = TimeCourse.of(fit), data.query("stimulus == 'old'").sort_values("rt")
+    new = data.query("stimulus == 'new' and response == 1")
+    assert course.accuracies[0, 1] == pytest.approx(old.response.to_numpy().reshape(5, -1).mean(1))
+    assert abs(course.accuracies[1:].mean(axis=0) - course.accuracies[0]).max() < 0.2
+    points = next(x for x in fit.plot("delta").axes[0].lines if x.get_label().startswith("Data"))
+    difference = old.query("response == 1").rt.median() - new.rt.median()
+    assert points.get_ydata()[4] == pytest.approx(difference)
+    assert len(fit.plot("caf").axes[0].lines) == 4
+    with pytest.raises(cf.InputError, match="two conditions"):
+        fit.plot("delta", by=[])

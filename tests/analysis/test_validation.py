@@ -6,13 +6,16 @@ import choicefit as cf
 from choicefit.analysis.validate import compare_draws
 from choicefit.cli import main
 
-from helpers import EXACT, two_stimuli
+from helpers import DIFFUSIONS, EXACT, two_stimuli
+
+SLOW = ("rtcon", *DIFFUSIONS)
 
 
 # Ratings go first, while another process compiles the kernels of the families with RTs.
-@pytest.mark.parametrize("family", ["levy", *(name for name in EXACT if name != "rtcon")][::-1])
+@pytest.mark.parametrize("family", ["levy", *(name for name in EXACT if name not in SLOW)][::-1])
 def test_auto_matches_demcmc_for_every_family(family):
-    """But for RTCON, whose chains take minutes: test_rtcon.py has a smaller model of it.
+    """But for RTCON, whose chains take minutes: test_rtcon.py has a smaller model of it. So
+    has test_diffusions.py, of the diffusions with a solver.
 
     Lévy flights stand for the families without a likelihood.
     """

@@ -1,5 +1,7 @@
 """The contract that every family keeps."""
 
+import re
+
 import numba
 import numpy as np
 import pytest
@@ -7,10 +9,10 @@ from scipy import integrate, stats
 
 import choicefit as cf
 from choicefit.families import FAMILIES
-from choicefit.simulators import accumulators, ddm, lca, levy, rtcon, rtcon2
+from choicefit.simulators import accumulators, ddm, diffusions, lca, levy, rtcon, rtcon2
 from choicefit.simulators.trials import decision_part, observation_part
 
-from helpers import EXACT, EXPERIMENT_1, RANDOM, TIMED, total_cdf
+from helpers import DIFFUSIONS, EXACT, EXPERIMENT_1, RANDOM, TIMED, total_cdf
 
 each_exact_family = pytest.mark.parametrize("family", EXACT)
 
@@ -79,6 +81,14 @@ def unpack_lca(p):
     return {"v": v, "B": thresholds, "leak": p[lca.LEAK], "inhibition": p[lca.INHIBITION]}
 
 
+def unpack_diffusion(*places):
+    """A place is named after its parameter, perhaps with a prefix."""
+    names = {
+        x: re.sub("^(GDDM|ANGLE|DMC|SSP|BOUND|PULSE)_", "", x) for x in ("V", "A", "Z", *places)
+    }
+    return lambda p: {name.lower(): p[getattr(diffusions, x)] for x, name in names.items()}
+
+
 @pytest.mark.parametrize(
     ("name", "unpack"),
     [
@@ -89,8 +99,15 @@ def unpack_lca(p):
         ("rtcon2", lambda p: {k: x for k, x in rtcon2.unpack(p)._asdict().items() if k != "k"}),
         ("lca", unpack_lca),
         ("levy", lambda p: {x.lower(): p[getattr(levy, x)] for x in ("V", "A", "Z", "ALPHA")}),
+        ("gddm", unpack_diffusion("COLLAPSE", "BOUND_SHAPE", "LEAK", "GDDM_SV")),
+        ("angle", unpack_diffusion("COLLAPSE", "ANGLE_SV")),
+        (
+            "dmc",
+            unpack_diffusion("AMPLITUDE", "TAU", "PULSE_SHAPE", "START_SHAPE", "DMC_CONGRUENCY"),
+        ),
+        ("ssp", unpack_diffusion("WIDTH", "SHRINK", "SSP_CONGRUENCY")),
     ],
-    ids=["ddm", "rtcon", "lba", "race", "rtcon2", "lca", "levy"],
+    ids=["ddm", "rtcon", "lba", "race", "rtcon2", "lca", "levy", *DIFFUSIONS],
 )
 def test_kernels_find_each_parameter_where_it_is_declared(name, unpack):
     family = RANDOM[name](3).family
@@ -109,6 +126,15 @@ EXTREMES += [
     (kind, {"v": 2, "A": 0.5, "B": 0.5, **x}) for kind in (cf.LBA, cf.Race) for x in RACING + SHARED
 ]
 EXTREMES = [(kind, {"t0": 0.3, "st": 0.1, **x}) for kind, x in EXTREMES]
+MOVING = [{"v": 500}, {"a": 1e-3}, {"a": 30}, {"z": 1e-6}, {"collapse": 100}, {"sv": 100}]
+COLLAPSING = {"v": 1, "a": 2, "collapse": 1, "t0": 0.3, "st": 0.1}
+EXTREMES += [(kind, COLLAPSING | x) for kind in (cf.GDDM, cf.Angle) for x in MOVING]
+LEAKY = [{"leak": 50}, {"leak": -50}, {"shape": 0.5}, {"shape": 20}, {"leak": 1, "sv": 3}]
+EXTREMES += [(cf.GDDM, COLLAPSING | x) for x in LEAKY]
+CONFLICT = {"v": 4, "a": 1, "congruency": -1, "t0": 0.3, "st": 0.1}
+PULSES = [{"start_shape": 1}, {"start_shape": 1e7}, {"shape": 1.6}, {"tau": 1e-3}, {"amplitude": 3}]
+EXTREMES += [(cf.DMC, CONFLICT | {"amplitude": 0.15, "tau": 0.05} | x) for x in PULSES]
+EXTREMES += [(cf.SSP, CONFLICT | {"width": 1.5} | x) for x in ({"shrink": 1e3}, {"v": 30})]
 RATING = [{"mu": 500}, {"sd": 0}, {"sd": 30}, {"c": [0] * 5}, {"d": 1e-6, "d_range": 0}, {"st": 0}]
 RATING += [{"d": 100, "k": 0}, {"d": 60}, {"k": 50}, {"sigma": 100}, {"d": 2, "d_range": 4}]
 EXTREMES += [(cf.RTCON, {"mu": 1, "sd": 1, **EXPERIMENT_1, **x}) for x in RATING]

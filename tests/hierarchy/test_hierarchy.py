@@ -158,6 +158,12 @@ OTHERS = {
         "v[match=True]",
         4.0,
     ),
+    "angle": (
+        ["z = 0.5", "collapse = 0.5", "t0 = 0.3", "st = 0", "lapse = 0.02"],
+        {"v[stimulus=new]": -1.5, "a": 2.0},
+        "v[stimulus=old]",
+        2.0,
+    ),
     "levy": (
         ["z = 0.5", "alpha = 1.6", "t0 = 0.3", "st = 0.1", "lapse = 0.02"],
         {"v[stimulus=new]": -1.5, "a": 1.5},
@@ -167,8 +173,9 @@ OTHERS = {
 }
 
 
-@pytest.mark.parametrize("family", sorted(FAMILIES.keys() - {"ddm", "sdt"}))
+@pytest.mark.parametrize("family", sorted(FAMILIES.keys() - {"ddm", "sdt", "gddm", "dmc", "ssp"}))
 def test_every_other_family_recovers_its_people(family):
+    """The angle model stands for the diffusions that share its solver."""
     formulas, values, name, typical = OTHERS[family]
     model, truths = cf.Model(family, *formulas), typical * np.linspace(0.6, 1.4, 4)
     people = [

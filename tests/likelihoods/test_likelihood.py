@@ -4,21 +4,21 @@ import numpy as np
 import pytest
 
 import choicefit as cf
-from choicefit.likelihoods.likelihood import Cells, Window
+from choicefit.likelihoods.likelihood import Window
 
-from helpers import RANDOM, TIMED, TYPICAL, total_cdf
+from helpers import DIFFUSIONS, RANDOM, TIMED, TYPICAL, sampling_loglik, total_cdf
 
 each_family = pytest.mark.parametrize("family", TIMED)
 
 
 def close(family, exact, tolerance):
-    """RTCON has no closed form, and samples on grids that are good to 0.001 a trial."""
+    """RTCON has no closed form, and samples on grids that are good to 0.001 a trial.
+
+    The diffusions with a solver have none either. Their bar is 0.05 for 400 trials, and errors
+    of either sign grow as the root of the trials.
+    """
+    tolerance = 0.05 * np.sqrt(1500 / 400) if family in DIFFUSIONS else tolerance
     return pytest.approx(exact, abs=1.5 if family == "rtcon" else tolerance)
-
-
-def sampling_loglik(model, response, rt, window):
-    cells = Cells.from_trials(np.zeros(rt.size, int), response, rt, model.family.responses, window)
-    return model.family.likelihood.of_cells(model.values[:, None, None], cells).item()
 
 
 @each_family

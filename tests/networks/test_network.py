@@ -19,7 +19,7 @@ from choicefit.networks.views import binomials
 from choicefit.training.assessment import assess
 from choicefit.training.objectives import NPELoss
 
-from helpers import TIMED
+from helpers import DIFFUSIONS, TIMED
 
 FAMILY = get_family("ddm")
 SHIPPED = {name: get_family(name) for name in ("ddm", "lba", "race", "sdt")}
@@ -43,7 +43,7 @@ def test_a_shipped_network_meets_its_bar_on_fresh_designs(family):
     assert assess(storage.shipped(family), family, 16, seed=123)["median_efficiency"] >= 0.5
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", [name for name in FAMILIES if name not in DIFFUSIONS])
 def test_every_family_has_a_network(name):
     assert storage.shipped(get_family(name))
 
@@ -113,7 +113,7 @@ def test_swapping_responses_changes_only_the_signs_of_drift_and_bias():
     assert (one.gain / other.gain)[0].tolist() == [-1, 1, -1, 1, 1, 1, 1, 1]
 
 
-@pytest.mark.parametrize("name", TIMED)
+@pytest.mark.parametrize("name", [name for name in TIMED if name not in DIFFUSIONS])
 @pytest.mark.parametrize("window", [Window(), Window(0.3, 2.0), Window(0.2, np.inf, 0.9)], ids=str)
 def test_the_neural_likelihood_is_near_the_exact_one(name, window):
     family, rng = get_family(name), np.random.default_rng(0)

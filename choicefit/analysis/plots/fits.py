@@ -10,6 +10,7 @@ from choicefit.analysis.plots import predictions, style
 from choicefit.analysis.plots.style import BLUE, GREY, ORANGE, select_labels, wrap
 from choicefit.analysis.predictive import PredictiveCheck
 from choicefit.analysis.roc import default_roc
+from choicefit.analysis.time_course import TimeCourse
 from choicefit.data.labels import text
 from choicefit.errors import InputError, unknown
 from choicefit.model.outputs import Label
@@ -107,7 +108,8 @@ def pairs(fit: Estimates, participant: Any = None, parameters: Any = None) -> Fi
 
 
 _ESTIMATES = {"estimates": by_condition, "people": by_person, "pairs": pairs}
-KINDS = ("distributions", "quantiles", "rates", "ratings", "roc", "zroc", *_ESTIMATES)
+_OVER_TIME = ("delta", "caf")
+KINDS = ("distributions", "quantiles", "rates", "ratings", *_OVER_TIME, "roc", "zroc", *_ESTIMATES)
 
 
 def predictive_kinds(fit: Estimates) -> list[str]:
@@ -125,6 +127,8 @@ def plot(fit: Estimates, kind: str | None, participant: Any = None, **options: A
         return _ESTIMATES[kind](fit, participant, **options)
     if kind in ("roc", "zroc"):
         return default_roc(fit, **options).plot(kind, participant)
+    if kind in _OVER_TIME and fit.model.family.timed and len(fit.trials.responses) == 2:
+        return getattr(predictions, kind)(TimeCourse.of(fit, participant, **options))
     if kind not in (*suitable, "ratings"):
         raise InputError(f"{kind!r} does not suit these data. Try {suitable[0]!r}.")
     return getattr(predictions, kind)(PredictiveCheck.of(fit, participant, **options))

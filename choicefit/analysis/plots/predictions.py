@@ -8,7 +8,9 @@ from matplotlib.axes import Axes
 from choicefit.analysis.plots import style
 from choicefit.analysis.plots.style import BLUE, DASHES, MARKERS, Figure, interval, wrap
 from choicefit.analysis.predictive import PredictiveCheck
+from choicefit.analysis.time_course import TimeCourse
 from choicefit.compiled import Array
+from choicefit.errors import InputError
 
 _THREE_QUANTILES = [0, 2, 4]
 _QUANTILES = "RT (s): .1, .5 and .9 quantiles"
@@ -103,6 +105,38 @@ def ratings(check: PredictiveCheck) -> Figure:
         axes.set_title("" if row % len(parts) else wrap(cells[c]), fontsize=9)
         axes.set_ylabel("" if column else name, fontsize=9)
     return style.finish(figure, "Response")
+
+
+def _curves(names: list[str], people: int, x: Array, y: Array) -> Figure:
+    """A curve for each name, from points (1 + replications, names, points)."""
+    figure, (axes,) = style.panels([""], _title(people), (5.0, 3.4))
+    times, (low, middle, high) = interval(x[1:])[1], interval(y[1:])
+    for i, (name, colour) in enumerate(
+        zip(map(wrap, names), style.colours(len(names)), strict=True)
+    ):
+        axes.fill_between(times[i], low[i], high[i], color=colour, alpha=0.25, linewidth=0)
+        axes.plot(times[i], middle[i], DASHES[i % 4], color=colour, lw=1, label=f"Model: {name}")
+        axes.plot(x[0, i], y[0, i], MARKERS[i % 8], color=colour, ms=4, label=f"Data: {name}")
+    return figure
+
+
+def delta(course: TimeCourse) -> Figure:
+    """Each condition's deciles of correct RTs less the first condition's, over their mean."""
+    if len(course.cells) < 2:
+        raise InputError("A delta plot needs two conditions or more. Name their column in by=.")
+    first, others = course.quantiles[:, :1], course.quantiles[:, 1:]
+    figure = _curves(course.cells[1:], course.people, (others + first) / 2, others - first)
+    return style.finish(
+        figure,
+        f"Mean RT decile of {course.correct} responses (s)",
+        f"RT less that of {course.cells[0]} (s)",
+    )
+
+
+def caf(course: TimeCourse) -> Figure:
+    """The conditional accuracy function: the accuracy in each fifth of a condition's RTs."""
+    figure = _curves(course.cells, course.people, course.times, course.accuracies)
+    return style.finish(figure, "Mean RT (s)", f"Proportion of {course.correct} responses")
 
 
 def _draw_rocs(axes: Axes, curves: dict[tuple[str, str], Array], on_z: bool) -> None:
