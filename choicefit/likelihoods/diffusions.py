@@ -39,6 +39,8 @@ _REACH, _FURTHEST = 6.5, 60.0
 _MOST_POINTS = 2000
 # Their mean is not renormalised as one solution is, so its tolerance is at most this.
 _TOLERANCE = 1e-4
+# Samplers do not refine a density that is this many nats deep.
+_NO_TRIALS = 12.0
 
 _DRIFTS = np.dtype(
     [
@@ -137,7 +139,8 @@ def _average(
             out[i] = -math.inf
             continue
         allowed = allowed_error(min(drifts.tolerance, _TOLERANCE), -out[i])
-        error = max(error, abs(last_term) / ((count - 1) * allowed))
+        if out[i] > -_NO_TRIALS or drifts.tolerance < SAMPLING:
+            error = max(error, abs(last_term) / ((count - 1) * allowed))
         wider |= ends[i] - out[i] > math.log(allowed)
         out[i] += log(total[i] * (scores[1] - scores[0]) / math.sqrt(2 * math.pi))
     return error, wider

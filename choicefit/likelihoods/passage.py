@@ -24,7 +24,7 @@ from choicefit.likelihoods.vector_math import SIMD_WIDTH, exp, log
 _SHARE = 0.07
 # A total may be off by this many times the tolerance. Otherwise the solver's is cut tenfold, at
 # most twice, and the last total may also be off by the third number.
-_OFF, _ATTEMPTS, _LOOSEST = 15.0, 3, 1e-4
+_OFF, _ATTEMPTS, _LOOSEST = 7.0, 3, 1e-4
 # All the mass lies where the density is within these nats of its peak, or else before this time.
 _DEPTH, _HORIZON = 21.0, 300.0
 # The density is scanned at the knots, and at so many earlier times that are this factor apart.
