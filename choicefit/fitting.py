@@ -193,11 +193,11 @@ class Fit(Estimates):
 
         Args:
             kind: For predictions over data: `"rates"`, `"ratings"`, `"distributions"`,
-                `"quantiles"`, `"delta"` or `"accuracy"`. For ROCs: `"roc"` or `"zroc"`. For
+                `"quantiles"`, `"delta"` or `"caf"`. For ROCs: `"roc"` or `"zroc"`. For
                 estimates: `"estimates"`, `"people"` or `"pairs"`. By default, whichever of the
                 first two suits the data.
             participant: One participant. By default, everyone.
-            **options: Predictions take `by`, as `misfits` does. `"delta"` and `"accuracy"` take the
+            **options: Predictions take `by`, as `misfits` does. `"delta"` and `"caf"` take the
                 arguments of `delta_function` and `conditional_accuracy`, and ROCs those of `roc`.
                 Estimates take `parameters`, the names of the values to show.
 

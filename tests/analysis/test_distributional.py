@@ -50,7 +50,7 @@ def test_conditional_accuracy_is_that_of_each_fifth_of_the_rts(fit):
 
 
 def test_the_plots_show_the_tables(fit):
-    for kind, table in ("delta", fit.delta_function()), ("accuracy", fit.conditional_accuracy()):
+    for kind, table in ("delta", fit.delta_function()), ("caf", fit.conditional_accuracy()):
         lines = fit.plot(kind).axes[0].lines
         shown = [x.get_ydata() for x in lines if x.get_label().startswith("Data")]
         assert np.concatenate(shown).tolist() == table.observed.tolist()

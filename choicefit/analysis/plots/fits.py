@@ -111,7 +111,7 @@ def pairs(fit: Estimates, participant: Any = None, parameters: Any = None) -> Fi
 _ESTIMATES = {"estimates": by_condition, "people": by_person, "pairs": pairs}
 _OVER_RTS: dict[str, Callable[..., pd.DataFrame]] = {
     "delta": distributional.delta_function,
-    "accuracy": distributional.conditional_accuracy,
+    "caf": distributional.conditional_accuracy,
 }
 KINDS = ("distributions", "quantiles", "rates", "ratings", *_OVER_RTS, "roc", "zroc", *_ESTIMATES)
 

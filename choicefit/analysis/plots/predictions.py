@@ -132,7 +132,7 @@ def delta(table: pd.DataFrame, people: int) -> Figure:
     return figure
 
 
-def accuracy(table: pd.DataFrame, people: int) -> Figure:
+def caf(table: pd.DataFrame, people: int) -> Figure:
     """The conditional accuracy functions, of the table from `Fit.conditional_accuracy`."""
     return _over_rts(table, people, "Proportion correct")
 
