@@ -105,6 +105,12 @@ def forstmann(folder: Path, family: str = "ddm") -> Study:
     return Study(formulas, ["left", "right"], data, {"response": "R", "stimulus": "S"}, family)
 
 
+def forstmann_accuracy(folder: Path, family: str) -> Study:
+    """Its trials under accuracy instructions, whose thresholds are clear of zero."""
+    study = forstmann(folder, family)
+    return study._replace(formulas=study.formulas[:1], data=study.data.query("E == 'accuracy'"))
+
+
 def from_prior(family: str, people: int, trials: int = 200) -> Study:
     """What ``choicefit validate`` simulates when it is given no file."""
     model, data = simulated_study(family, people, 0, trials)
