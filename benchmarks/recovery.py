@@ -10,7 +10,6 @@ from itertools import product
 from pathlib import Path
 
 import choicefit as cf
-from choicefit.families import get_family
 
 from clock import Row
 
@@ -22,11 +21,8 @@ FORMULAS |= dict.fromkeys(("dmc", "ssp"), ("congruency = 2 * (stimulus == 'old')
 
 def study(family: str, people: int, **options: object) -> tuple[object, float]:
     """Four cells of 100 trials, with true values from the default priors."""
-    responses = (
-        DESIGN["stimulus"]
-        if get_family(family).most_responses == 2 or family in ("lba", "race")
-        else [1, 2, 3, 4]
-    )
+    binary = family in ("ddm", "lba", "race", "gddm", "angle", "dmc", "ssp")
+    responses = DESIGN["stimulus"] if binary else [1, 2, 3, 4]
     model = cf.Model(family, *FORMULAS.get(family, []), responses=responses)
     how = {"stimulus": "stimulus", "seed": 1, "jobs": 1, "quiet": True} | options
     start, result = time.process_time(), cf.recover(model, DESIGN, n=people, **how)
