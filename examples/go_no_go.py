@@ -24,9 +24,9 @@ def main() -> None:
     given = parser.parse_args()
     data = pd.read_csv(given.file).query("session == 1")
     data = data[data["id"].isin(data["id"].unique()[: given.people])]
-    fit = cf.fit(MODEL, data, participant="id", hierarchical=True, seed=1, **TASK)
-    means = fit.group_summary().query("statistic == 'mean'")
-    print(fit.verdict, means.round(3).to_string(), fit.misfits().round(3).to_string(), sep="\n")
+    fit = cf.fit(MODEL, data, participant="id", seed=1, **TASK)
+    means = fit.summary().groupby(["parameter", "condition"], sort=False)[["mean", "sd"]].median()
+    print(fit.verdict, means.round(3), fit.misfits().round(3).to_string(), sep="\n")
     fit.plot("distributions").savefig(given.picture, dpi=70)
 
 

@@ -192,6 +192,14 @@ def test_a_table_of_quantiles_gives_about_the_fit_of_its_trials(fit):
     assert gaps.abs().max() < 2
 
 
+def test_a_hierarchical_fit_finds_the_values_that_people_share():
+    data = pd.concat(walked(90, i).assign(id=i) for i in range(5))
+    model = cf.Model("ddm", *PLAIN, "z = 0.6", "t0 = 0.3", "lapse = 0.01")
+    found = cf.fit(model, data, participant="id", hierarchical=True, **TASK, seed=1, quiet=True)
+    means = found.group_summary().query("statistic == 'mean'")
+    assert found.ok and means["mean"].tolist() == pytest.approx([1.8, -1.2, 1.4], abs=0.45)
+
+
 def test_intervals_are_calibrated():
     model = cf.Model("ddm", *PLAIN, responses=["nogo", "go"])
     study = cf.recover(model, {"stimulus": ["nogo", "go"]}, n=25, **TASK, seed=1, quiet=True)
