@@ -176,7 +176,7 @@ def test_predictions_and_saved_fits_keep_the_task(fit, tmp_path):
     assert points.hits.tolist() == pytest.approx(
         [1 - SILENT[DATA.stimulus == "go"].mean()] * 2, abs=0.03
     )
-    assert [x.get_title() for x in fit.plot("quantiles").axes] == ["Response go"]
+    assert [x.get_title().split() for x in fit.plot("quantiles").axes] == [["Response", "go"]]
     fit.save(tmp_path / "fit.nc")
     assert cf.load(tmp_path / "fit.nc").goodness_of_fit().equals(fit.goodness_of_fit())
     assert "nogo was withheld" in fit.report(tmp_path / "fit.html").read_text()
@@ -202,7 +202,7 @@ def test_a_hierarchical_fit_finds_the_values_that_people_share():
 
 def test_intervals_are_calibrated():
     model = cf.Model("ddm", *PLAIN, responses=["nogo", "go"])
-    study = cf.recover(model, {"stimulus": ["nogo", "go"]}, n=25, **TASK, seed=1, quiet=True)
+    study = cf.recover(model, {"stimulus": ["nogo", "go"]}, n=40, **TASK, seed=1, quiet=True)
     assert study.summary()["coverage"].mean() > 0.9
 
 

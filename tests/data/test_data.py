@@ -124,7 +124,7 @@ def test_a_range_that_ends_before_the_deadline_drops_the_missing(read):
     trials = read(CLEAN, rt_range=(0.5, 1), deadline=2)
     assert [p.rt.tolist() for p in trials.people] == [[0.512, 0.734], [0.66]]
     assert trials.excluded.trials.sum() == 3
-    assert read(CLEAN, rt_range=(0.5, 2), deadline=2).window == (0.5, np.inf, 2)
+    assert read(CLEAN, rt_range=(0.5, 2), deadline=2).window.times == (0.5, np.inf, 2)
 
 
 def test_counts_repeat_rows(read):

@@ -87,7 +87,8 @@ def test_without_a_deadline_no_kind_of_miss_is_a_response_or_simply_dropped(name
     coded = MARKS[name].get("accuracy", False)
     trials = following_advice(table(**MARKS[name]), accuracy_coded=coded, rt_range=rt_range)
     (person,) = trials.people
-    end = min(person.within(trials.window)[1:])  # an earlier end is as right, but a later one not
+    # An earlier end is as right, but a later one not.
+    end = min(person.within(trials.window).times[1:])
     assert DEADLINE - 0.02 < end <= DEADLINE
     np.testing.assert_allclose(
         person.rt[person.response >= 0],
@@ -340,4 +341,4 @@ def test_any_table_is_refused_or_has_every_row_accounted_for(seed):
             answered, window = person.response >= 0, person.within(trials.window)
             assert answered.all() or window.deadline < window.high
             assert not model.family.timed or (person.rt[answered] > 0).all()
-            assert (person.rt[answered] <= min(window[1:])).all()
+            assert (person.rt[answered] <= min(window.times[1:])).all()
