@@ -14,7 +14,7 @@ class InputError(ValueError):
     Examples:
         >>> import choicefit as cf
         >>> try:
-        ...     cf.Model("dmm")
+        ...     cf.Model("dddm")
         ... except cf.InputError as error:
         ...     print("Did you mean 'ddm'?" in str(error))
         True

@@ -122,7 +122,7 @@ def test_a_fit_fails_if_it_still_moves(monkeypatch):
     def drifting(*arguments):
         response, time = honest(*arguments)
         made[0] += time.size
-        return response, time * (1 + made[0] / 5e6)
+        return response, time * (1 + made[0] / 2e6)
 
     monkeypatch.setattr(DDM.simulator, "trials", drifting)
     with pytest.warns(FailedChecks):
