@@ -210,7 +210,9 @@ class PredictiveCheck:
         shape = len(cells), len(fit.trials.responses)
         bins = edges if fit.model.family.timed else None
         means = mean_over_people(
-            fit, indices, lambda rows, *trials: _statistics(index[rows], *trials, shape, bins)
+            fit,
+            indices,
+            lambda rows, response, rt: _statistics(index[rows], response, rt, shape, bins),
         )
         proportions, quantiles, densities = np.split(means, [1, 1 + LEVELS.size], axis=-1)
         numbers = range(shape[1] * fit.model.family.timed)
