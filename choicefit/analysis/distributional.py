@@ -106,10 +106,8 @@ def conditional_accuracy(
 ) -> pd.DataFrame:
     """See `Fit.conditional_accuracy`."""
     factors, right = _factors_and_answers(fit, people := fit._select(participant))
-    (cell, cells), bins = (
-        predictive.cells_by(factors, by),
-        whole_number("bins", bins, 1, _MOST_BINS),
-    )
+    cell, cells = predictive.cells_by(factors, by)
+    bins = whole_number("bins", bins, 1, _MOST_BINS)
 
     def statistics(rows: slice, response: Array, rt: Array) -> Array:
         result = np.full((2, len(rt), len(cells), bins), np.nan)

@@ -104,8 +104,9 @@ def mark(
         words=words.mask(means_no_response(words)).to_numpy(),
         silent=label.isna().to_numpy() | word,
     )
-    withheld = matches(label.to_numpy(), as_list(options.withheld))
-    sheet.data["miss"] = _declared(sheet, responses, options) | withheld
+    sheet.data["miss"] = _declared(sheet, responses, options)
+    if options.withheld is not None:
+        sheet.data["miss"] |= matches(label.to_numpy(), [options.withheld])
 
 
 def not_trials(
@@ -115,8 +116,9 @@ def not_trials(
 
     In a go/no-go task, it is no sign of that if a level of the ``factors`` never has a response.
     """
-    ignored = {*map(key, factors)} if options.withheld is not None else set()
-    table = sheet.table.loc[:, [key(name) not in ignored for name in sheet.table.columns]]
+    table = sheet.table
+    if options.withheld is not None:
+        table = table.loc[:, [key(name) not in map(key, factors) for name in table.columns]]
     silent = (sheet.data["silent"] & ~sheet.data["miss"]).to_numpy()
     other, unclear = non_trials.find(table, silent, options)
     for case in unclear:  # such as a row of units

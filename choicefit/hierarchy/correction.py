@@ -96,14 +96,14 @@ class PooledCorrector:
         weights, decisions = corrector.network.weights, corrector.decisions
         some = self._rng.permutation(len(run.moments))[:_DRAWS]
         positions = run.draws.positions[some]
-        coefficients = likelihood.hierarchy.coefficients(positions[: Outline.DRAWS].T).swapaxes(
-            0, 1
-        )
+        outlined = positions[: Outline.DRAWS]
+        coefficients = likelihood.hierarchy.coefficients(outlined.T).swapaxes(0, 1)
         people = [Outline(likelihood.posterior(i), x) for i, x in enumerate(coefficients)]
         errors = [*likelihood.mapper(corrector.error, people)]
         self._improve(people)
-        change = self.likelihood(positions) - run.draws.logliks[some]
-        total = (change := np.nan_to_num(change, posinf=0, neginf=0)).sum(axis=1)
+        after = self.likelihood(positions)
+        change = np.nan_to_num(after - run.draws.logliks[some], posinf=0, neginf=0)
+        total = change.sum(axis=1)
         moved = float(np.nanmax(np.abs(linear_shifts(run.moments[some], total))))
         # Each person's change adds noise to every covariance, which must not count as a move.
         noise = 2 * total.std() / np.sqrt(min(run.ess.min(), len(some)))

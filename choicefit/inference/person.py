@@ -171,10 +171,8 @@ def fit_person(
             *outcome.draws.notes,
             *about_priors(posterior.design, counts, scores[None]),
         ]
-        logliks, used = (
-            posterior.density(prior=False)(scores[:LOGLIK_DRAWS]),
-            posterior.distribution,
-        )
+        logliks = posterior.density(prior=False)(scores[:LOGLIK_DRAWS])
+        used = posterior.distribution
         return PersonFit(
             person.identifier,
             person.trials,

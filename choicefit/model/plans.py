@@ -117,10 +117,10 @@ def plan(
     for who, at in chosen.items() if trials is not None else []:
         chosen[who] = at[_resized(group(cells.iloc[at], list(cells))[0], trials)]
     rows = [sheet.table.iloc[at].reset_index(drop=True) for at in chosen.values()]
-    window, plans = (
-        options.window(1.0)._replace(withheld=withheld) if models[0].family.timed else Window(),
-        [],
-    )
+    window = Window()
+    if models[0].family.timed:
+        window = options.window(1.0)._replace(withheld=withheld)
+    plans = []
     for model, (factors, rules, stimulus) in zip(models, bound, strict=True):
         blank = [Person(who, factors, x, 0 * x, 0.0 * x) for who, x in chosen.items()]
         stimulus = stimulus or options.stimulus

@@ -173,9 +173,10 @@ def draw_trials(
         return np.asarray(((rt > window.deadline) | (response == window.withheld)) & window.censors)
 
     def dropped(response: Array, rt: Array) -> Array:
-        return np.asarray(((rt < window.low) | (rt > window.high)) & ~censored(response, rt))
+        at = np.flatnonzero((rt < window.low) | (rt > window.high))
+        return np.asarray(at[~censored(response[at], rt[at])])
 
-    outside = np.flatnonzero(dropped(response, rt))
+    outside = dropped(response, rt)
     for _ in range(_REDRAWS):
         if not outside.size:
             late = censored(response, rt)

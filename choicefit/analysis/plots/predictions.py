@@ -66,10 +66,8 @@ def _rows(axes: Axes, values: Array) -> None:
 
 def rates(check: PredictiveCheck) -> Figure:
     """For two responses: the second one's rate (hits, or false alarms), and both ones' RTs."""
-    names, timed = (
-        list(map(wrap, check.responses)),
-        check.timed[::-1] if np.isfinite(check.quantiles).any() else [],
-    )
+    names = list(map(wrap, check.responses))
+    timed = check.timed[::-1] if np.isfinite(check.quantiles).any() else []
     figure = style.blank(
         4.5 + 2.75 * len(timed), 0.7 + 0.36 * len(check.cells), _title(check.people)
     )
